@@ -1,0 +1,44 @@
+"""The directions, taps, probes and data readers that suit any model."""
+
+from rayprobe import hookimpl
+
+
+def _offers(module: str, **attributes: str) -> dict[str, str]:
+    return {name: f"{__name__}.{module}:{attribute}" for name, attribute in attributes.items()}
+
+
+@hookimpl
+def rayprobe_models() -> dict[str, str]:
+    return _offers("own_model", torch="load")
+
+
+@hookimpl
+def rayprobe_directions() -> dict[str, str]:
+    return _offers(
+        "directions",
+        gaussian="Gaussian",
+        mfgm="mfgm",
+        fgsm="fgsm",
+        deepfool="DeepFool",
+        ddn="DDN",
+        best="Best",
+    )
+
+
+@hookimpl
+def rayprobe_taps() -> dict[str, str]:
+    return _offers("taps", flatten="flatten", pool="Pool")
+
+
+@hookimpl
+def rayprobe_probes() -> dict[str, str]:
+    return _offers("probes", logistic="Logistic", logit="Logit", knn="NearestNeighbours")
+
+
+@hookimpl
+def rayprobe_readers() -> dict[str, str]:
+    return {
+        **_offers("readers.folders", images="read"),
+        **_offers("readers.npz", npz="read"),
+        **_offers("readers.idx", idx="read"),
+    }

@@ -1,0 +1,30 @@
+"""What rayprobe raises and warns."""
+
+import warnings
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class RayprobeError(ValueError):
+    """A mistake that the user can mend. The command line prints it and exits with 2."""
+
+
+class RayprobeWarning(UserWarning):
+    """Something that changes how the numbers should be read."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, RayprobeWarning, stacklevel=3)
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The sentences that follow "there is no such name"."""
+    names = sorted(known)
+    nearest = "".join(f"Did you mean {match!r}? " for match in get_close_matches(name, names, 1))
+    return f"{nearest}Choose from: {', '.join(names) or 'nothing'}."
+
+
+def describe(error: BaseException) -> str:
+    """An exception on one line."""
+    text = " ".join(str(error).split())
+    return text if isinstance(error, RayprobeError) else f"{type(error).__name__}: {text}"

@@ -1,0 +1,98 @@
+"""Finds installed plugins by entry point, and imports what they offer when it is chosen."""
+
+import pkgutil
+import re
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+import pluggy
+
+from rayprobe import hookspecs
+from rayprobe.errors import RayprobeError, describe, suggest, warn
+
+KINDS = ("model", "direction", "tap", "probe", "reader", "rule", "section")
+_KIND_OF_HOOK = {f"rayprobe_{kind}s": kind for kind in KINDS}
+
+
+@dataclass
+class Plugin:
+    name: str
+    distribution: str
+    version: str
+    requirements: list[str]
+    offers: dict[str, dict[str, object]] = field(default_factory=dict)
+    failure: str | None = None
+
+    def load(self, kind: str, name: str) -> Any:
+        target = self.offers[kind][name]
+        if not isinstance(target, str):
+            return target
+        try:
+            return pkgutil.resolve_name(target)
+        except Exception as error:
+            raise RayprobeError(
+                f"The {kind} {name!r} of plugin {self.name!r} failed to load: {self.explain(error)}"
+            ) from error
+
+    def explain(self, error: Exception) -> str:
+        if isinstance(error, ModuleNotFoundError) and error.name:
+            package = re.escape(error.name.partition(".")[0])
+            pattern = re.compile(rf"{package}\b.*extra == ['\"](.+?)['\"]", re.IGNORECASE)
+            extras = [match[1] for match in map(pattern.match, self.requirements) if match]
+            if extras:
+                extra = self.name if self.name in extras else extras[0]
+                return f'{error}. Install it with: pip install "{self.distribution}[{extra}]"'
+        return describe(error)
+
+
+def _open(entry: EntryPoint) -> Plugin:
+    assert entry.dist is not None
+    plugin = Plugin(entry.name, entry.dist.name, entry.dist.version, entry.dist.requires or [])
+    # One manager each: pluggy's own loader stops at the first plugin that is broken.
+    manager = pluggy.PluginManager("rayprobe")
+    manager.add_hookspecs(hookspecs)
+    try:
+        module = entry.load()
+        manager.register(module)
+        for hook in manager.get_hookcallers(module) or []:
+            if hook.name not in _KIND_OF_HOOK:
+                raise RayprobeError(
+                    f"There is no hook {hook.name!r}. {suggest(hook.name, _KIND_OF_HOOK)}"
+                )
+            for offers in hook():
+                plugin.offers[_KIND_OF_HOOK[hook.name]] = dict(offers)
+    except Exception as error:
+        plugin.offers, plugin.failure = {}, plugin.explain(error)
+        warn(f"Plugin {plugin.name!r} failed to load and is skipped: {plugin.failure}")
+    return plugin
+
+
+@cache
+def plugins() -> tuple[Plugin, ...]:
+    entries = sorted(entry_points(group="rayprobe"), key=lambda entry: entry.name)
+    return tuple(map(_open, entries))
+
+
+def names(kind: str) -> list[str]:
+    return sorted({name for plugin in plugins() for name in plugin.offers.get(kind, {})})
+
+
+def provider(kind: str, name: str) -> Plugin:
+    offering = [plugin for plugin in plugins() if name in plugin.offers.get(kind, {})]
+    if len(offering) > 1:
+        rivals = " and ".join(f"{p.distribution} (plugin {p.name!r})" for p in offering)
+        raise RayprobeError(f"{rivals} both offer the {kind} {name!r}. Uninstall one of them.")
+    if offering:
+        return offering[0]
+    broken = {plugin.name: plugin.failure for plugin in plugins() if plugin.failure}
+    if name in broken:
+        raise RayprobeError(f"Plugin {name!r} failed to load: {broken[name]}")
+    skipped = f" These plugins failed to load and may offer it: {', '.join(broken)}." * bool(broken)
+    noun = "model plugin" if kind == "model" else kind
+    raise RayprobeError(f"There is no {noun} {name!r}. {suggest(name, names(kind))}{skipped}")
+
+
+def load(kind: str, name: str) -> Any:
+    return provider(kind, name).load(kind, name)
