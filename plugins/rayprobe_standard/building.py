@@ -1,0 +1,52 @@
+"""What every model plugin does to a network: seed it, normalise its input, name its classes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from rayprobe import RayprobeError
+
+
+@contextmanager
+def seeded() -> Iterator[None]:
+    """Makes initial weights the same in every run, and leaves the caller's random state alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        yield
+
+
+def normalise_inside(module: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
+    """Make `module` normalise its own input, by channel.
+
+    A hook does it, because a wrapping module would put a prefix on every tap's name. The values are
+    buffers, so that they follow the module's device and count towards the hash of its weights.
+    """
+    if not hasattr(module, "rayprobe_mean"):
+        module.register_forward_pre_hook(_normalise, prepend=True)
+    like = next(module.parameters(), torch.empty(0))
+    module.register_buffer("rayprobe_mean", like.new_tensor(mean))
+    module.register_buffer("rayprobe_std", like.new_tensor(std))
+
+
+def _normalise(module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    x, *others = inputs
+    by_channel = (-1, *[1] * (x.ndim - 2))
+    mean, std = module.get_buffer("rayprobe_mean"), module.get_buffer("rayprobe_std")
+    return (x - mean.view(by_channel)) / std.view(by_channel), *others
+
+
+def read_class_names(path: str | Path) -> list[str]:
+    """The lines of a text file, in the order of the logits."""
+    try:
+        text = Path(path).expanduser().read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise RayprobeError(f"Cannot read the class names in {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise RayprobeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    names = [line.strip() for line in text.splitlines() if line.strip()]
+    if len(names) < 2:
+        raise RayprobeError(f"{path} must name at least two classes, one per line.")
+    return names

@@ -1,0 +1,122 @@
+import copy
+import sys
+
+import pytest
+import torch
+from safetensors.torch import save_model
+
+from rayprobe import RayprobeError
+from rayprobe.options import choose
+from rayprobe_standard.own_model import load
+
+LAYERS = """
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Conv1d(2, 3, 4)
+
+    def forward(self, x):
+        return self.stem(x).flatten(1)
+"""
+FACTORIES = """
+import rayprobe
+from own_layers import Net
+
+class Deeper(Net):
+    pass
+
+def described():
+    return rayprobe.Model(Net(), "mine", input_shape=(2, 4), taps=["stem"])
+
+def broken():
+    return 1 / 0
+
+def number():
+    return 3
+"""
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    (tmp_path / "own_layers.py").write_text(LAYERS)
+    (tmp_path / "own_nets.py").write_text(FACTORIES)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield tmp_path
+    for name in ("own_layers", "own_nets"):
+        sys.modules.pop(name, None)
+
+
+def test_a_file_imports_its_siblings_from_anywhere(project, monkeypatch):
+    monkeypatch.chdir(project.parent)
+    model = load(f"{project / 'own_nets.py'}:Deeper", None)
+    assert model.name == "own_nets.py:Deeper"
+    assert model.module(torch.ones(5, 2, 4)).shape == (5, 3)
+
+
+def test_initial_weights_repeat_and_a_checkpoint_replaces_them(project):
+    first = load("own_nets:Net", None).module
+    torch.rand(3)
+    assert torch.equal(load("own_nets:Net", None).module.stem.weight, first.stem.weight)
+    torch.nn.init.ones_(first.stem.weight)
+    save_model(first, "w.safetensors")
+    assert load("own_nets:Net", project / "w.safetensors", mean=0.5).module.stem.weight.eq(1).all()
+
+
+def test_options_as_the_user_types_them(project):
+    (project / "names.txt").write_bytes("\ufeffcat \r\ndog\r\nbébé\r\n\r\n".encode())
+    options = (
+        "input_shape=(2,4),mean=(1,2),std=4,baseline=(0,1),bounds=(-1,1),class_names=names.txt"
+    )
+    model = choose("model", f"torch:{options}").value("own_nets.py:Net", None)
+    assert (model.input_shape, model.bounds) == ((2, 4), (-1, 1))
+    assert model.class_names == ["cat", "dog", "bébé"]
+    assert model.baseline.tolist() == [[0], [1]]
+    assert [name for name, _ in model.module.named_modules()] == ["", "stem"]
+    x = torch.rand(5, 2, 4, dtype=torch.float64)
+    plain = load("own_nets.py:Net", None).module.double()
+    expected = plain((x - torch.tensor([[1], [2]])) / 4)
+    torch.testing.assert_close(copy.deepcopy(model.module).double()(x), expected)
+
+
+def test_a_factory_may_describe_its_model():
+    model = load("own_nets.py:described", None, bounds=(0, 9))
+    assert (model.name, model.taps, model.bounds) == ("mine", ["stem"], (0, 9))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        (None, {}, "file.py:factory"),
+        ("own_nets.py", {}, "file.py:factory"),
+        (r"C:\absent\nets.py", {}, "file.py:factory"),
+        (r"C:\absent\nets.py:build", {}, r"no file C:\\absent"),
+        ("own_absent:build", {}, "No module named 'own_absent'"),
+        ("own_nets.py:deeper", {}, "It defines: Deeper, described"),
+        ("own_nets.py:broken", {}, r"ZeroDivisionError.*own_nets.py, line 12"),
+        ("own_nets.py:number", {}, "not int"),
+        ("own_nets.py:Net", {"std": 0}, "positive"),
+        ("own_nets.py:described", {"mean": (1, 2, 3)}, "3 values"),
+        ("own_nets.py:Net", {"input_shape": (2, 0)}, "input_shape"),
+        ("own_nets.py:Net", {"bounds": (1, 0)}, "bounds"),
+        ("own_nets.py:Net", {"class_names": "absent.txt"}, "absent.txt"),
+    ],
+)
+def test_mistakes_name_their_cause(name, options, message):
+    with pytest.raises(RayprobeError, match=message):
+        load(name, None, **options)
+
+
+@pytest.mark.parametrize("source", ["own_nets.py", "own_nets"])
+def test_the_users_code_travels_with_the_model(project, source):
+    cloudpickle = pytest.importorskip("cloudpickle")
+    module = load(f"{source}:Deeper", None, mean=0.5).module
+    sent = cloudpickle.dumps(module)
+    sys.path.remove(str(project))
+    for name in (type(module).__module__, "own_layers"):
+        del sys.modules[name]
+    x = torch.ones(1, 2, 4)
+    assert torch.equal(cloudpickle.loads(sent)(x), module(x))
+    assert "own_layers" not in sys.modules
