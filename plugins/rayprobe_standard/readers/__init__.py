@@ -1,0 +1,1 @@
+"""Readers of `--data`: pictures in folders, NumPy files and IDX files."""

@@ -1,0 +1,183 @@
+"""Makes a split of an array of inputs, whichever way it stores images, and one of labels."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor, nn
+
+from rayprobe import Model, RayprobeError, Split, digest
+from rayprobe_standard.readers import pictures
+from rayprobe_standard.readers.classes import NO_LABEL, class_indices
+from rayprobe_standard.readers.files import stamp
+
+Array = NDArray[Any]
+
+MAX_BYTES = 2 * 2**30
+_PICTURE_CHANNELS = (1, 3, 4)
+_ITEMS_SAMPLED = 64
+# Standardised pixels stay well below this, and pixels on a scale to 255 go well above it.
+_LARGEST_STANDARDISED = 16
+
+
+@dataclass(frozen=True)
+class _Items:
+    array: Array
+    model: Model
+    white: int = 1
+    as_picture: bool = False
+
+    def __call__(self, index: int) -> Tensor:
+        item = torch.from_numpy(np.array(self.array[index], np.float32, order="C")) / self.white
+        if self.as_picture:
+            if not item.isfinite().all():
+                raise RayprobeError(f"Image {index} has values that are not finite.")
+            pixels = (item.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).squeeze(2).numpy()
+            return pictures.to_input(pictures.as_shown(Image.fromarray(pixels)), self.model)
+        return self.model.prepare_array(item) if self.model.prepare_array else item
+
+
+def require_fits_memory(size: int, file: Path) -> None:
+    if size > MAX_BYTES:
+        raise RayprobeError(
+            f"{file} unpacks to {size / 2**30:.3g} GiB, and the limit is {MAX_BYTES >> 30} GiB. "
+            "Give a part of it, or a .npy file or a folder of pictures, which are streamed."
+        )
+
+
+def array_split(
+    x: Array, y: Array | None, model: Model, file: Path, key: str, notes: list[str]
+) -> Split:
+    """`key` is the name of `x` within `file`, if it has one."""
+    title = f"{key!r} in {file.name}" if key else file.name
+    if x.dtype.kind not in "biuf" or x.ndim < 2 or x.size == 0:
+        raise RayprobeError(
+            f"{title} has shape {x.shape} and type {x.dtype}. Inputs must be real numbers, with "
+            "one input at each index of the first axis."
+        )
+    items = (_images if _holds_images(x, model) else _plain)(x, model, title, notes)
+    labels = None if y is None else _labels(y, len(x), model, file, title, notes)
+    return Split(len(x), items, digest(file.name, key, x.shape, stamp(file), labels), labels)
+
+
+def _holds_images(x: Array, model: Model) -> bool:
+    if model.input_shape is not None:
+        return len(model.input_shape) == 3
+    if x.ndim != 3:
+        return x.ndim == 4
+    # Grey images and signals with channels have the same rank, so the model has to tell.
+    layers = list(model.module.modules())
+    if any(isinstance(layer, nn.Conv1d | nn.RNNBase) for layer in layers):
+        return False
+    return x.dtype == np.uint8 or any(isinstance(layer, nn.Conv2d) for layer in layers)
+
+
+def _plain(x: Array, model: Model, title: str, notes: list[str]) -> _Items:
+    shape = model.input_shape
+    if shape is not None and model.prepare_array is None:
+        if [n for n in x.shape[1:] if n > 1] != [n for n in shape if n > 1]:
+            raise _misfit(x, model, title)
+        x = x.reshape(len(x), *shape)
+    if x.dtype == np.uint8:
+        notes.append(f"{title} is not read as images, so its bytes are not divided by 255.")
+    return _Items(x, model)
+
+
+def _images(x: Array, model: Model, title: str, notes: list[str]) -> _Items:
+    images = _channels_first(x, model, title)
+    white, in_unit_range = _scale(images, model, title, notes)
+    if model.prepare_array is not None or model.input_shape in (None, images.shape[1:]):
+        return _Items(images, model, white)
+    assert model.input_shape is not None
+    if not in_unit_range or model.input_shape[0] not in (1, 3):
+        raise _misfit(x, model, title)
+    notes.append(f"The images of {title} are converted to the model's shape, {model.input_shape}.")
+    return _Items(images, model, white, as_picture=True)
+
+
+def _channels_first(x: Array, model: Model, title: str) -> Array:
+    shape = model.input_shape
+    if x.ndim == 2 and shape and shape[0] == 1 and x.shape[1] == math.prod(shape):
+        return x.reshape(len(x), *shape)
+    if x.ndim == 3:
+        if shape and shape[0] == 3 and 3 in (x.shape[0], x.shape[2]):
+            raise _misfit(x, model, title)  # More likely one colour image than several grey ones.
+        return x[:, None]
+    if x.ndim != 4:
+        raise _misfit(x, model, title)
+    readings = [x, np.moveaxis(x, 3, 1)]
+    fitting = [reading for reading in readings if reading.shape[1:] == shape]
+    fitting = fitting or [reading for reading in readings if reading.shape[1] in _PICTURE_CHANNELS]
+    if len(fitting) == 1:
+        return fitting[0]
+    if not fitting and shape is not None:
+        raise _misfit(x, model, title)
+    if len(fitting) == 2 and fitting[0].shape == fitting[1].shape == (len(x), *(shape or ())):
+        return x  # Nothing more could be stated, and this is the order that the model takes.
+    raise RayprobeError(
+        f"{title} has shape {x.shape}, so it is ambiguous whether its channels come first or last. "
+        "State the model's input_shape, as (channels,height,width)."
+    )
+
+
+def _scale(x: Array, model: Model, title: str, notes: list[str]) -> tuple[int, bool]:
+    """The value that stands for white, and whether dividing by it leaves values in [0, 1]."""
+    if x.dtype.kind == "u" and x.itemsize <= 2:
+        return 256**x.itemsize - 1, True
+    sample = np.asarray(x[:: math.ceil(len(x) / _ITEMS_SAMPLED)], np.float32)
+    sample = sample[np.isfinite(sample)]
+    low, high = (sample.min(), sample.max()) if sample.size else (0, 0)
+    if low >= -1e-3 and high <= 1 + 1e-3:
+        return 1, True
+    if low >= model.bounds[0] and high <= model.bounds[1]:
+        return 1, False
+    if low >= 0 and high <= 255 and (sample == sample.round()).all():
+        notes.append(f"{title} holds whole numbers up to {high:g}, which are divided by 255.")
+        return 255, True
+    found = f"{title} has values from {low:.3g} to {high:.3g}, outside the model's {model.bounds}"
+    if high > _LARGEST_STANDARDISED:
+        raise RayprobeError(
+            f"{found}, so its scale is ambiguous. Save it as uint8 or as floats from 0 to 1, or "
+            "state the model's bounds."
+        )
+    notes.append(f"{found}. They are used as they are: check that they are not normalised twice.")
+    return 1, False
+
+
+def _misfit(x: Array, model: Model, title: str) -> RayprobeError:
+    return RayprobeError(
+        f"{title} has shape {x.shape}: {len(x):,} inputs of shape {x.shape[1:]}. The model takes "
+        f"inputs of shape {model.input_shape}."
+    )
+
+
+def _labels(y: Array, count: int, model: Model, file: Path, title: str, notes: list[str]) -> Tensor:
+    if y.shape in ((count, 1), (1, count)):
+        y = y.reshape(count)
+    elif (
+        y.ndim == 2
+        and y.dtype.kind in "biuf"
+        and np.isin(y, (0, 1)).all()
+        and (y.sum(1) == 1).all()
+    ):
+        y = y.argmax(1)
+    if y.shape != (count,):
+        raise RayprobeError(
+            f"{title} has {count:,} inputs, but its labels have shape {y.shape}. Give one class, "
+            "or one one-hot row, per input."
+        )
+    if y.dtype.kind in "US":
+        names = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in y.tolist()]
+    elif y.dtype.kind in "biuf" and (np.isnan(y) | (np.isfinite(y) & (y == np.rint(y)))).all():
+        names = ["" if math.isnan(value) else str(int(value)) for value in y.tolist()]
+    else:
+        raise RayprobeError(f"The labels of {title} must be whole numbers or class names.")
+    labels = class_indices([name or None for name in names], model, file)
+    if unlabelled := int((labels == NO_LABEL).sum()):
+        notes.append(f"{unlabelled:,} inputs of {title} have no label: it is -1, NaN or empty.")
+    return labels

@@ -1,0 +1,209 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+from rayprobe import Model, RayprobeError
+from rayprobe_standard.readers import folders, idx, npz
+
+NAMES = ["zebra", "golf ball", "café", "train", "crane", "crane"]
+MODEL = Model(nn.Identity(), class_names=NAMES, class_aliases={"n0042": 1})
+
+
+def write(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (4, 2), "red").save(root / name, "PNG")
+    return root
+
+
+def labelled(split):
+    return dict(zip(split.paths, split.labels.tolist(), strict=True))
+
+
+def shown(tmp_path, image, name="a.png", model=MODEL, **options):
+    image.save(tmp_path / name, **options)
+    return folders.read(tmp_path / name, model).analysed.read(0)
+
+
+def test_class_folders_map_to_the_models_classes(tmp_path):
+    expected = {
+        "005/a.png": 5,
+        "Cafe\u0301/my é.JPEG": 2,
+        "Golf_Ball/deep/a.png": 1,
+        "N0042/a.png": 1,
+        "train/a.png": 3,
+        "zebra/a.png": 0,
+    }
+    write(tmp_path, *expected, ".ipynb_checkpoints/a.png", "zebra/._a.png", "__MACOSX/a.png")
+    write(tmp_path, "zebra/Thumbs.db", ".DS_Store", "metadata.csv")
+    data = folders.read(tmp_path, MODEL)
+    assert list(labelled(data.analysed).items()) == list(expected.items())
+    assert data.training is None and not data.notes
+
+
+@pytest.mark.parametrize("held_out", ["val", "Test", "valid", "validation"])
+def test_the_held_out_split_is_analysed(tmp_path, held_out):
+    data = folders.read(write(tmp_path, "train/zebra/a.png", f"{held_out}/café/b.png"), MODEL)
+    assert labelled(data.analysed) == {f"{held_out}/café/b.png": 2}
+    assert labelled(data.training) == {"train/zebra/a.png": 0}
+
+
+@pytest.mark.parametrize(("name", "cause"), [("zebar", "nearest: 'zebra'"), ("Crane", "ambiguous")])
+def test_a_class_map_settles_other_names(tmp_path, name, cause):
+    write(tmp_path, f"{name}/a.png", "zebra/a.png", "2/a.png")
+    with pytest.raises(RayprobeError, match=f"{cause}.*--class-map FILE"):
+        folders.read(tmp_path, MODEL)
+    mapped = Model(nn.Identity(), class_names=NAMES, class_aliases={name: 4, "ZEBRA": 3, "2": 1})
+    assert folders.read(tmp_path, mapped).analysed.labels.tolist() == [1, 4, 3]
+
+
+def test_numeric_class_names_are_not_mixed_with_indices(tmp_path):
+    model = Model(nn.Identity(), class_names=["1", "2"])
+    assert folders.read(write(tmp_path, "1/a.png"), model).analysed.labels.tolist() == [0]
+    with pytest.raises(RayprobeError, match="'0' is unknown"):
+        folders.read(write(tmp_path, "0/a.png"), model)
+
+
+def test_the_fingerprint_follows_the_files(tmp_path):
+    first = folders.read(write(tmp_path, "a.png"), MODEL).analysed
+    assert first.labels is None
+    assert folders.read(tmp_path, MODEL).analysed.fingerprint == first.fingerprint
+    Image.new("RGB", (40, 40)).save(tmp_path / "a.png")
+    assert folders.read(tmp_path, MODEL).analysed.fingerprint != first.fingerprint
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,label\na.png,zebra\nb é.png,2\n",
+        "\ufeffLabel;File Name\r\n\r\nzebra;a.png\r\n;\r\n2,0;b é.png\r\n",
+        "My labels\n\nimage_id\tclass\na\tZebra\nB É\t2.0\n",
+        'b é.png, "café"\nC:\\photos\\a.png,0\n',
+    ],
+)
+@pytest.mark.parametrize("target", ["", "mine.csv"])
+def test_tables_as_people_save_them(tmp_path, text, target):
+    (write(tmp_path, "a.png", "b é.png") / "mine.csv").write_bytes(text.encode())
+    data = folders.read(tmp_path / target, MODEL)
+    assert labelled(data.analysed) == {"a.png": 0, "b é.png": 2}
+    assert not data.notes
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("file,label\na.png,café".encode("cp1252"), "UTF-8"),
+        (b"picture,kind\na.png,0", "columns 'file' and 'label'"),
+        (b"file,label\na.png,0\na.png,1", "Line 3"),
+        (b"file,label\na.png,golf,ball", "Line 2"),
+        (b"file,label\nb.png,0", "names no picture"),
+    ],
+)
+def test_faulty_tables_name_the_cause(tmp_path, content, message):
+    (write(tmp_path, "a.png") / "labels.csv").write_bytes(content)
+    with pytest.raises(RayprobeError, match=message):
+        folders.read(tmp_path, MODEL)
+
+
+def test_gaps_between_table_and_folder_are_reported(tmp_path):
+    write(tmp_path, "images/a.png", "images/b.png")
+    (tmp_path / "labels.csv").write_text("file,label\na.png,1\ngone.png,0")
+    data = folders.read(tmp_path, MODEL)
+    assert labelled(data.analysed) == {"images/a.png": 1, "images/b.png": -1}
+    assert "gone.png" in data.notes[0] and "b.png" in data.notes[1]
+
+
+def test_each_split_may_have_its_table(tmp_path):
+    write(tmp_path, "train/1.png", "val/1.png")
+    (tmp_path / "train.csv").write_text("id,label\n1,0")
+    (tmp_path / "val.csv").write_text("id,label\n1,2")
+    data = folders.read(tmp_path, MODEL)
+    assert (labelled(data.training), labelled(data.analysed)) == (
+        {"train/1.png": 0},
+        {"val/1.png": 2},
+    )
+    assert labelled(folders.read(tmp_path / "val.csv", MODEL).analysed) == {"val/1.png": 2}
+
+
+@pytest.mark.parametrize(
+    ("image", "name", "pixel"),
+    [
+        (Image.new("CMYK", (2, 2), (0, 255, 255, 0)), "a.jpg", [255, 0, 0]),
+        (Image.new("L", (2, 2), 51), "a.png", [51]),
+        (Image.new("RGB", (2, 2), "red").convert("P"), "a.gif", [255, 0, 0]),
+        (Image.new("RGBA", (2, 2), (0, 0, 0, 51)), "a.png", [204, 204, 204]),
+        (Image.new("LA", (2, 2), (0, 0)), "a.png", [255]),
+        (Image.fromarray(np.full((2, 2), 51 * 257, np.uint16)), "a.png", [51]),
+        (Image.fromarray(np.full((2, 2), 51 * 257, ">u2")), "a.tif", [51]),
+    ],
+)
+def test_pictures_are_what_a_viewer_shows(tmp_path, image, name, pixel):
+    assert (shown(tmp_path, image, name)[:, 0, 0] * 255).tolist() == pytest.approx(pixel, abs=1)
+
+
+def test_exif_rotation_is_applied(tmp_path):
+    pixels, exif = np.array([[0, 51, 102], [153, 204, 255]], np.uint8), Image.Exif()
+    exif[0x0112] = 6
+    upright = torch.tensor(np.rot90(pixels, -1).copy())[None] / 255
+    assert torch.equal(shown(tmp_path, Image.fromarray(pixels), exif=exif), upright)
+
+
+def test_pictures_take_the_models_shape(tmp_path):
+    model = Model(nn.Identity(), input_shape=(1, 5, 7))
+    assert torch.equal(
+        shown(tmp_path, Image.new("RGB", (9, 9), "white"), model=model), torch.ones(1, 5, 7)
+    )
+    with pytest.raises(RayprobeError, match="holds pictures"):
+        folders.read(tmp_path, Model(nn.Identity(), input_shape=(20,)))
+
+
+def test_bad_pictures_fail_alone_and_by_name(tmp_path):
+    png = (write(tmp_path, "good.png") / "good.png").read_bytes()
+    sizes = {"huge": (10_000, 10_000), "vast": (10**6, 10**6), "strip": (60_000, 1)}
+    for name, size in sizes.items():
+        header = b"IHDR" + struct.pack(">II", *size) + png[24:29]
+        checksum = struct.pack(">I", zlib.crc32(header))
+        (tmp_path / f"{name}.png").write_bytes(png[:12] + header + checksum + png[33:])
+    (tmp_path / "cut.png").write_bytes(png[:45])
+    (tmp_path / "text.png").write_text("%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 1 1\n")
+    split = folders.read(tmp_path, MODEL).analysed
+    causes = {"huge": "pixels", "vast": "pixels", "strip": "side", "cut": "trunc", "text": "format"}
+    for name, cause in causes.items():
+        with pytest.raises(RayprobeError, match=f"{name}.png: .*{cause}"):
+            split.read(split.paths.index(f"{name}.png"))
+    assert split.read(split.paths.index("good.png")).shape == (3, 2, 4)
+
+
+def test_too_many_pictures_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(folders, "MAX_PICTURES", 1)
+    with pytest.raises(RayprobeError, match="more than 1 pictures"):
+        folders.read(write(tmp_path, "a.png", "b.png"), MODEL)
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "owners"),
+    [
+        ("a-idx3-ubyte.png", "", [folders]),
+        ("set.npz/a.png", "set.npz", [folders]),
+        ("a.npz", "", [folders]),
+        ("a.NPZ", "a.NPZ", [npz]),
+        ("t10k-images.idx3-ubyte", "", [idx]),
+        ("a.idx.gz", "a.idx.gz", [idx]),
+        ("a.txt", "a.txt", []),
+        ("a.png", "absent.npz", []),
+    ],
+)
+def test_at_most_one_reader_claims_a_path(tmp_path, name, target, owners):
+    def claims(reader):
+        try:
+            return reader.read(tmp_path / target, MODEL) is not None
+        except RayprobeError:
+            return True
+
+    write(tmp_path, name)
+    assert list(filter(claims, (folders, npz, idx))) == owners
