@@ -1,0 +1,1 @@
+"""What the timm and torchvision plugins share."""
