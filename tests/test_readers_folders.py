@@ -81,7 +81,7 @@ def test_the_fingerprint_follows_the_files(tmp_path):
     "text",
     [
         "file,label\na.png,zebra\nb é.png,2\n",
-        "\ufeffLabel;File Name\r\n\r\nzebra;a.png\r\n;\r\n2,0;b é.png\r\n",
+        "\ufeffLabel;File Name\r\n\r\nzebra;a.png\r\n;\r\n2,0;b\xa0é.png\r\n",
         "My labels\n\nimage_id\tclass\na\tZebra\nB É\t2.0\n",
         'b é.png, "café"\nC:\\photos\\a.png,0\n',
     ],
@@ -102,6 +102,7 @@ def test_tables_as_people_save_them(tmp_path, text, target):
         (b"file,label\na.png,0\na.png,1", "Line 3"),
         (b"file,label\na.png,golf,ball", "Line 2"),
         (b"file,label\nb.png,0", "names no picture"),
+        (b"file,label\na.png,", "label column .* is empty"),
     ],
 )
 def test_faulty_tables_name_the_cause(tmp_path, content, message):

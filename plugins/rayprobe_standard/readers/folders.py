@@ -40,7 +40,7 @@ def read(path: Path, model: Model) -> Data | None:
         return None
     pictures.require_picture_model(model, path)
     splits = [_split(root, part, model, path, notes) for part in (analysed, training) if part]
-    return Data(splits[0], splits[1] if training else None, notes)
+    return Data(splits[0], splits[1] if training else None, list(dict.fromkeys(notes)))
 
 
 def _read_folder(root: Path, notes: list[str]) -> tuple[Labelled, Labelled | None]:

@@ -124,11 +124,13 @@ def match_rows(
     if not labels:
         listing = f"It lists {some(absent)}." if absent else "It has no rows."
         raise RayprobeError(f"{table} names no picture in or below its folder. {listing}")
+    if not any(labels.values()):
+        raise RayprobeError(f"The label column of {table} is empty.")
     if absent:
         notes.append(f"Rows of {table.name} that name no picture are left out: {some(absent)}.")
     return labels
 
 
 def _parts(path: str) -> tuple[str, ...]:
-    folded = unicodedata.normalize("NFC", path).casefold()
+    folded = unicodedata.normalize("NFKC", path).casefold()
     return tuple(part for part in re.split(r"[\\/]", folded) if part not in ("", "."))
