@@ -1,0 +1,90 @@
+"""Puts a user's module in the state that analysis needs, and hands it back as it was."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+@contextmanager
+def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
+    """Eval mode, on `device`, at full float32 precision, whatever the caller's grad mode."""
+    with ExitStack() as undo:
+        undo.enter_context(torch.inference_mode(False))
+        undo.enter_context(torch.no_grad())
+        if device.type in ("cpu", "cuda"):
+            undo.enter_context(torch.autocast(device.type, enabled=False))
+        _disable_tf32(undo)
+        for part in module.modules():
+            undo.callback(setattr, part, "training", part.training)
+            _substitute_tensors(part, device, undo)
+        module.eval()
+        yield
+
+
+def _substitute_tensors(part: nn.Module, device: torch.device, undo: ExitStack) -> None:
+    """Stand-ins take any gradient, buffer update or move, so the user's tensors never do."""
+    table: Any
+    for table in (part._parameters, part._buffers):
+        for name, tensor in list(table.items()):
+            if tensor is None:
+                continue
+            undo.callback(table.__setitem__, name, tensor)
+            is_parameter = isinstance(tensor, nn.Parameter)
+            stand_in = tensor.detach().to(device, copy=tensor.is_inference() or not is_parameter)
+            table[name] = nn.Parameter(stand_in, requires_grad=False) if is_parameter else stand_in
+
+
+def _disable_tf32(undo: ExitStack) -> None:
+    backends: Any = torch.backends
+    switches = []
+    if hasattr(backends.cudnn, "conv"):  # The per-operator switches of torch 2.9 and later.
+        switches = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+        switches += [backends.mkldnn.matmul, backends.mkldnn.conv]
+    for switch in switches:
+        undo.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+    # Reading an older switch raises once the user has set a newer one.
+    with suppress(RuntimeError):
+        undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("highest")
+    with suppress(RuntimeError):
+        undo.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
+        backends.cudnn.allow_tf32 = False
+    for switch in switches:
+        switch.fp32_precision = "ieee"
+
+
+@contextmanager
+def watching(
+    module: nn.Module,
+    on_output: Callable[[str, Tensor], None],
+    stack: list[str] | None = None,
+) -> Iterator[None]:
+    """Reports each submodule's output during one forward pass; a second call is `name#2`.
+
+    `stack` is kept equal to the names of the submodules that are running.
+    """
+    calls: Counter[str] = Counter()
+    running = [] if stack is None else stack
+
+    def hooks(name: str) -> tuple[Callable[..., None], Callable[..., None]]:
+        def leave(_module: nn.Module, _inputs: Any, output: Any) -> None:
+            running.pop()
+            calls[name] += 1
+            if isinstance(output, tuple | list) and output:
+                output = output[0]
+            if isinstance(output, Tensor):
+                on_output(name if calls[name] == 1 else f"{name}#{calls[name]}", output)
+
+        return lambda *_: running.append(name), leave
+
+    with ExitStack() as undo:
+        for name, part in module.named_modules():
+            if name and not isinstance(part, torch.jit.ScriptModule):
+                enter, leave = hooks(name)
+                undo.callback(part.register_forward_pre_hook(enter).remove)
+                undo.callback(part.register_forward_hook(leave).remove)
+        yield

@@ -1,0 +1,146 @@
+"""Reads a matrix of logits from whatever a classifier returns."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from rayprobe.errors import RayprobeError
+
+_SQUASHES = {
+    "softmax": "softmax",
+    "special_softmax": "softmax",
+    "log_softmax": "log-softmax",
+    "special_log_softmax": "log-softmax",
+    "sigmoid": "sigmoid",
+    "special_expit": "sigmoid",
+    "log_sigmoid": "log-sigmoid",
+}
+# After a squash, these keep the order of the classes.
+_HARMLESS = {"log", "exp", "squeeze", "flatten", "view", "reshape", "contiguous", "float", "clone"}
+
+
+class _Squashes(TorchFunctionMode):
+    """Remembers what went into each softmax or sigmoid."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # The output is held so that its id is not reused.
+        self._seen: dict[int, tuple[Tensor, Tensor, str]] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        output = func(*args, **(kwargs or {}))
+        name = getattr(func, "__name__", "")
+        if args and isinstance(output, Tensor):
+            if name in _SQUASHES and _over_classes(name, args, kwargs or {}):
+                self._seen[id(output)] = (output, self.beneath(args[0])[0], _SQUASHES[name])
+            elif name in _HARMLESS and id(args[0]) in self._seen:
+                self._seen[id(output)] = (output, *self._seen[id(args[0])][1:])
+        return output
+
+    def beneath(self, output: Tensor) -> tuple[Tensor, str | None]:
+        _, logits, squash = self._seen.get(id(output), (output, output, None))
+        return logits, squash
+
+
+def _over_classes(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    axis = args[1] if len(args) > 1 else kwargs.get("dim")
+    return "softmax" not in name or axis is None or axis % args[0].ndim == min(1, args[0].ndim - 1)
+
+
+class Logits(nn.Module):
+    """`module`, returning one row of at least two logits per input.
+
+    Attributes:
+        notes: What had to be done to the module's output.
+    """
+
+    def __init__(self, module: nn.Module, example: Tensor, keep: Sequence[int] | None) -> None:
+        super().__init__()
+        self.module = module
+        self.training = False
+        self.notes: list[str] = []
+        with torch.enable_grad(), _Squashes() as squashes:
+            try:
+                output = module(example.clone().requires_grad_().clone())
+            except RuntimeError:  # Such as `.numpy()` on a tensor that requires a gradient.
+                output = module(example.clone())
+        parts = _parts(output)
+        self._key = _choose(parts, squashes, len(example))
+        logits, self._squash = squashes.beneath(parts[self._key])
+        if logits.numel() % len(example) or sum(size > 1 for size in logits.shape) > 2:
+            raise RayprobeError(
+                f"The model returns shape {tuple(logits.shape)} for {len(example)} inputs. "
+                "A classifier returns one row of logits per input."
+            )
+        width = logits.numel() // len(example)
+        if len(parts) > 1 and self._key != "logits":
+            self.notes.append(f"The model returns several values; its logits are [{self._key!r}].")
+        if self._squash:
+            self.notes.append(f"The model ends in a {self._squash}; its logits are read beneath it.")
+        if width == 1:
+            self.notes.append("The model has one logit: class 1 above zero, class 0 below.")
+        self.width = max(width, 2)
+        self._keep = None if keep is None else list(keep)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Cloned because a model may normalise its input in place.
+        if self._squash:
+            with _Squashes() as squashes:
+                logits, _ = squashes.beneath(_parts(self.module(x.clone()))[self._key])
+        else:
+            logits = _parts(self.module(x.clone()))[self._key]
+        logits = logits.reshape(len(x), -1)
+        if logits.shape[1] == 1:
+            logits = torch.cat([torch.zeros_like(logits), logits], 1)
+        return logits if self._keep is None else logits[:, self._keep]
+
+
+def _parts(output: Any) -> dict[Any, Tensor]:
+    if isinstance(getattr(output, "logits", None), Tensor):
+        return {"logits": output.logits}
+    if not isinstance(output, Mapping):
+        output = dict(enumerate(output if isinstance(output, tuple | list) else [output]))
+    return {key: value for key, value in output.items() if isinstance(value, Tensor)}
+
+
+def _choose(parts: Mapping[Any, Tensor], squashes: _Squashes, batch: int) -> Any:
+    if "logits" in parts:
+        return "logits"
+    by_identity = {}
+    for key, part in parts.items():
+        logits, _ = squashes.beneath(part)
+        if logits.is_floating_point() and logits.ndim and len(logits) == batch:
+            by_identity.setdefault(id(logits), (key, logits))
+    found = dict(by_identity.values())
+    found = {key: part for key, part in found.items() if part.ndim == 2} or found
+    # Features that another output is computed from are not the logits.
+    final = [
+        key
+        for key, part in found.items()
+        if not any(other.shape != part.shape and _feeds(part, other) for other in found.values())
+    ]
+    if len(final) != 1:
+        shapes = ", ".join(f"[{key!r}] {tuple(part.shape)}" for key, part in parts.items())
+        raise RayprobeError(
+            f"It is ambiguous which of the model's outputs holds its logits; for {batch} inputs it "
+            f"returns {shapes or 'no tensor'}. Wrap it in a module that returns the logits alone."
+        )
+    return final[0]
+
+
+def _feeds(source: Tensor, result: Tensor) -> bool:
+    pending, seen = [result.grad_fn], set()
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            pending += [parent for parent, _ in node.next_functions]
+    return source.grad_fn in seen
+
+
+def look_like_probabilities(outputs: Tensor) -> bool:
+    totals = outputs.sum(1)
+    return bool((outputs >= 0).all() and torch.allclose(totals, torch.ones_like(totals)))

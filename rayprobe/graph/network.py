@@ -1,0 +1,174 @@
+"""A classifier as the rest of the engine sees it, verified or not."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from rayprobe.errors import RayprobeError, describe, warn
+from rayprobe.graph.borrow import borrowed, watching
+from rayprobe.graph.logits import Logits, look_like_probabilities
+from rayprobe.graph.program import Program, pooled_first
+from rayprobe.graph.verdict import examine
+
+T = TypeVar("T")
+Linearised = tuple[Tensor, Callable[[Tensor], Tensor]]
+
+INPUT_TAP = "input"
+# Units in a batch's widest layer. Past this a CPU's caches overflow, and larger batches are slower.
+_UNITS_PER_BATCH = {"cpu": 3_000_000, "cuda": 100_000_000, "mps": 25_000_000}
+
+
+class Network:
+    """Use it only inside `open_network`.
+
+    Attributes:
+        layers: The shape of each submodule call's output for one input, in the order of the calls.
+        units: All layers' units together, a measure of the cost of one input.
+        group_size: The batch size that suits the model. Directions always use it, since an
+            iterated attack can amplify the rounding that differs between batch sizes.
+        batch_size: The batch size for everything else.
+    """
+
+    def __init__(self, module: nn.Module, example: Tensor, keep: Sequence[int] | None) -> None:
+        self.dtype, self.device = example.dtype, example.device
+        pair = torch.stack([example, example])
+        self.layers = {INPUT_TAP: tuple(example.shape)}
+
+        def on_output(name: str, output: Tensor) -> None:
+            if output.ndim and len(output) == len(pair) and output.is_floating_point():
+                self.layers[name] = tuple(output.shape[1:])
+
+        try:
+            self.module = Logits(module, pair, keep)
+            with watching(module, on_output):
+                logits = self.module(pair)
+        except RayprobeError:
+            raise
+        except Exception as error:
+            raise RayprobeError(
+                f"The model fails on a batch of shape {tuple(pair.shape)}: {describe(error)}"
+            ) from error
+        if not logits.isfinite().all():
+            raise RayprobeError("The model gives NaN or infinite logits for a finite input.")
+        self.classes = logits.shape[1]
+        self.verdict, self.graph = examine(self.module, example)
+        if not self.verdict and look_like_probabilities(logits):
+            warn("The model's outputs look like probabilities. Margins and γ expect logits.")
+
+        sizes = [math.prod(shape) for shape in self.layers.values()]
+        if self.graph:
+            nodes = [self.graph.nodes[index] for index in self.graph.needed([self.graph.output])]
+            sizes = [_units(node.shape) for node in nodes if node.live] or sizes
+        self.units = sum(sizes)
+        self.weights = sum(parameter.numel() for parameter in module.parameters())
+        budget = _UNITS_PER_BATCH.get(self.device.type, _UNITS_PER_BATCH["cpu"])
+        self.group_size = self.batch_size = 2 ** min(10, max(2, (budget // max(sizes)).bit_length() - 1))
+        self._programs: dict[object, Program] = {}
+
+    def program(self, dtype: torch.dtype | None = None, *, as_written: bool = False) -> Program:
+        assert self.graph is not None
+        dtype = dtype or self.dtype
+        if (dtype, as_written) not in self._programs:
+            no_float64 = dtype == torch.float64 and self.device.type == "mps"
+            device = torch.device("cpu") if no_float64 else self.device
+            graph = self.graph if as_written else pooled_first(self.graph)
+            self._programs[dtype, as_written] = Program(graph, dtype, device)
+        return self._programs[dtype, as_written]
+
+    def place(self, x: Tensor) -> Tensor:
+        return x.to(self.dtype).to(self.device)
+
+    def logits(self, x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        """On the CPU. Only a verified model can be run at another `dtype` than its own."""
+        batches = x.split(self.batch_size)
+        if self.graph:
+            return torch.cat([self.program(dtype).logits(batch).cpu() for batch in batches])
+        return torch.cat([self.module(self.place(batch)).cpu() for batch in batches])
+
+    def linearise(self, x: Tensor) -> Linearised:
+        """The logits, and the map from weights on them to a gradient: analytic if verified."""
+        return self.program().linearise(x) if self.graph else self.autograd(x)
+
+    def autograd(self, x: Tensor) -> Linearised:
+        x = self.place(x).detach().requires_grad_()
+        with torch.enable_grad():
+            logits = self.module(x)
+        if not logits.requires_grad:
+            raise RayprobeError("The model's logits have no gradient; only gaussian rays can work.")
+
+        def pullback(weights: Tensor) -> Tensor:
+            return torch.autograd.grad(logits, x, self.place(weights), retain_graph=True)[0]
+
+        return logits.detach(), pullback
+
+    def gradient(self, x: Tensor, weights: Tensor) -> Tensor:
+        groups = zip(x.split(self.group_size), weights.split(self.group_size), strict=True)
+        return torch.cat([self.linearise(inputs)[1](part) for inputs, part in groups])
+
+    def tapped(
+        self, x: Tensor, taps: Sequence[str], read: Callable[[str, Tensor], T]
+    ) -> tuple[Tensor, list[T]]:
+        """One batch's logits, and what `read` makes of each tap's value before anything else runs."""
+        readings: dict[str, T] = {}
+
+        def on_output(name: str, value: Tensor) -> None:
+            if name in taps:
+                readings[name] = read(name, value)
+
+        x = self.place(x)
+        on_output(INPUT_TAP, x)
+        if self.graph and not taps:
+            return self.program().logits(x), []
+        if self.graph:
+            places = {name: self.graph.taps[name] for name in taps if name not in readings}
+            if tuple(taps) not in self._programs:
+                program = Program(self.graph, self.dtype, self.device, places.values())
+                self._programs[tuple(taps)] = program
+
+            def on_value(index: int, value: Tensor) -> None:
+                for name, place in places.items():
+                    if place == index:
+                        on_output(name, value)
+
+            logits = self._programs[tuple(taps)].logits(x, on_value)
+        else:
+            with watching(self.module.module, on_output):
+                logits = self.module(x)
+        if silent := [name for name in taps if name not in readings]:
+            raise RayprobeError(f"These taps did not fire on this input: {', '.join(silent)}.")
+        return logits, [readings[name] for name in taps]
+
+
+def _units(shape: Sequence[object]) -> int:
+    return math.prod(size if isinstance(size, int) else getattr(size, "slope", 1) for size in shape)
+
+
+def resolve_device(name: str | torch.device) -> torch.device:
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).split(". ")[0].splitlines()[0]
+        raise RayprobeError(f"Device {str(name)!r} cannot be used here: {reason}") from error
+
+
+@contextmanager
+def open_network(
+    module: nn.Module,
+    example: Tensor,
+    device: str | torch.device | None = None,
+    keep: Sequence[int] | None = None,
+) -> Iterator[Network]:
+    """`example` is one input. `keep` restricts the model to some of its classes."""
+    if not isinstance(module, nn.Module):
+        raise RayprobeError(f"The model must be a torch.nn.Module, not {type(module).__name__}.")
+    tensors = chain(module.parameters(), module.buffers(), [example])
+    like = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
+    target = like.device if device is None else resolve_device(device)
+    with borrowed(module, target):
+        example = example.detach().nan_to_num(0, 0, 0).to(like.dtype).to(target)
+        yield Network(module, example, keep)

@@ -1,0 +1,95 @@
+"""Continuous functions of one unit that are linear between fixed knots: ReLU and its kin."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rayprobe.graph.nodes import Node
+from rayprobe.graph.rules.base import PRODUCT, Band, Call, Pullback, Switching
+
+Shape = tuple[Sequence[float], Sequence[Any]]
+"""The knots in rising order, and the slopes before, between and after them."""
+
+
+@dataclass(frozen=True)
+class Kinked(Switching):
+    """`shape` takes the operation's arguments after the first."""
+
+    shape: Callable[..., Shape]
+
+    def objection(self, node: Node, live: set[int]) -> str | None:
+        return None if live == {0} else PRODUCT
+
+    def linearise(self, call: Call) -> tuple[Tensor, Pullback]:
+        x = call.args[0].value
+        knots, slopes = self.shape(*call.args[1:])
+        slope = torch.zeros_like(x) + slopes[0]
+        for knot, (before, after) in zip(knots, pairwise(slopes), strict=True):
+            slope += (x > knot).to(x.dtype) * (after - before)
+        return call.on(x), lambda gradient: [gradient * slope]
+
+    def bound(self, call: Call) -> Band:
+        band: Band = call.args[0].value
+        start, end = call.on(band.start), call.on(band.end)
+        radius = torch.zeros_like(start) if band.radius is None else band.radius
+        offsets = [radius] if band.radius is None else [-radius, radius]
+        rise, knots = band.end - band.start, self.shape(*call.args[1:])[0]
+        # The gap to the new chord is piecewise linear on the band, so it is extreme at a corner
+        # or where a knot meets an edge.
+        gaps = [torch.zeros_like(start)]
+        for line, chord in ((band.start, start), (band.end, end)):
+            inside = [(knot - line).clamp(-radius, radius) for knot in knots]
+            gaps += [call.on(line + offset) - chord for offset in offsets + inside]
+        for knot in knots:
+            for offset in offsets:
+                edge = band.start + offset
+                t = ((knot - edge) / rise).nan_to_num_(0).clamp_(0, 1)
+                gaps.append(call.on(edge + t * rise) - start.lerp(end, t))
+        return Band.around(start, end, -reduce(torch.minimum, gaps), reduce(torch.maximum, gaps))
+
+    def pattern(self, call: Call, x: Tensor) -> Tensor:
+        passed = ((x > knot).long() for knot in self.shape(*call.args[1:])[0])
+        return sum(passed, torch.zeros_like(x, dtype=torch.long))
+
+    def switches(self, call: Call, start: Tensor, end: Tensor) -> list[Tensor]:
+        return [(knot - start) / (end - start) for knot in self.shape(*call.args[1:])[0]]
+
+
+class Relu(Kinked):
+    """The same readings in closed form, since most of a proof's elementwise time is spent here."""
+
+    def linearise(self, call: Call) -> tuple[Tensor, Pullback]:
+        output = call.args[0].value.relu()
+        gates = output.sign()
+        return output, lambda gradient: [gates * gradient]
+
+    def bound(self, call: Call) -> Band:
+        band: Band = call.args[0].value
+        low, high = torch.minimum(band.start, band.end), torch.maximum(band.start, band.end)
+        lowest = low if band.radius is None else low - band.radius
+        # The lower edge sags furthest under the chord where it leaves zero.
+        t = (lowest / (low - high).clamp_(max=-1e-30)).clamp_(0, 1)
+        below = low.relu().lerp_(high.relu(), t).sub_(lowest.relu())
+        if band.radius is None:
+            half = below.mul_(0.5)
+            return Band(band.start.relu().sub_(half), band.end.relu().sub_(half), half)
+        above = torch.minimum(high.add_(band.radius).relu_(), band.radius)
+        return Band.around(band.start.relu(), band.end.relu(), below, above)
+
+
+class Threshold(Kinked):
+    def objection(self, node: Node, live: set[int]) -> str | None:
+        return None if node.args[1] == node.args[2] else "jumps at its threshold"
+
+
+def clamp_shape(low: float | None = None, high: float | None = None) -> Shape:
+    if low is None:
+        return ([], [1]) if high is None else ([high], [1, 0])
+    if high is None:
+        return [low], [0, 1]
+    return ([low, high], [0, 1, 0]) if low < high else ([], [0])

@@ -1,0 +1,103 @@
+"""Operations whose every output is the largest of several inputs: max pooling and `max`."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rayprobe.graph.nodes import Node
+from rayprobe.graph.rules.base import Band, Call, Pullback, Switching
+
+
+class Selection(Switching):
+    """The operation returns the maxima and torch's own choice among ties."""
+
+    @abstractmethod
+    def take(self, call: Call, x: Tensor, choice: Tensor) -> Tensor:
+        """The entries of `x` that `choice` points at."""
+
+    @abstractmethod
+    def spread(self, call: Call, gradient: Tensor, choice: Tensor, shape: torch.Size) -> Tensor:
+        """The transpose of `take`."""
+
+    def objection(self, node: Node, live: set[int]) -> str | None:
+        return "gives the position of a maximum, which jumps" if node.pick else None
+
+    def _choose(self, call: Call, x: Tensor) -> tuple[Tensor, Tensor]:
+        return call.node.op(x, *call.args[1:])
+
+    def linearise(self, call: Call) -> tuple[Tensor, Pullback]:
+        x = call.args[0].value
+        output, choice = self._choose(call, x)
+        shape = x.shape
+        return output, lambda gradient: [self.spread(call, gradient, choice, shape)]
+
+    def bound(self, call: Call) -> Band:
+        band: Band = call.args[0].value
+        start, first = self._choose(call, band.start)
+        end, last = self._choose(call, band.end)
+        # The maximum is at least any mixture of the winner at the start and the winner at the
+        # end. The mixture that runs parallel to the new chord lies closest to it.
+        first_falls = end - self.take(call, band.end, first)
+        last_lags = start - self.take(call, band.start, last)
+        share = last_lags / (first_falls + last_lags).clamp_(min=1e-30)
+        below = share * first_falls
+        if band.radius is None:
+            half = below.mul_(0.5)
+            return Band(start.sub_(half), end.sub_(half), half)
+        first_radius = self.take(call, band.radius, first)
+        last_radius = self.take(call, band.radius, last)
+        below += last_radius.lerp(first_radius, share)
+        below = below.minimum(first_falls.add_(first_radius)).minimum(last_lags.add_(last_radius))
+        # The upper edge is convex, so it strays furthest at an end.
+        above = torch.maximum(
+            call.on(band.start + band.radius).sub_(start), call.on(band.end + band.radius).sub_(end)
+        )
+        return Band.around(start, end, below, above)
+
+    def pattern(self, call: Call, x: Tensor) -> Tensor:
+        return self._choose(call, x)[1]
+
+    def switches(self, call: Call, start: Tensor, end: Tensor) -> list[Tensor]:
+        (top_start, first), (top_end, last) = self._choose(call, start), self._choose(call, end)
+        first_falls = top_end - self.take(call, end, first)
+        last_lags = top_start - self.take(call, start, last)
+        gap = first_falls + last_lags
+        # Equal lines that differ by rounding would otherwise be split for ever.
+        distinct = gap > 1e-13 * (top_start.abs() + top_end.abs())
+        return [torch.where(distinct, last_lags / gap, torch.nan)]
+
+
+@dataclass(frozen=True)
+class Pooling(Selection):
+    """Indices count through the last `axes` axes. Gathering with channels last keeps that layout."""
+
+    axes: int
+
+    def _by_place(self, x: Tensor) -> Tensor:
+        return x.flatten(-self.axes).mT
+
+    def take(self, call: Call, x: Tensor, choice: Tensor) -> Tensor:
+        taken = self._by_place(x).gather(-2, self._by_place(choice))
+        return taken.mT.unflatten(-1, choice.shape[-self.axes :])
+
+    def spread(self, call: Call, gradient: Tensor, choice: Tensor, shape: torch.Size) -> Tensor:
+        *leading, channels = shape[: -self.axes]
+        total = gradient.new_zeros(*leading, shape[-self.axes :].numel(), channels)
+        total.scatter_add_(-2, self._by_place(choice), self._by_place(gradient))
+        return total.mT.unflatten(-1, shape[-self.axes :])
+
+
+class AlongAxis(Selection):
+    """`max(x, dim, keepdim)`."""
+
+    def _kept(self, call: Call, x: Tensor) -> Tensor:
+        return x if call.args[2] else x.unsqueeze(call.args[1])
+
+    def take(self, call: Call, x: Tensor, choice: Tensor) -> Tensor:
+        return x.gather(call.args[1], self._kept(call, choice)).reshape(choice.shape)
+
+    def spread(self, call: Call, gradient: Tensor, choice: Tensor, shape: torch.Size) -> Tensor:
+        places, values = self._kept(call, choice), self._kept(call, gradient)
+        return gradient.new_zeros(shape).scatter_(call.args[1], places, values)

@@ -1,0 +1,164 @@
+"""Decides whether a model is piecewise linear, from the operations that it executes."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rayprobe.errors import RayprobeError, describe
+from rayprobe.graph import rules
+from rayprobe.graph.capture import Offence, record
+from rayprobe.graph.logits import Logits
+from rayprobe.graph.nodes import Graph, Node, PerBatch, Ref, leaves
+from rayprobe.graph.program import Program
+
+# Multiples of the input's norm at which the graph must agree with the module.
+_CHECKED_AT = (0.0, 0.01, 0.1, 1.0, 4.0)
+_AGREEMENT = 2e-4
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether a model was verified to be continuous and piecewise linear.
+
+    Attributes:
+        piecewise_linear: False means not verified, which is weaker than shown to be curved.
+        reasons: One line per offending operation, with every module that runs it.
+        notes: How the model's output was read.
+    """
+
+    piecewise_linear: bool
+    reasons: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.piecewise_linear
+
+
+class _Differs(Exception):
+    """Two batch sizes did not run the same operations."""
+
+
+def examine(logits: Logits, example: Tensor) -> tuple[Verdict, Graph | None]:
+    """The verdict and, if it is favourable, a graph that serves any batch size."""
+    generator = torch.Generator().manual_seed(0)
+    noise = torch.randn(example.shape, generator=generator).to(example)
+    step = noise * (example.float().norm() + 1) / noise.float().norm()
+    points = torch.stack([example + multiple * step for multiple in _CHECKED_AT])
+    try:
+        graph, reasons = _examine(logits, points)
+    except RayprobeError:
+        raise
+    except Exception as error:
+        graph, reasons = None, [f"its operations could not be recorded ({describe(error)})"]
+    return Verdict(not reasons, tuple(reasons), tuple(logits.notes)), None if reasons else graph
+
+
+def _examine(logits: Logits, points: Tensor) -> tuple[Graph | None, list[str]]:
+    if points.dtype not in (torch.float32, torch.float64):
+        return None, [f"it computes in {points.dtype}, which rounds too coarsely; use .float()"]
+    pair, offences = record(logits, points[:2])
+    offences += _objections(pair)
+    if offences:
+        return None, _reasons(offences)
+    triple, offences = record(logits, points[:3])
+    try:
+        graph = _for_any_batch(pair, triple)
+    except _Differs:
+        return None, ["it runs different operations for different batch sizes"]
+    offences += _batch_statistics(pair, triple)
+    if offences:
+        return None, _reasons(offences)
+    return graph, _numerical_check(logits, graph, points)
+
+
+def _objections(graph: Graph) -> list[Offence]:
+    found = [(graph.nodes[index], _objection(graph, index)) for index in graph.needed([graph.output])]
+    return [Offence(node.origin, node.module, why) for node, why in found if why]
+
+
+def _objection(graph: Graph, index: int) -> str | None:
+    node = graph.nodes[index]
+    if node.op is None:
+        return None
+    if torch.Tag.nondeterministic_seeded in node.op.tags and "attention" not in node.origin:
+        return "is random"
+    if not node.live:
+        return "overwrites a constant" if node.op._schema.is_mutable else None
+    rule = rules.rule_for(node.op)
+    if rule is None:
+        return rules.why_not(node.op)
+    live = {
+        place
+        for place, arg in enumerate(node.args)
+        if any(type(leaf) is Ref and graph.nodes[leaf.index].live for leaf in leaves(arg))
+    }
+    coarse = node.dtype not in (torch.float32, torch.float64)
+    return rule.objection(node, live) or (f"rounds to {node.dtype}" if coarse else None)
+
+
+def _batch_statistics(pair: Graph, triple: Graph) -> list[Offence]:
+    """Nodes at which a value that grows with the batch becomes one that does not."""
+
+    def per_input(index: int) -> bool:
+        return 3 * math.prod(pair.nodes[index].shape) == 2 * math.prod(triple.nodes[index].shape)
+
+    return [
+        Offence(node.origin, node.module, "takes a statistic of the batch, or a part of it")
+        for index in pair.needed([pair.output])
+        if (node := pair.nodes[index]).live
+        and not per_input(index)
+        and all(per_input(ref.index) for ref in node.refs() if pair.nodes[ref.index].live)
+    ]
+
+
+def _reasons(offences: list[Offence]) -> list[str]:
+    modules: dict[tuple[str, str], dict[str, None]] = {}
+    for offence in offences:
+        operation = offence.operation.removeprefix("native_").strip("_")
+        place = offence.module or "the model's own forward"
+        modules.setdefault((operation, offence.why), {})[place] = None
+    return [f"{name} {why}; in {', '.join(places)}" for (name, why), places in modules.items()]
+
+
+def _for_any_batch(pair: Graph, triple: Graph) -> Graph:
+    if (len(pair.nodes), pair.output, pair.taps) != (len(triple.nodes), triple.output, triple.taps):
+        raise _Differs
+    return replace(pair, nodes=list(map(_merged, pair.nodes, triple.nodes)))
+
+
+def _merged(two: Node, three: Node) -> Node:
+    if two.op is not three.op or two.kwargs != three.kwargs:
+        raise _Differs
+    if two.value is not None and two.shape != three.shape:
+        raise _Differs
+    return replace(two, args=_fit(two.args, three.args), shape=_fit(two.shape, three.shape))
+
+
+def _fit(two: Any, three: Any) -> Any:
+    if isinstance(two, list | tuple) and len(two) == len(three):
+        return tuple(map(_fit, two, three))
+    if two == three:
+        return two
+    if type(two) is int and type(three) is int:
+        return PerBatch(three - two, 3 * two - 2 * three)
+    raise _Differs
+
+
+def _numerical_check(logits: Logits, graph: Graph, points: Tensor) -> list[str]:
+    """The graph is piecewise linear by construction. Along a ray, the module must be the graph."""
+    program = Program(graph, points.dtype, points.device)
+    replayed = program.logits(points)
+    if not _agree(logits(points), replayed):
+        return ["along a test ray, its logits differ from those of its recorded operations"]
+    order = [2, 4, 1]
+    if not _agree(program.logits(points[order]), replayed[order]):
+        return ["an input's logits depend on the rest of its batch"]
+    return []
+
+
+def _agree(first: Tensor, second: Tensor) -> bool:
+    size = first.abs().amax(1, keepdim=True)
+    return bool(((first - second).abs() <= _AGREEMENT * (size + 0.01 * size.max())).all())
