@@ -1,0 +1,1 @@
+"""Margins, crossings, the ladder and the nearest boundary, for batches of rays."""

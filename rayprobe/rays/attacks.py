@@ -1,0 +1,171 @@
+"""Searches for the nearest boundary. Each gives a perturbation that changes the class, or NaN."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from rayprobe.graph.network import Network
+from rayprobe.rays.geometry import Bounds, norms, per_row
+
+_NUDGE = 1e-4  # Carries a step that lands exactly on the boundary across it.
+
+
+def _dot(first: Tensor, second: Tensor) -> Tensor:
+    return (first * second).reshape(len(first), -1).sum(1)
+
+
+def _contrast(logits: Tensor, rival: Tensor, leader: Tensor) -> Tensor:
+    """The weights on the logits that give f_rival - f_leader."""
+    return (one_hot(rival, logits.shape[1]) - one_hot(leader, logits.shape[1])).to(logits.dtype)
+
+
+def _step(point: Tensor, gradient: Tensor, gain: Tensor, bounds: Bounds) -> Tensor:
+    """The shortest move from `point`, within `bounds`, that adds `gain` to a linear function."""
+    scale = (gain / _dot(gradient, gradient)).nan_to_num(0, 0, 0)
+    if bounds is None:
+        return per_row(scale, point) * gradient
+    room = bounds[0] - point, bounds[1] - point
+    for _ in range(4):  # Newton's method: features that reach a bound stop contributing.
+        wanted = per_row(scale, point) * gradient
+        move = wanted.clamp(*room)
+        free = gradient * (move == wanted)
+        scale = scale + ((gain - _dot(gradient, move)) / _dot(free, free)).nan_to_num(0, 0, 0)
+    return (per_row(scale, point) * gradient).clamp(*room)
+
+
+def _inside(x: Tensor, perturbation: Tensor, bounds: Bounds) -> Tensor:
+    return perturbation if bounds is None else (x + perturbation).clamp(*bounds) - x
+
+
+def _top_rivals(logits: Tensor, count: int) -> Tensor:
+    others = logits.scatter(1, logits.argmax(1, keepdim=True), -torch.inf)
+    return others.topk(min(count, logits.shape[1] - 1)).indices
+
+
+def _boundaries(
+    logits: Tensor, pullback: Callable[[Tensor], Tensor], rivals: Tensor, leader: Tensor
+) -> tuple[Tensor, Tensor]:
+    """For each rival, the gradient towards it and the distance to its linearised boundary."""
+    gradients = torch.stack([pullback(_contrast(logits, rival, leader)) for rival in rivals.T], 1)
+    leads = logits.gather(1, leader[:, None]) - logits.gather(1, rivals)
+    lengths = gradients.reshape(*rivals.shape, -1).norm(dim=2)
+    return gradients, (leads / lengths).nan_to_num(torch.inf, torch.inf)
+
+
+def deepfool(
+    network: Network,
+    x: Tensor,
+    bounds: Bounds,
+    *,
+    steps: int = 50,
+    overshoot: float = 0.02,
+    rivals: int = 9,
+    kept_rivals: int = 3,
+) -> Tensor:
+    """Moosavi-Dezfooli et al. 2016. After the first step only the nearest rivals are followed."""
+    result = torch.full_like(x, torch.nan)
+    rows, total = torch.arange(len(x), device=x.device), torch.zeros_like(x)
+    logits, pullback = network.linearise(x)
+    leader, candidates = logits.argmax(1), _top_rivals(logits, rivals)
+    point = x
+    for _ in range(steps):
+        gradients, distances = _boundaries(logits, pullback, candidates, leader)
+        distances, order = distances.topk(min(kept_rivals, candidates.shape[1]), largest=False)
+        gradient = gradients[torch.arange(len(rows)), order[:, 0]]
+        gain = (distances[:, 0] + _NUDGE) * norms(gradient)
+        total = total + _step(point, gradient, gain, bounds)
+        perturbation = _inside(x, (1 + overshoot) * total, bounds)
+        flipped = network.logits(x + perturbation).argmax(1).to(x.device) != leader
+        result[rows[flipped]] = perturbation[flipped]
+        going = ~flipped & distances[:, 0].isfinite()
+        if not going.any():
+            break
+        candidates = candidates.gather(1, order)[going]
+        rows, x, total, leader = rows[going], x[going], total[going], leader[going]
+        point = x + perturbation[going]
+        logits, pullback = network.linearise(point)
+    return result
+
+
+class _Shortest:
+    """The shortest perturbation seen to change each input's class."""
+
+    def __init__(self, start: Tensor, leader: Tensor) -> None:
+        self.perturbation, self._leader = start.clone(), leader
+        self._length = norms(start).nan_to_num(torch.inf, torch.inf)
+
+    def offer(self, perturbation: Tensor, logits: Tensor) -> Tensor:
+        flipped = (logits.argmax(1) != self._leader) & logits.isfinite().all(1)
+        length = norms(perturbation)
+        better = flipped & (length < self._length)
+        self.perturbation[better], self._length[better] = perturbation[better], length[better]
+        return flipped
+
+
+def ddn(
+    network: Network, x: Tensor, bounds: Bounds, *, steps: int = 100, gamma: float = 0.05
+) -> Tensor:
+    """Rony et al. 2019, with its first radius and step set by the model's own scale."""
+    logits, pullback = network.linearise(x)
+    leader = logits.argmax(1)
+    scale = _boundaries(logits, pullback, _top_rivals(logits, 1), leader)[1][:, 0] + _NUDGE
+    scale = scale.nan_to_num(1, 1).clamp(max=1 + norms(x))
+    shortest = _Shortest(torch.full_like(x, torch.nan), leader)
+    radius, perturbation = scale, torch.zeros_like(x)
+    flipped = torch.zeros_like(leader, dtype=torch.bool)
+    own = one_hot(leader, logits.shape[1]).to(logits.dtype)
+    for step in range(steps):
+        # Proportional to the cross-entropy's gradient, which itself underflows when confident.
+        gradient = pullback(logits.masked_fill(own.bool(), -torch.inf).softmax(1) - own)
+        rate = 0.01 + 0.99 * (1 + math.cos(math.pi * step / steps)) / 2
+        perturbation = perturbation + _resized(gradient, rate * scale)
+        radius = radius * torch.where(flipped, 1 - gamma, 1 + gamma)
+        perturbation = _inside(x, _resized(perturbation, radius), bounds)
+        logits, pullback = network.linearise(x + perturbation)
+        flipped = shortest.offer(perturbation, logits)
+    return shortest.perturbation
+
+
+def _resized(vectors: Tensor, lengths: Tensor) -> Tensor:
+    return vectors * per_row((lengths / norms(vectors)).nan_to_num(0, 0, 0), vectors)
+
+
+def best(
+    network: Network, x: Tensor, bounds: Bounds, *, steps: int = 40, rivals: int = 3
+) -> Tensor:
+    """Slides along the boundaries of the nearest rivals towards x, then polishes the closest.
+
+    It starts from DeepFool's answer, so it is never worse.
+    """
+    logits, pullback = network.linearise(x)
+    leader, candidates = logits.argmax(1), _top_rivals(logits, 9)
+    order = _boundaries(logits, pullback, candidates, leader)[1].argsort(1)[:, :rivals]
+    candidates = candidates.gather(1, order)
+    shortest = _Shortest(deepfool(network, x, bounds), leader)
+
+    def slide(perturbation: Tensor, rival: Tensor, pulls: Tensor) -> Tensor:
+        weights = _contrast(logits, rival, leader)
+        for pull in pulls.tolist():
+            here, back = network.linearise(x + perturbation)
+            shortest.offer(perturbation, here)
+            gradient = back(weights)
+            # Pull towards x, then return to just past the linearised boundary.
+            overshoot = (0.03 * pull * norms(perturbation) + _NUDGE / 10) * norms(gradient)
+            gain = pull * _dot(gradient, perturbation) - _dot(weights, here) + overshoot
+            pulled = (1 - pull) * perturbation
+            perturbation = pulled + _step(x + pulled, gradient, gain, bounds)
+        return perturbation
+
+    scouting = torch.linspace(0.6, 0.3, max(2, steps // 5))
+    scouted = torch.stack([slide(torch.zeros_like(x), rival, scouting) for rival in candidates.T])
+    lengths = scouted.reshape(len(scouted), len(x), -1).norm(dim=2)
+    closest = lengths.where(lengths > 0, torch.inf).argmin(0)
+    rows = torch.arange(len(x), device=x.device)
+    slide(scouted[closest, rows], candidates[rows, closest], torch.logspace(-0.4, -2, steps))
+    return shortest.perturbation
+
+
+METHODS: dict[str, Callable[..., Tensor]] = {"deepfool": deepfool, "ddn": ddn, "best": best}

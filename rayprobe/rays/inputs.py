@@ -1,0 +1,75 @@
+"""Checks on what callers pass in."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rayprobe.errors import RayprobeError, warn
+from rayprobe.graph.verdict import Verdict
+from rayprobe.rays.geometry import Bounds, finite_rows
+
+
+def as_tensor(values: Any, name: str) -> Tensor:
+    try:
+        # The copy frees an array from negative strides and from being read-only.
+        return values.detach() if isinstance(values, Tensor) else torch.tensor(np.array(values))
+    except (TypeError, ValueError) as error:
+        raise RayprobeError(f"{name} must be a tensor or a numeric array: {error}") from error
+
+
+def as_batch(values: Any, name: str) -> Tensor:
+    batch = as_tensor(values, name)
+    if batch.ndim < 2 or not batch.numel():
+        raise RayprobeError(
+            f"{name} must be a batch of at least one input, with the batch first; it has shape "
+            f"{tuple(batch.shape)}. For one input, pass {name}[None]."
+        )
+    if batch.dtype == torch.uint8 and name == "x":
+        raise RayprobeError("x holds bytes. Give floats in the model's units, such as x / 255.")
+    return batch if batch.is_floating_point() else batch.double()
+
+
+def an_example(x: Tensor) -> Tensor:
+    """The first finite input, if there is one."""
+    return x[int(finite_rows(x).long().argmax())]
+
+
+def check_eps_max(eps_max: float) -> None:
+    if not 0 < eps_max < math.inf:
+        raise RayprobeError(f"eps_max must be a positive, finite number, not {eps_max}.")
+
+
+def as_bounds(clip: bool | tuple[float, float], default: tuple[float, float] = (0, 1)) -> Bounds:
+    if not clip:
+        return None
+    low, high = default if clip is True else clip
+    if not low < high:
+        raise RayprobeError(f"The range to clip to must be (low, high), not {(low, high)}.")
+    return float(low), float(high)
+
+
+def check_within(x: Tensor, bounds: Bounds) -> None:
+    values = x[x.isfinite()]
+    if bounds and len(values) and (values.min() < bounds[0] - 1e-6 or values.max() > bounds[1] + 1e-6):
+        raise RayprobeError(
+            f"Clipping holds rays to [{bounds[0]:g}, {bounds[1]:g}], but the inputs run from "
+            f"{float(values.min()):g} to {float(values.max()):g}. Give the right range, or do not clip."
+        )
+
+
+def not_verified(verdict: Verdict) -> str:
+    reasons = (reason if len(reason) < 200 else f"{reason[:199]}…" for reason in verdict.reasons)
+    return "The model is not verified piecewise linear:" + "".join(f"\n  {r}" for r in reasons)
+
+
+def announce(verdict: Verdict, require_exact: bool) -> None:
+    """Tells the user how the output was read, and what the verdict means for the margins."""
+    if require_exact and not verdict:
+        raise RayprobeError(f"{not_verified(verdict)}\nExact results need one that is.")
+    for note in verdict.notes:
+        warn(note)
+    if not verdict:
+        warn(f"{not_verified(verdict)}\nIts margins are only bracketed; earlier flips may exist.")

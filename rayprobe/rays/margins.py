@@ -1,0 +1,105 @@
+"""From directions to margins: which rays exist, and what was established on each."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from rayprobe.graph.network import Network
+from rayprobe.rays.geometry import finite_rows, norms
+from rayprobe.rays.results import Guarantee, Margins, Status
+from rayprobe.rays.search import NOT_FINITE, Search
+
+# A margin this small is an input that float32 puts on one side of the boundary and float64 on it.
+_TIE = 1e-10
+
+
+def clean_logits(network: Network, x: Tensor) -> Tensor:
+    """NaN for an input that is not finite, which is kept away from the rest of its batch."""
+    finite = finite_rows(x).cpu()
+    logits = torch.full((len(x), network.classes), torch.nan, dtype=torch.float64)
+    if finite.any():
+        logits[finite] = network.logits(x[finite]).double()
+    return logits
+
+
+def input_faults(clean: Tensor) -> list[Status | None]:
+    """Why no ray can start from each input, if none can."""
+    best, second = clean.topk(2).values.T
+    return [
+        Status.NON_FINITE if not finite else Status.TIE if tied else None
+        for finite, tied in zip(finite_rows(clean).tolist(), (best == second).tolist(), strict=True)
+    ]
+
+
+def direction_faults(u: Tensor) -> list[Status | None]:
+    lengths = norms(u.detach().cpu().double()).tolist()
+    return [
+        None if 0 < length < torch.inf else Status.NO_DIRECTION if length else Status.ZERO_DIRECTION
+        for length in lengths
+    ]
+
+
+def conclude(search: Search, clean: Tensor) -> Margins:
+    """The margins of the rays in `search`."""
+    rays, crossings, distance = search.rays, search.crossings(), search.margins()
+    new_class = torch.tensor([found[0][1] if found else -1 for found in crossings]).long()
+    distance[distance < _TIE] = 0
+    status = [Status.CROSSED if found else Status.CENSORED for found in crossings]
+    weaker = Guarantee.LOCATED if rays.network.verdict else Guarantee.BRACKETED
+    guarantee: list[Guarantee | None]
+    guarantee = [Guarantee.PROVED if proved else weaker for proved in search.is_proved.tolist()]
+    for row in (distance == 0).nonzero()[:, 0].tolist():
+        status[row] = Status.TIE
+    for row in _flat(search, clean, distance.isinf().nonzero()[:, 0]).tolist():
+        status[row] = Status.FLAT
+    for row in (new_class == NOT_FINITE).nonzero()[:, 0].tolist():
+        status[row], guarantee[row], crossings[row] = Status.NON_FINITE, None, []
+        distance[row], new_class[row] = torch.nan, -1
+    proved_to = torch.minimum(search.proof.reach, search.eps_max)
+    realised = rays.realised(distance)
+    return Margins(
+        distance, new_class, guarantee, status, search.prediction, realised, proved_to, crossings
+    )
+
+
+def _flat(search: Search, clean: Tensor, censored: Tensor) -> Tensor:
+    """The censored rays on which the model is dead rather than robust."""
+    rays = search.rays
+    far = rays.logits(censored, search.eps_max[censored])
+    rows = censored[torch.isclose(far, clean[censored].double(), rtol=1e-6, atol=0).all(1)]
+    if not len(rows):
+        return rows
+    weights = torch.linspace(1, 2, rays.network.classes).exp().expand(len(rows), -1)
+    return rows[norms(rays.network.gradient(rays.x[rows], weights)).cpu() == 0]
+
+
+def with_faults(
+    network: Network, measured: Margins | None, faults: Sequence[Status | None], clean: Tensor
+) -> Margins:
+    """Spreads the `measured` rays over the places that have no fault."""
+    count = len(faults)
+    distance = torch.full((count,), torch.nan, dtype=torch.float64)
+    ties = torch.tensor([fault is Status.TIE for fault in faults]).bool()
+    distance[ties] = 0
+    at_tie = Guarantee.PROVED if network.verdict else Guarantee.BRACKETED
+    prediction = clean.argmax(1).where(finite_rows(clean), -1)
+    rival = clean.scatter(1, prediction.clamp(min=0)[:, None], -torch.inf).argmax(1)
+    whole = Margins(
+        distance=distance,
+        new_class=rival.where(ties, -1),
+        guarantee=[at_tie if fault is Status.TIE else None for fault in faults],
+        status=[fault or Status.CENSORED for fault in faults],
+        prediction=prediction,
+        realised=distance.clone(),
+        proved_to=distance.clone(),
+        crossings=[[] for _ in faults],
+    )
+    if measured:
+        rows = [row for row, fault in enumerate(faults) if fault is None]
+        for name in ("distance", "new_class", "realised", "proved_to"):
+            getattr(whole, name)[rows] = getattr(measured, name)
+        for name in ("guarantee", "status", "crossings"):
+            for row, value in zip(rows, getattr(measured, name), strict=True):
+                getattr(whole, name)[row] = value
+    return whole
