@@ -37,13 +37,17 @@ def choose(kind: str, spec: Any) -> Choice:
     target, options = spec if isinstance(spec, tuple) else (spec, {})
     if isinstance(target, str):
         name, _, text = target.partition(":")
-        options = {**_parse(text), **options}
+        options = {**parse(text), **options}
         plugin = registry.provider(kind, name)
         target, version = plugin.load(kind, name), plugin.version
     else:
-        name = getattr(target, "name", None) or getattr(target, "__name__", type(target).__name__)
-        name, version = name.strip("<>"), None
+        name, version = name_of(target), None
     return Choice(name, dict(options), configure(f"{kind} {name!r}", target, options), version)
+
+
+def name_of(target: object) -> str:
+    name = getattr(target, "name", None) or getattr(target, "__name__", type(target).__name__)
+    return str(name).strip("<>")
 
 
 def configure(title: str, target: Any, options: Mapping[str, Any]) -> Any:
@@ -71,11 +75,14 @@ def accepted_options(target: Callable[..., Any]) -> dict[str, inspect.Parameter]
         kinds.append(inspect.Parameter.POSITIONAL_OR_KEYWORD)
     elif not inspect.isfunction(target):
         return {}
-    parameters = inspect.signature(target).parameters
+    try:  # Under `from __future__ import annotations`, each annotation is a string.
+        parameters = inspect.signature(target, eval_str=True).parameters
+    except Exception:
+        parameters = inspect.signature(target).parameters
     return {name: parameter for name, parameter in parameters.items() if parameter.kind in kinds}
 
 
-def _parse(text: str) -> dict[str, Any]:
+def parse(text: str) -> dict[str, Any]:
     options = {}
     for part in _NEXT_OPTION.split(text) if text else []:
         key, equals, value = (piece.strip() for piece in part.partition("="))
@@ -88,7 +95,7 @@ def _parse(text: str) -> dict[str, Any]:
 def _literal(text: str) -> Any:
     try:
         return ast.literal_eval(text.title() if text in ("true", "false", "none") else text)
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError):
         return text
 
 

@@ -31,14 +31,14 @@ class Plugin:
             return target
         try:
             return pkgutil.resolve_name(target)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise RayprobeError(
                 f"The {kind} {name!r} of plugin {self.name!r} failed to load: {self.explain(error)}"
             ) from error
 
-    def explain(self, error: Exception) -> str:
+    def explain(self, error: BaseException) -> str:
         if isinstance(error, ModuleNotFoundError) and error.name:
-            package = re.escape(error.name.partition(".")[0])
+            package = re.escape(error.name.partition(".")[0]).replace("_", "[-_]")
             pattern = re.compile(rf"{package}\b.*extra == ['\"](.+?)['\"]", re.IGNORECASE)
             extras = [match[1] for match in map(pattern.match, self.requirements) if match]
             if extras:
@@ -63,7 +63,10 @@ def _open(entry: EntryPoint) -> Plugin:
                 )
             for offers in hook():
                 plugin.offers[_KIND_OF_HOOK[hook.name]] = dict(offers)
-    except Exception as error:
+        for name, kind in _KIND_OF_HOOK.items():
+            if hasattr(module, name) and manager.parse_hookimpl_opts(module, name) is None:
+                raise RayprobeError(f"Its {kind} hook {name} is not marked @rayprobe.hookimpl.")
+    except (Exception, SystemExit) as error:
         plugin.offers, plugin.failure = {}, plugin.explain(error)
         warn(f"Plugin {plugin.name!r} failed to load and is skipped: {plugin.failure}")
     return plugin
