@@ -22,8 +22,11 @@ _RESHAPES = {"view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze"}
 _SHAPE_ONLY = {"zero", "fill", "empty_like", "zeros_like", "ones_like", "full_like"}
 _SHAPE_ONLY |= {"new_empty", "new_empty_strided", "new_zeros", "new_ones", "new_full"}
 _LEAVES_TORCH = {"tolist", "numpy", "__array__", "__dlpack__"}
+_READS_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor", "new"}
 
 BRANCH = "reads a value that depends on the input into Python, where it can steer a branch"
+SIZED = "gives a shape that depends on the input, which can steer a branch"
+ALIAS = "shares memory with a value that depends on the input, in a way that cannot be followed"
 WRITE = "overwrites a value in a way that cannot be followed"
 
 
@@ -60,10 +63,18 @@ class _Recorder(TorchDispatchMode):
         self.modules: list[str] = []
         self._origins: list[str] = []
         self._aliases: dict[int, _Alias] = {}
+        self._owners: dict[int | None, _Memory] = {}
         self._bind(x, Ref(0))
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise the first operation imports torch's compiler, which takes seconds."""
+        return False
 
     def ref(self, tensor: Tensor) -> Ref:
         if id(tensor) not in self._aliases:
+            if self._shares_live_memory(tensor):
+                self.offend("alias", ALIAS)
             constant = Node(None, (), {}, tuple(tensor.shape), tensor.dtype, False, value=tensor)
             self._bind(tensor, self._append(constant))
         alias = self._aliases[id(tensor)]
@@ -71,6 +82,10 @@ class _Recorder(TorchDispatchMode):
             alias.node = self._view(alias.memory.node, alias.views)
             alias.as_of = alias.memory.node
         return alias.node
+
+    def _shares_live_memory(self, tensor: Tensor) -> bool:
+        owner = self._owners.get(_address(tensor))
+        return owner is not None and self.nodes[owner.node.index].live
 
     def is_live(self, tensor: Any) -> bool:
         return id(tensor) in self._aliases and self.nodes[self.ref(tensor).index].live
@@ -101,14 +116,19 @@ class _Recorder(TorchDispatchMode):
         result = op(*args, **kwargs)
         if in_place_view:
             name = name.removesuffix("_")
-            node.op = getattr(getattr(aten, name, None), op._overloadname, op)
+            node.op = _pure_view(op, name)
         outputs = list(result) if isinstance(result, tuple | list) else [result]
         if node.live and isinstance(result, bool | int | float) and name != "is_same_size":
             self.offend("item" if name == "_local_scalar_dense" else name, BRANCH)
+        sizers = leaves(args[1] if name == "index" else args)
+        if torch.Tag.dynamic_output_shape in op.tags and any(map(self.is_live, sizers)):
+            self.offend(name, SIZED)
         for pick, output in enumerate(outputs):
             if isinstance(output, Tensor):
                 shape, several = tuple(output.shape), output is not result
-                part = replace(node, shape=shape, dtype=output.dtype, pick=pick if several else None)
+                part = replace(
+                    node, shape=shape, dtype=output.dtype, pick=pick if several else None
+                )
                 self._record(name, part, output, args[0] if op.is_view or in_place_view else None)
         if equivalent and node.live:
             with self:
@@ -124,7 +144,7 @@ class _Recorder(TorchDispatchMode):
             kwargs = {"dtype": output.dtype, "device": output.device}
             node = replace(node, op=aten.full.default, args=(node.shape, value), kwargs=kwargs)
             node.live = False
-        elif name in _RESHAPES and node.dtype == self.nodes[node.args[0].index].dtype:
+        elif name in _RESHAPES and node.op is not aten.view.dtype:
             node = replace(node, op=aten.reshape.default, args=(node.args[0], node.shape))
         if viewed is None:
             self._bind(output, self._append(node))
@@ -133,11 +153,13 @@ class _Recorder(TorchDispatchMode):
         views = [node]
         if name in _IDENTITIES or (name == "as_strided" and self._only_restrides(node)):
             views = []
-        elif name == "as_strided" and not (source.views or viewed.storage_offset()):
-            # Strides are meant for the layout of this pass, which replay need not share.
-            layout = {"memory_format": torch.contiguous_format}
-            shape = self.nodes[source.node.index].shape
-            views.insert(0, replace(node, op=aten.clone.default, args=(), kwargs=layout, shape=shape))
+        elif name == "as_strided":
+            # Strides count through the whole memory, in a layout that replay need not share.
+            whole, layout = source.memory.node, {"memory_format": torch.contiguous_format}
+            shape = self.nodes[whole.index].shape
+            dense = replace(node, op=aten.clone.default, args=(), kwargs=layout, shape=shape)
+            views = [dense, replace(node, args=(*node.args[:3], output.storage_offset()))]
+            source = _Alias(viewed, source.memory, whole, whole)
         current = self._view(source.node, views)
         self._aliases[id(output)] = _Alias(
             output, source.memory, current, source.as_of, source.views + views
@@ -156,7 +178,8 @@ class _Recorder(TorchDispatchMode):
         if torch.Tag.nondeterministic_seeded in op.tags and name != "rrelu_with_noise_":
             pure = None
         if isinstance(target, Tensor):
-            held = self.nodes[self.ref(target).index]
+            self.ref(target)
+            held = self.nodes[self._aliases[id(target)].memory.node.index]
             if held.value is not None:
                 held.value = held.value.clone()
         if pure is not None and isinstance(target, Tensor):
@@ -180,7 +203,9 @@ class _Recorder(TorchDispatchMode):
             places = self._view(self._reshape(numbers, whole), alias.views)
             flat = self._reshape(alias.memory.node, (total,))
             stored = [self._reshape(places, (count,))], self._reshape(value, (count,)), False
-            value = self._reshape(self._emit(aten.index_put.default, (total,), flat, *stored), whole)
+            value = self._reshape(
+                self._emit(aten.index_put.default, (total,), flat, *stored), whole
+            )
         alias.memory.node = value
 
     def _view(self, source: Ref, views: list[Node]) -> Ref:
@@ -211,6 +236,23 @@ class _Recorder(TorchDispatchMode):
 
     def _bind(self, tensor: Tensor, node: Ref) -> None:
         self._aliases[id(tensor)] = _Alias(tensor, _Memory(node), node, node)
+        if address := _address(tensor):
+            self._owners[address] = self._aliases[id(tensor)].memory
+
+
+def _address(tensor: Tensor) -> int | None:
+    return tensor.untyped_storage().data_ptr() if tensor.layout is torch.strided else None
+
+
+def _pure_view(op: Any, name: str) -> Any:
+    """The overload of `name` that takes the arguments of `op`, which changes a view in place."""
+    packet: Any = getattr(aten, name, None)
+    overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
+
+    def takes(overload: Any) -> list[str]:
+        return [str(argument.type) for argument in overload._schema.arguments]
+
+    return next((overload for overload in overloads if takes(overload) == takes(op)), op)
 
 
 def _with_defaults(op: Any, args: Any) -> list[Any]:
@@ -231,9 +273,14 @@ class _Exits(TorchFunctionMode):
         if name in _LEAVES_TORCH and self._recorder.is_live(args[0]):
             self._recorder.offend(name.strip("_"), BRANCH)
             args = (args[0].detach(), *args[1:])
-        if func in (torch.tensor, torch.as_tensor) and isinstance(args[0], list | tuple):
-            if any(map(self._recorder.is_live, leaves(args[0]))):
+        if name in _READS_LISTS:
+            lists = [arg for arg in (*args, *(kwargs or {}).values()) if type(arg) in (list, tuple)]
+            if any(map(self._recorder.is_live, leaves(lists))):
                 self._recorder.offend(name, BRANCH)
+        elif name == "__float__" and self._recorder.is_live(args[0]):
+            self._recorder.offend("item", BRANCH)
+        elif func == Tensor.data.__set__ and any(map(self._recorder.is_live, args)):  # type: ignore[attr-defined]
+            self._recorder.offend("data", WRITE)
         return func(*args, **(kwargs or {}))
 
 

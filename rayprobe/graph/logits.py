@@ -28,21 +28,29 @@ class _Squashes(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         # The output is held so that its id is not reused.
-        self._seen: dict[int, tuple[Tensor, Tensor, str]] = {}
+        self._seen: dict[int, tuple[Tensor, Tensor, str, int]] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         output = func(*args, **(kwargs or {}))
         name = getattr(func, "__name__", "")
         if args and isinstance(output, Tensor):
             if name in _SQUASHES and _over_classes(name, args, kwargs or {}):
-                self._seen[id(output)] = (output, self.beneath(args[0])[0], _SQUASHES[name])
-            elif name in _HARMLESS and id(args[0]) in self._seen:
-                self._seen[id(output)] = (output, *self._seen[id(args[0])][1:])
+                self._remember(output, self.beneath(args[0])[0], _SQUASHES[name])
+            elif name in _HARMLESS:
+                self._remember(output, *self.beneath(args[0]))
         return output
 
+    def _remember(self, output: Tensor, logits: Tensor, squash: str | None) -> None:
+        if squash:
+            self._seen[id(output)] = (output, logits, squash, output._version + logits._version)
+
     def beneath(self, output: Tensor) -> tuple[Tensor, str | None]:
-        _, logits, squash = self._seen.get(id(output), (output, output, None))
-        return logits, squash
+        if id(output) in self._seen:
+            _, logits, squash, writes = self._seen[id(output)]
+            # After a write to either, the two need not agree on the class.
+            if writes == output._version + logits._version:
+                return logits, squash
+        return output, None
 
 
 def _over_classes(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
@@ -79,7 +87,9 @@ class Logits(nn.Module):
         if len(parts) > 1 and self._key != "logits":
             self.notes.append(f"The model returns several values; its logits are [{self._key!r}].")
         if self._squash:
-            self.notes.append(f"The model ends in a {self._squash}; its logits are read beneath it.")
+            self.notes.append(
+                f"The model ends in a {self._squash}; its logits are read beneath it."
+            )
         if width == 1:
             self.notes.append("The model has one logit: class 1 above zero, class 0 below.")
         self.width = max(width, 2)
@@ -109,7 +119,7 @@ def _parts(output: Any) -> dict[Any, Tensor]:
 def _choose(parts: Mapping[Any, Tensor], squashes: _Squashes, batch: int) -> Any:
     if "logits" in parts:
         return "logits"
-    by_identity = {}
+    by_identity: dict[int, tuple[Any, Tensor]] = {}
     for key, part in parts.items():
         logits, _ = squashes.beneath(part)
         if logits.is_floating_point() and logits.ndim and len(logits) == batch:

@@ -23,6 +23,11 @@ INPUT_TAP = "input"
 _UNITS_PER_BATCH = {"cpu": 3_000_000, "cuda": 100_000_000, "mps": 25_000_000}
 
 
+class NoGradient(RayprobeError):
+    def __str__(self) -> str:
+        return "The model's logits have no gradient; only gaussian rays can work."
+
+
 class Network:
     """Use it only inside `open_network`.
 
@@ -67,7 +72,9 @@ class Network:
         self.units = sum(sizes)
         self.weights = sum(parameter.numel() for parameter in module.parameters())
         budget = _UNITS_PER_BATCH.get(self.device.type, _UNITS_PER_BATCH["cpu"])
-        self.group_size = self.batch_size = 2 ** min(10, max(2, (budget // max(sizes)).bit_length() - 1))
+        self.group_size = self.batch_size = 2 ** min(
+            10, max(2, (budget // max(sizes)).bit_length() - 1)
+        )
         self._programs: dict[object, Program] = {}
 
     def program(self, dtype: torch.dtype | None = None, *, as_written: bool = False) -> Program:
@@ -96,10 +103,15 @@ class Network:
 
     def autograd(self, x: Tensor) -> Linearised:
         x = self.place(x).detach().requires_grad_()
-        with torch.enable_grad():
-            logits = self.module(x)
+        try:
+            with torch.enable_grad():
+                logits = self.module(x)
+        except RuntimeError as error:
+            if "requires grad" not in str(error):  # As when the model calls `.numpy()`.
+                raise
+            raise NoGradient from error
         if not logits.requires_grad:
-            raise RayprobeError("The model's logits have no gradient; only gaussian rays can work.")
+            raise NoGradient
 
         def pullback(weights: Tensor) -> Tensor:
             return torch.autograd.grad(logits, x, self.place(weights), retain_graph=True)[0]
@@ -113,7 +125,7 @@ class Network:
     def tapped(
         self, x: Tensor, taps: Sequence[str], read: Callable[[str, Tensor], T]
     ) -> tuple[Tensor, list[T]]:
-        """One batch's logits, and what `read` makes of each tap's value before anything else runs."""
+        """One batch's logits, and what `read` makes of each tap before anything else runs."""
         readings: dict[str, T] = {}
 
         def on_output(name: str, value: Tensor) -> None:

@@ -75,7 +75,9 @@ def _examine(logits: Logits, points: Tensor) -> tuple[Graph | None, list[str]]:
 
 
 def _objections(graph: Graph) -> list[Offence]:
-    found = [(graph.nodes[index], _objection(graph, index)) for index in graph.needed([graph.output])]
+    found = [
+        (graph.nodes[index], _objection(graph, index)) for index in graph.needed([graph.output])
+    ]
     return [Offence(node.origin, node.module, why) for node, why in found if why]
 
 
@@ -153,8 +155,10 @@ def _numerical_check(logits: Logits, graph: Graph, points: Tensor) -> list[str]:
     replayed = program.logits(points)
     if not _agree(logits(points), replayed):
         return ["along a test ray, its logits differ from those of its recorded operations"]
-    order = [2, 4, 1]
-    if not _agree(program.logits(points[order]), replayed[order]):
+    # NaN from a neighbour shows even through a ReLU that is off at all these points.
+    among_nans = torch.full_like(points[:4], torch.nan)
+    among_nans[1] = points[-1]
+    if not _agree(program.logits(among_nans)[1:2], replayed[-1:]):
         return ["an input's logits depend on the rest of its batch"]
     return []
 

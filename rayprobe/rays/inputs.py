@@ -29,7 +29,10 @@ def as_batch(values: Any, name: str) -> Tensor:
         )
     if batch.dtype == torch.uint8 and name == "x":
         raise RayprobeError("x holds bytes. Give floats in the model's units, such as x / 255.")
-    return batch if batch.is_floating_point() else batch.double()
+    if batch.is_inference():  # Autograd refuses these.
+        with torch.inference_mode(False):
+            batch = batch.clone()
+    return batch if batch.is_floating_point() else batch.float() if batch.is_mps else batch.double()
 
 
 def an_example(x: Tensor) -> Tensor:
@@ -53,10 +56,15 @@ def as_bounds(clip: bool | tuple[float, float], default: tuple[float, float] = (
 
 def check_within(x: Tensor, bounds: Bounds) -> None:
     values = x[x.isfinite()]
-    if bounds and len(values) and (values.min() < bounds[0] - 1e-6 or values.max() > bounds[1] + 1e-6):
+    if (
+        bounds
+        and len(values)
+        and (values.min() < bounds[0] - 1e-6 or values.max() > bounds[1] + 1e-6)
+    ):
         raise RayprobeError(
             f"Clipping holds rays to [{bounds[0]:g}, {bounds[1]:g}], but the inputs run from "
-            f"{float(values.min()):g} to {float(values.max()):g}. Give the right range, or do not clip."
+            f"{float(values.min()):g} to {float(values.max()):g}. "
+            "Give the right range, or do not clip."
         )
 
 

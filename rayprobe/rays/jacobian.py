@@ -26,7 +26,8 @@ def jacobian_errors(network: Network, x: Tensor) -> dict[str, float]:
     predicted = (gradient * along).reshape(len(x), -1).sum(1)
 
     analytic, automatic = (
-        linearise(x)[1](weights).cpu().double() for linearise in (network.linearise, network.autograd)
+        linearise(x)[1](weights).cpu().double()
+        for linearise in (network.linearise, network.autograd)
     )
     return {
         "finite_differences": float(((measured - predicted).abs() / length).max()),

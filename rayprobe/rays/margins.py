@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from rayprobe.graph.network import Network
+from rayprobe.graph.network import Network, NoGradient
 from rayprobe.rays.geometry import finite_rows, norms
 from rayprobe.rays.results import Guarantee, Margins, Status
 from rayprobe.rays.search import NOT_FINITE, Search
@@ -52,7 +52,7 @@ def conclude(search: Search, clean: Tensor) -> Margins:
     for row in (distance == 0).nonzero()[:, 0].tolist():
         status[row] = Status.TIE
     for row in _flat(search, clean, distance.isinf().nonzero()[:, 0]).tolist():
-        status[row] = Status.FLAT
+        status[row], guarantee[row], distance[row] = Status.FLAT, None, torch.nan
     for row in (new_class == NOT_FINITE).nonzero()[:, 0].tolist():
         status[row], guarantee[row], crossings[row] = Status.NON_FINITE, None, []
         distance[row], new_class[row] = torch.nan, -1
@@ -71,7 +71,10 @@ def _flat(search: Search, clean: Tensor, censored: Tensor) -> Tensor:
     if not len(rows):
         return rows
     weights = torch.linspace(1, 2, rays.network.classes).exp().expand(len(rows), -1)
-    return rows[norms(rays.network.gradient(rays.x[rows], weights)).cpu() == 0]
+    try:
+        return rows[norms(rays.network.gradient(rays.x[rows], weights)).cpu() == 0]
+    except NoGradient:
+        return rows
 
 
 def with_faults(

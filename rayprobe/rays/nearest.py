@@ -9,10 +9,10 @@ from rayprobe.errors import RayprobeError, suggest
 from rayprobe.graph.network import Network
 from rayprobe.options import configure
 from rayprobe.rays.attacks import METHODS
-from rayprobe.rays.geometry import Bounds, Rays, finite_rows, norms
+from rayprobe.rays.geometry import Bounds, Rays, finite_rows, norms, tolerance, unit
 from rayprobe.rays.proof import Proof
 from rayprobe.rays.results import Nearest
-from rayprobe.rays.search import Search
+from rayprobe.rays.search import Search, classify
 
 # The boundary is usually just short of the perturbation's end. The last point is a little past
 # the end, where the rounding of another batch cannot undo the flip.
@@ -47,9 +47,20 @@ def nearest_boundary(
     search.sweep(_FRACTIONS, every=False)
     search.narrow(every=False, share=0.25)
     eps, new_class = search.first_seen()
-    flips = new_class >= 0
-    result.distance[rows[flips]], result.new_class[rows[flips]] = eps[flips], new_class[flips]
-    result.direction[rows[flips]] = rays.u[flips]
+    flips = (new_class >= 0).nonzero()[:, 0]
+    rows, eps, new_class = rows[flips], eps[flips], new_class[flips]
+    # That point may be across by rounding alone, which the caller's own arithmetic could undo.
+    further = eps + 0.25 * tolerance(eps)
+    eps = further.where(classify(rays.logits(flips, further)) == new_class, eps)
+    direction = rays.u[flips]
+    if bounds:  # The point that was evaluated is the clipped one.
+        moved = rays.at(flips, eps, torch.float64).cpu() - rays.x[flips].cpu()
+        eps, direction = norms(moved), unit(moved)
+    result.distance[rows], result.direction[rows], result.new_class[rows] = (
+        eps,
+        direction,
+        new_class,
+    )
     best, second = clean.topk(2).values.T
     result.distance[best == second] = 0
     return result

@@ -48,14 +48,15 @@ def _leads(
 
 
 def within_reach(rays: Rays, leader: Tensor, distance: Tensor, budget: int) -> bool:
-    """Whether any of these rays has a chance of being proved over `distance`, from one cell each.
+    """Whether most of these rays have a chance of being proved over `distance`, from one cell each.
 
     In a deep network the bounds grow by a factor at every layer, and fail even on a cell several
-    times narrower than the budget could afford.
+    times narrower than the budget could afford. One success says little, as a cell in which no
+    unit switches is exact at any depth.
     """
     rows, width = torch.arange(len(rays)), distance / (4 * budget)
     first, _, radius = _leads(rays, rows, width * 0, width, leader, rays.network.dtype)
-    return bool((radius <= first.abs()).all(1).any())
+    return 2 * int((radius <= first.abs()).all(1).sum()) > len(rays)
 
 
 def _rounding(rays: Rays, eps_max: Tensor) -> float:
@@ -129,6 +130,7 @@ class _March:
         self.proof.cells[rows] += 1
         self.cells_left[rows] -= 1
         self.width[rows] = _next_width(lead, first - last, radius, low, high) * width + least
+        self.width[rows[crossed]] = width[crossed]  # Its bracket says nothing of what lies past it.
         if precise:
             clear = (lead - radius > 8 * coarse_slack).all(1) & (low > 0)
             self.precise[rows[clear]] = self.always_precise
@@ -168,4 +170,4 @@ def _next_width(lead: Tensor, fall: Tensor, radius: Tensor, low: Tensor, high: T
     affordable = 2 * lead / (fall + (fall**2 + 4 * radius * lead).sqrt())
     multiple = (1.0 * affordable).nan_to_num(0.1, 4).amin(1).clamp(0.1, 4)
     multiple = multiple.where(low > 0, multiple.clamp(max=0.6))
-    return torch.minimum(multiple, high - low)
+    return torch.minimum(multiple, high - low).where(high <= 1, multiple)

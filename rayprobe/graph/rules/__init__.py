@@ -22,12 +22,12 @@ def _each(names: str, entry: T) -> dict[str, T]:
 
 # Linear in the first argument, with no negative coefficient.
 _REARRANGE_AND_AVERAGE = """
-    permute transpose t expand slice select split split_with_sizes unsafe_split unbind narrow_copy
+    permute transpose t expand slice select split split_with_sizes unsafe_split unbind
     as_strided diagonal diag_embed tril triu unfold im2col col2im flip roll rot90 repeat cat stack
-    index index_select gather take clone _to_copy pixel_shuffle pixel_unshuffle channel_shuffle
+    index index_select gather take clone _to_copy pixel_shuffle pixel_unshuffle
     reflection_pad1d reflection_pad2d reflection_pad3d
     replication_pad1d replication_pad2d replication_pad3d
-    sum mean cumsum avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d
+    sum mean cumsum _adaptive_avg_pool2d _adaptive_avg_pool3d
     upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d
     _upsample_nearest_exact2d _upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d
     upsample_trilinear3d _upsample_bilinear2d_aa
@@ -39,7 +39,10 @@ RULES: dict[str, Rule] = {
     **_each("constant_pad_nd masked_fill index_put masked_scatter", Affine((0, 2))),
     **_each("index_add index_copy index_fill scatter_add", Affine((0, 3))),
     **_each("scatter.src scatter.value", Affine((0, 3))),
-    **_each("add sub rsub", Scaled((0, 1), magnitude=torch.add)),
+    **_each("add sub", Scaled((0, 1), magnitude=torch.add)),
+    "rsub": Scaled((0, 1), magnitude=affine.rsub_magnitude),
+    "avg_pool2d": Affine(magnitude=affine.average_magnitude(torch.ops.aten.avg_pool2d)),
+    "avg_pool3d": Affine(magnitude=affine.average_magnitude(torch.ops.aten.avg_pool3d)),
     **_each("mul bmm mv dot", Affine((), (0, 1))),
     **_each("addmv baddbmm addcmul addr", Affine((0,), (1, 2))),
     "reshape": Affine(transpose=affine.transpose_reshape),

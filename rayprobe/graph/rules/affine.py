@@ -63,7 +63,7 @@ class Affine(Rule):
             if place in self.summands or (place in self.factors and not product_is_live):
                 args[place] = map_leaves(_radius_or_zero, arg)
             elif place in self.factors and not _is_live(arg):
-                args[place] = abs(arg)
+                args[place] = arg if getattr(arg, "dtype", None) is torch.bool else abs(arg)
         kwargs = {key: _positive(value) for key, value in call.kwargs.items()}
         if self.magnitude:
             return Band(start, end, self.magnitude(*args, **kwargs))
@@ -114,6 +114,15 @@ def _positive(value: Any) -> Any:
     return abs(value) if type(value) in (int, float) else value
 
 
+def rsub_magnitude(scaled: Tensor, other: Tensor | float, alpha: float = 1) -> Tensor:
+    return scaled * alpha + other
+
+
+def average_magnitude(pool: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The last argument overrides the divisor, and may be negative."""
+    return lambda *args: pool(*args[:-1], _positive(args[-1]))
+
+
 def bicubic_magnitude(radius: Tensor, size: list[int], *_: Any) -> Tensor:
     # The kernel's absolute weights sum to at most 1.375 along each axis.
     return (1.375**2 * radius.amax((2, 3), keepdim=True)).expand(-1, -1, *size)
@@ -131,6 +140,7 @@ def transpose_product(call: Call, gradient: Tensor) -> Tensor:
 def transpose_convolution(call: Call, gradient: Tensor) -> Tensor:
     x, weight, _, stride, padding, dilation, transposed, output_padding, groups = call.filled()
     plain = x.ndim == 4 and groups == 1 and not transposed
+    plain = plain and len(stride) == len(padding) == len(dilation) == 2
     if plain and x.is_cpu and weight[0].numel() <= 64:
         # oneDNN is five times slower than this at a first layer's few input channels.
         patches = weight.flatten(1).T @ gradient.flatten(2)

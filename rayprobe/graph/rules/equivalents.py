@@ -11,7 +11,10 @@ from torch import Tensor
 
 
 def _maximum(first: Tensor, second: Tensor) -> Tensor:
-    return torch.stack(torch.broadcast_tensors(first, second.to(first)), -1).max(-1).values
+    # Either may be an integer, or a number that sits on the CPU beside a GPU's tensor.
+    device, dtype = (first if first.ndim else second).device, torch.result_type(first, second)
+    both = torch.broadcast_tensors(first.to(device, dtype), second.to(device, dtype))
+    return torch.stack(both, -1).max(-1).values
 
 
 def _minimum(first: Tensor, second: Tensor) -> Tensor:
@@ -86,6 +89,9 @@ EQUIVALENTS: dict[str, Callable[..., Any]] = {
     "_native_batch_norm_legit_no_training": _fixed_batch_norm,
     "_batch_norm_no_update": _fixed_batch_norm,
     "rrelu_with_noise": _rrelu,
+    # Older versions of torch cannot transpose these two.
+    "narrow_copy": lambda x, axis, start, length: x.narrow(axis, start, length).clone(),
+    "channel_shuffle": lambda x, groups: x.unflatten(1, (groups, -1)).transpose(1, 2).flatten(1, 2),
     "copy": _overwrite,
     "fill.Tensor": _overwrite,
 }

@@ -71,7 +71,7 @@ class Selection(Switching):
 
 @dataclass(frozen=True)
 class Pooling(Selection):
-    """Indices count through the last `axes` axes. Gathering with channels last keeps that layout."""
+    """Indices count through the last `axes` axes. Gathering keeps a channels-last layout."""
 
     axes: int
 
