@@ -56,10 +56,15 @@ def test_bounds_contain_dense_samples(operation):
 def test_jacobian_equals_autograd_and_finite_differences(operation):
     model, (x, u) = around(operation).double(), rays(3)
     jacobian = rayprobe.jacobian(model, x)
-    automatic = torch.autograd.functional.jacobian(lambda x: model(x).sum(0), x)
-    torch.testing.assert_close(jacobian, automatic.transpose(0, 1))
     differences = (model(x + 1e-7 * u) - model(x - 1e-7 * u)) / 2e-7
     torch.testing.assert_close((jacobian * u[:, None]).sum((2, 3, 4)), differences)
+    try:
+        automatic = torch.autograd.functional.jacobian(lambda x: model(x).sum(0), x)
+    except RuntimeError as error:
+        if "is not implemented" not in str(error):
+            raise
+        pytest.skip(f"finite differences agree, but in this torch the {error}")
+    torch.testing.assert_close(jacobian, automatic.transpose(0, 1))
 
 
 def assert_proof_matches_pieces(model, x, u, eps_max, clip):
