@@ -8,7 +8,9 @@ from rayprobe.errors import RayprobeError, RayprobeWarning
 from rayprobe.hookspecs import hookimpl
 
 if TYPE_CHECKING:
+    from rayprobe.analysis import analyze
     from rayprobe.checkpoints import load_weights
+    from rayprobe.comparison import Comparison, compare
     from rayprobe.graph.verdict import Verdict
     from rayprobe.interfaces import (
         Aim,
@@ -24,11 +26,10 @@ if TYPE_CHECKING:
         digest,
     )
     from rayprobe.rays.api import jacobian, margin, nearest, pieces, verify
+    from rayprobe.rays.ladder import Ladder
     from rayprobe.rays.results import Guarantee, Margins, Nearest, Pieces, Status
-    from rayprobe.runs.analyze import analyze
-    from rayprobe.runs.compare import Comparison, compare
+    from rayprobe.run import Run, load
     from rayprobe.runs.models import load_model
-    from rayprobe.runs.run import Run, load
 
 __version__ = version("rayprobe")
 
@@ -39,6 +40,7 @@ __all__ = [
     "Data",
     "Direction",
     "Guarantee",
+    "Ladder",
     "Margins",
     "Model",
     "Nearest",
@@ -74,10 +76,11 @@ _HOMES = {
     "interfaces": "Aim Context Data Direction Model Probe ProbeData Section Split Tap digest",
     "rays.api": "jacobian margin nearest pieces verify",
     "rays.results": "Guarantee Margins Nearest Pieces Status",
-    "runs.analyze": "analyze",
-    "runs.compare": "Comparison compare",
+    "analysis": "analyze",
+    "comparison": "Comparison compare",
     "runs.models": "load_model",
-    "runs.run": "Run load",
+    "run": "Run load",
+    "rays.ladder": "Ladder",
 }
 
 

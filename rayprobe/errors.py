@@ -1,7 +1,9 @@
 """What rayprobe raises and warns."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 
 
@@ -13,8 +15,22 @@ class RayprobeWarning(UserWarning):
     """Something that changes how the numbers should be read."""
 
 
+_NOTED: ContextVar[list[str]] = ContextVar("noted")
+
+
 def warn(message: str) -> None:
+    _NOTED.get([]).append(message)
     warnings.warn(message, RayprobeWarning, stacklevel=3)
+
+
+@contextmanager
+def noting_warnings() -> Iterator[list[str]]:
+    """Collects warnings for the report, even those that the user has silenced."""
+    token = _NOTED.set([])
+    try:
+        yield _NOTED.get()
+    finally:
+        _NOTED.reset(token)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -25,7 +25,9 @@ def _principal_axes(centred: Tensor, count: int, seed: int) -> tuple[Tensor, Ten
     basis, coordinates = None, centred
     if width > 1.5 * count:
         # Random mixtures of the rows lie mostly in the span of the leading axes.
-        mixtures = torch.randn(min(count, rows), rows, generator=torch.Generator().manual_seed(seed))
+        mixtures = torch.randn(
+            min(count, rows), rows, generator=torch.Generator().manual_seed(seed)
+        )
         basis = torch.linalg.qr((mixtures @ centred).T).Q
         coordinates = centred @ basis
     variances, axes = torch.linalg.eigh((coordinates.T @ coordinates).double() / rows)
@@ -62,7 +64,9 @@ class Logistic(_Affine):
         if len(present) < 2:
             raise RayprobeError("A logistic probe needs probe data from at least two classes.")
         mean = data.features.mean(0)
-        axes, coordinates, spreads = _principal_axes(data.features - mean, self.components, data.seed)
+        axes, coordinates, spreads = _principal_axes(
+            data.features - mean, self.components, data.seed
+        )
         weight = torch.zeros(data.classes, len(mean))
         bias = torch.full((data.classes,), -torch.inf)
         if not len(spreads):  # Constant features: only the classes' frequencies are left.
@@ -102,7 +106,9 @@ class Logit(_Affine):
         targets = data.logits - data.logits.mean(1, keepdim=True)
         offset = targets.mean(0)
         targets = targets - offset
-        axes, coordinates, spreads = _principal_axes(data.features - mean, self.components, data.seed)
+        axes, coordinates, spreads = _principal_axes(
+            data.features - mean, self.components, data.seed
+        )
         if not len(spreads):
             return {"weight": torch.zeros(data.classes, len(mean)), "bias": offset}
         projections = (coordinates / spreads).T @ targets / rows

@@ -1,0 +1,1 @@
+"""A run or a comparison in words, figures and one HTML page."""

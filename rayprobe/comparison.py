@@ -1,0 +1,71 @@
+"""Compares runs of different models on the same inputs."""
+
+import os
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from rayprobe.errors import RayprobeError, suggest
+from rayprobe.report import comparison
+from rayprobe.run import Run, load
+from rayprobe.runs.pairing import Pairing
+from rayprobe.runs.store import write_report
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+_TABLES = ("by_direction", "accuracy", "depth")
+
+
+class Comparison:
+    """The result of `compare`."""
+
+    def __init__(self, pairing: Pairing) -> None:
+        self._pairing = pairing
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    @property
+    def caveats(self) -> list[str]:
+        """Differences between the runs that a reader should allow for."""
+        return list(self._pairing.caveats)
+
+    def table(self, name: str = "by_direction") -> pd.DataFrame:
+        """Statistics for each run: `by_direction`, `accuracy` or `depth`."""
+        if name not in _TABLES:
+            raise RayprobeError(f"There is no table {name!r}. {suggest(name, _TABLES)}")
+        return getattr(self._pairing, name).copy()
+
+    def figures(self) -> "dict[str, Figure]":
+        """The report's Plotly figures, by name."""
+        return comparison.figures(self._pairing)
+
+    def summary(self) -> str:
+        """What the command line prints."""
+        return comparison.comparison_text(self._pairing)
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Writes the report to `path`."""
+        return write_report(Path(path), comparison.comparison_page(self._pairing))
+
+
+def compare(*runs: Run | str | os.PathLike[str]) -> Comparison:
+    """Pairs the rays of runs, or of run folders. Ratios are relative to the first.
+
+    Raises:
+        RayprobeError: If the runs are not comparable.
+    """
+    if len(runs) < 2:
+        raise RayprobeError("Give at least two runs to compare.")
+    opened = [run if isinstance(run, Run) else load(run) for run in runs]
+    names = [run.info["model"]["name"] for run in opened]
+    if max(Counter(names).values()) > 1:
+        names = [run.folder.resolve().name for run in opened]
+    if max(Counter(names).values()) > 1:
+        names = [f"{name} ({place})" for place, name in enumerate(names, 1)]
+    return Comparison(
+        Pairing({name: run._results for name, run in zip(names, opened, strict=True)})
+    )

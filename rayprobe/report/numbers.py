@@ -1,0 +1,40 @@
+"""Writes numbers so that they claim no more than was established."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+MISSING = "–"
+
+
+def number(value: float | None, cap: float | None = None) -> str:
+    """Three significant digits. A censored value is written as past its `cap`."""
+    if value is None or math.isnan(value):
+        return MISSING
+    if math.isinf(value):
+        return "∞" if cap is None else f"> {cap:g}"
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+
+
+def percent(share: float | None, digits: int = 1) -> str:
+    """Never rounded to all or none."""
+    if share is None or math.isnan(share):
+        return MISSING
+    step = 10.0**-digits
+    shown = min(max(100 * share, step), 100 - step) if 0 < share < 1 else 100 * share
+    return f"{shown:.{digits if 0 < share < 1 else 0}f}%"
+
+
+def interval(row: Mapping[Any, Any], name: str, cap: float | None = None) -> str:
+    low, high = row[f"{name}_low"], row[f"{name}_high"]
+    if math.isnan(low) or math.isinf(low):
+        return number(low, cap)
+    return f"{number(low)} to {number(high, cap)}"
+
+
+def at_least(value: float) -> str:
+    return MISSING if math.isnan(value) else f"≥ {number(value)}"
+
+
+def count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"

@@ -1,0 +1,165 @@
+"""Computes chunks on Dask workers. They get the job once and each chunk's inputs with it."""
+
+import os
+import pickle
+import sys
+import sysconfig
+import threading
+import uuid
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import torch
+
+import rayprobe
+from rayprobe.errors import RayprobeError, describe, noting_warnings, warn
+from rayprobe.graph.borrow import borrowed
+from rayprobe.graph.network import Network, resolve_device
+from rayprobe.rays.rungs import Rungs
+from rayprobe.registry import plugins
+from rayprobe.runs import chunk
+from rayprobe.runs.job import Job
+from rayprobe.runs.records import Arrays
+from rayprobe.runs.sampling import Batch
+
+try:
+    import cloudpickle
+    import distributed
+except ImportError as error:
+    raise RayprobeError(
+        f'Workers need Dask ({error}). Install it with: pip install "rayprobe[dask]"'
+    ) from error
+
+
+class _Resident(distributed.WorkerPlugin):
+    """The scheduler hands this to every worker, including those that join or restart later."""
+
+    def __init__(self, job: bytes, threads: int | None) -> None:
+        self._job, self._threads, self._version = job, threads, rayprobe.__version__
+
+    def setup(self, worker: Any) -> None:
+        self._lock = threading.Lock()
+        self._threads = self._threads or worker.state.nthreads
+        self._opened: tuple[Job, Rungs] | None = None
+
+    def compute(self, batch: Batch) -> tuple[Arrays, list[str]]:
+        # Hooks make a module unsafe to share, so a worker's threads go to torch instead.
+        with self._lock, noting_warnings() as messages:
+            job, rungs = self._opened = self._opened or self._open()
+            torch.set_num_threads(self._threads or 1)
+            with borrowed(job.model.module, rungs.network.device):
+                arrays = chunk.compute(job, rungs, batch)
+        return arrays, messages
+
+    def _open(self) -> tuple[Job, Rungs]:
+        if self._version != rayprobe.__version__:
+            raise RayprobeError(f"It has rayprobe {rayprobe.__version__}, not {self._version}.")
+        job: Job = pickle.loads(self._job)
+        device = resolve_device(job.device)
+        module = job.model.module.to(device)
+        with borrowed(module, device):
+            network = Network(
+                module, job.example.to(device), job.classes.kept if job.restricted else None
+            )
+            network.batch_size = job.batch_size or network.batch_size
+            return job, job.rungs(network)
+
+
+def _compute(name: str, batch: Batch) -> tuple[Arrays, list[str]]:
+    resident: Any = distributed.get_worker().plugins[name]
+    return resident.compute(batch)
+
+
+def _pickled(job: Job) -> bytes:
+    """Code from the user's own files travels by value, as workers may not share this disk."""
+    installed = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
+    parts = [*job.model.module.modules(), job.features, job.probe]
+    parts += [direction.value for direction in job.directions.values()]
+    names = {getattr(part, "__module__", None) for part in parts}
+    names |= {base.__module__ for part in parts for base in type(part).__mro__}
+    with ExitStack() as undo:
+        for top in {str(name).partition(".")[0] for name in names}:
+            file = getattr(sys.modules.get(top), "__file__", None)
+            packaged = not file or file.startswith(installed) or "-packages" in file
+            if not (packaged or top in _first_party() or top == "__main__"):
+                cloudpickle.register_pickle_by_value(sys.modules[top])
+                undo.callback(cloudpickle.unregister_pickle_by_value, sys.modules[top])
+        try:
+            return cloudpickle.dumps(job)
+        except Exception as error:
+            raise RayprobeError(
+                f"The model cannot be sent to workers: {describe(error)}"
+            ) from error
+
+
+def _first_party() -> set[str]:
+    ours = (plugin.name for plugin in plugins() if plugin.distribution == "rayprobe")
+    return {"rayprobe", *(f"rayprobe_{name}" for name in ours)}
+
+
+@contextmanager
+def connect(workers: int | None, scheduler: str | None) -> Iterator[Any]:
+    with ExitStack() as stack:
+        address: Any = scheduler
+        if workers:
+            address = stack.enter_context(
+                distributed.LocalCluster(
+                    n_workers=workers,
+                    threads_per_worker=1,
+                    host="127.0.0.1",
+                    dashboard_address="127.0.0.1:0",
+                    scheduler_kwargs={"dashboard": False},
+                    # Dask would kill a worker at its share of memory; rayprobe shrinks the batch.
+                    memory_limit=0,
+                    silence_logs=50,
+                )
+            )
+        try:
+            client = distributed.Client(address, timeout=15, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise RayprobeError(f"No Dask scheduler answers at {scheduler}: {error}") from error
+        yield stack.enter_context(client)
+
+
+def compute_all(
+    client: Any, job: Job, batches: Iterable[tuple[int, Batch]], local_workers: int | None
+) -> Iterator[tuple[int, Arrays]]:
+    """Only a few chunks per worker are read and in flight, so memory does not grow with the run."""
+    name = f"rayprobe-{uuid.uuid4().hex}"
+    cores = min(torch.get_num_threads(), os.cpu_count() or 1)
+    threads = max(1, cores // local_workers) if local_workers else None
+    waiting, running = iter(batches), {}
+    try:
+        client.register_plugin(_Resident(_pickled(job), threads), name=name)
+        while True:
+            room = 2 * max(1, len(client.nthreads())) - len(running)
+            for _, (index, batch) in zip(range(room), waiting, strict=False):
+                running[_submit(client, name, index, batch)] = index
+            if not running:
+                return
+            # The timeout lets workers that have just joined be given chunks.
+            with suppress(TimeoutError):
+                distributed.wait(list(running), timeout=2, return_when="FIRST_COMPLETED")
+            for future in [future for future in running if future.done()]:
+                arrays, messages = future.result()
+                for message in messages:
+                    warn(message)
+                yield running.pop(future), arrays
+    except Exception as error:
+        raise RayprobeError(
+            f"The cluster failed: {describe(error)} Finished work is kept, and the same command "
+            "carries on."
+        ) from error
+    finally:
+        with suppress(Exception):  # The scheduler may be what has gone.
+            client.cancel(list(running))
+            client.unregister_worker_plugin(name)
+
+
+def _submit(client: Any, name: str, index: int, batch: Batch) -> Any:
+    with warnings.catch_warnings():
+        # Inputs go through the scheduler on purpose: scattered data is lost with its worker.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(_compute, name, batch, key=f"{name}-{index}", priority=-index)

@@ -1,0 +1,76 @@
+"""Keeps fitted probes between runs."""
+
+import json
+import os
+from pathlib import Path
+
+import platformdirs
+import safetensors
+import torch
+from safetensors.torch import save
+from torch import Tensor
+
+from rayprobe.errors import warn
+from rayprobe.interfaces import digest
+from rayprobe.runs.files import write_atomically
+
+States = dict[str, dict[str, Tensor]]
+
+# Nearest-neighbour probes hold all their features, and take longer to store than to fit.
+_MAX_BYTES = 256 * 2**20
+
+
+def _path(key: str) -> Path:
+    folder = os.environ.get("RAYPROBE_CACHE") or platformdirs.user_cache_dir("rayprobe")
+    return Path(folder) / "probes" / f"{key[:32]}.safetensors"
+
+
+def _checksum(tensors: dict[str, Tensor]) -> str:
+    return digest(*(part for name in sorted(tensors) for part in (name, tensors[name])))
+
+
+def recall(key: str, logits: Tensor) -> States | None:
+    """`logits` tell apart two models that have the same weights and different code."""
+    path = _path(key)
+    if not path.exists():
+        return None
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            if file.metadata()["checksum"] != _checksum(tensors):
+                raise ValueError("wrong checksum")
+    except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError):
+        warn(f"The cached probes in {path} are damaged, so they are fitted again.")
+        return None
+    seen = tensors.pop("logits")
+    if seen.shape != logits.shape or not same_behaviour(seen, logits):
+        return None
+    states: States = {}
+    for name, tensor in tensors.items():
+        tap, entry = json.loads(name)
+        states.setdefault(tap, {})[entry] = tensor
+    return states
+
+
+def same_behaviour(first: Tensor, second: Tensor) -> bool:
+    """Equal logits, but for the rounding of another device."""
+    slack = 1e-3 * float(first.nan_to_num(0, 0, 0).abs().max())
+    return torch.allclose(first, second, rtol=0, atol=slack, equal_nan=True)
+
+
+def remember(key: str, logits: Tensor, states: States) -> None:
+    entries = {
+        json.dumps([tap, entry]): tensor
+        for tap, state in states.items()
+        for entry, tensor in state.items()
+    }
+    if sum(tensor.nbytes for tensor in entries.values()) > _MAX_BYTES:
+        return
+    tensors = {name: tensor.contiguous().clone() for name, tensor in entries.items()}
+    tensors["logits"] = logits.contiguous()
+    path = _path(key)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, save(tensors, {"checksum": _checksum(tensors)}))
+    except OSError as error:
+        warn(f"The probes could not be cached in {path.parent}: {error.strerror}.")

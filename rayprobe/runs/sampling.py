@@ -1,0 +1,125 @@
+"""Draws inputs from a split by the seed, and reads them in batches."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rayprobe.errors import RayprobeError, describe, warn
+from rayprobe.interfaces import Model, Split, digest
+from rayprobe.runs.aiming import seed_for
+from rayprobe.runs.settings import Settings
+
+T = TypeVar("T")
+
+
+def shuffled(split: Split, seed: int) -> list[int]:
+    """Every draw is a prefix of this order, so a larger sample contains a smaller one."""
+    # Unlike Generator, RandomState promises the same stream in every NumPy release.
+    return np.random.RandomState(seed_for(seed) % 2**32).permutation(split.size).tolist()
+
+
+def choose_samples(split: Split, settings: Settings, default: int) -> list[int]:
+    if settings.indices is not None:
+        return _checked_indices(settings.indices, split.size)
+    order = shuffled(split, settings.seed)
+    if settings.per_class is not None:
+        if split.labels is None:
+            raise RayprobeError("--per-class needs labels, and the data has none. Use --samples.")
+        labels, taken = split.labels.tolist(), dict[int, list[int]]()
+        for index in order:
+            taken.setdefault(labels[index], []).append(index)
+        return sorted(i for k, of in taken.items() if k >= 0 for i in of[: settings.per_class])
+    count = split.size if settings.samples == "all" else int(settings.samples or default)
+    if settings.samples is not None and count > split.size:
+        warn(
+            f"{count:,} samples were asked for, but the data has {split.size:,}. All are analysed."
+        )
+    return sorted(order[:count])
+
+
+def _checked_indices(indices: Iterable[int], size: int) -> list[int]:
+    chosen = sorted({int(index) for index in indices})
+    if not chosen or chosen[0] < 0 or chosen[-1] >= size:
+        wrong = [index for index in chosen if not 0 <= index < size][:5] or "none at all"
+        raise RayprobeError(f"Indices must run from 0 to {size - 1}; got {wrong}.")
+    return chosen
+
+
+@dataclass
+class Batch:
+    """Inputs that have been read, with all that a worker needs to know about them.
+
+    Attributes:
+        x: One entry for each sample that is not in `unreadable`, in order.
+        labels: The model's own class indices, -1 for none.
+    """
+
+    samples: list[int]
+    x: Tensor
+    labels: dict[int, int]
+    paths: dict[int, str] = field(default_factory=dict)
+    unreadable: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def readable(self) -> list[int]:
+        return [sample for sample in self.samples if sample not in self.unreadable]
+
+
+def read_batch(split: Split, samples: Sequence[int], example: Tensor) -> Batch:
+    inputs, unreadable = [], {}
+    for sample in samples:
+        try:
+            x = torch.as_tensor(split.read(sample)).detach().cpu()
+            if x.shape != example.shape:
+                raise RayprobeError(
+                    f"Its shape is {tuple(x.shape)}, but the first input's is {tuple(example.shape)}."
+                )
+            inputs.append(x.to(example.dtype))
+        except Exception as error:
+            unreadable[sample] = describe(error)
+    labels = [-1] * len(samples) if split.labels is None else split.labels[list(samples)].tolist()
+    return Batch(
+        list(samples),
+        torch.stack(inputs) if inputs else example.new_empty(0, *example.shape),
+        dict(zip(samples, labels, strict=True)),
+        {sample: str(split.paths[sample]) for sample in samples} if split.paths else {},
+        unreadable,
+    )
+
+
+def groups(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def read_batches(
+    split: Split, samples: Sequence[int], example: Tensor, size: int
+) -> Iterator[Batch]:
+    return (read_batch(split, group, example) for group in groups(samples, size))
+
+
+def input_hash(x: Tensor) -> str:
+    return digest(x.float())[:16]
+
+
+def first_input(split: Split, model: Model) -> Tensor:
+    """The first input that can be read, preferring a finite one."""
+    found, failure = None, ""
+    for index in range(min(split.size, 100)):
+        try:
+            found = torch.as_tensor(split.read(index)).detach().cpu()
+        except Exception as error:
+            failure = failure or describe(error)
+        if found is not None and found.isfinite().all():
+            break
+    if found is None:
+        raise RayprobeError(f"None of the first inputs can be read: {failure}")
+    if model.input_shape is not None and found.shape != tuple(model.input_shape):
+        raise RayprobeError(
+            f"{model.name} takes inputs of shape {tuple(model.input_shape)}, but the data's have "
+            f"shape {tuple(found.shape)}."
+        )
+    return found if found.is_floating_point() else found.float()
