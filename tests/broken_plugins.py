@@ -131,7 +131,7 @@ PROBES = [
     ("inputs_untouched", Altered(features=lambda features: features.add_(0.01))),
     ("same_seed", Altered(scores=lambda scores: scores + 0.1 * torch.rand_like(scores))),
     ("stateless", KeepsStateOnSelf),
-    ("batch_independent", Altered(scores=lambda scores: scores - scores.mean())),
+    ("batch_independent", Altered(scores=lambda scores: scores / len(scores))),
     ("class_columns", Altered(data=renumbered)),
     ("class_columns", Altered(scores=without_missing_columns)),
 ]
@@ -199,6 +199,7 @@ MODELS = [
     ("input_units", model(prepare_image=lambda picture: torch.zeros(picture.size))),
     ("input_units", model(baseline=torch.zeros(5))),
     ("settings", model(defaults={"sample": 5})),
+    ("settings", model(defaults={"samples": 0})),
     ("settings", model(facts={"mean": torch.zeros(1)})),
 ]
 

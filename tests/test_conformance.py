@@ -78,6 +78,19 @@ def test_plain_objects_conform_with_or_without_options():
     assert_all_pass(run_checks((NearestNeighbours, {"k": 5}), "probe"))
 
 
+def test_a_probe_may_be_fitted_by_gradient_descent():
+    class Descent:
+        def fit(self, data):
+            weight = torch.zeros(data.features.shape[1], data.classes, requires_grad=True)
+            nn.functional.cross_entropy(data.features @ weight, data.labels).backward()
+            return {"weight": weight - weight.grad}
+
+        def scores(self, state, features):
+            return features @ state["weight"]
+
+    assert_all_pass(run_checks(Descent, "probe"))
+
+
 def test_a_model_plugin_without_the_name_that_it_needs_is_skipped_not_passed():
     outcomes = run_checks("torch")
     assert list(having("passed", outcomes)) == ["torch loads", "torch signature"]
@@ -139,6 +152,7 @@ def test_checking_leaves_the_global_generators_alone():
         (["standard:size=3"], {}, "Options belong to one offer"),
         (["mfgm", "directions"], {}, "Did you mean 'direction'"),
         (["mfgm"], {"model": "resnet18"}, "for a model plugin"),
+        (["lenet_mnist"], {"weights": "absent.pt"}, "no weights file"),
         ([torch.relu], {}, "which kind"),
     ],
 )

@@ -4,6 +4,7 @@ import inspect
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from functools import cached_property
 from itertools import pairwise
 
@@ -17,6 +18,7 @@ from rayprobe.graph.borrow import borrowed, watching
 from rayprobe.graph.logits import Logits, look_like_probabilities
 from rayprobe.graph.network import INPUT_TAP
 from rayprobe.interfaces import Model
+from rayprobe.runs.settings import Settings
 from rayprobe.testing import evidence
 from rayprobe.testing.evidence import Failure
 from rayprobe.testing.samples import BATCH, inputs_for
@@ -50,12 +52,12 @@ class ModelChecks(Suite):
     def signature(self) -> None:
         require_call(self.value, "It", "name", "weights")
 
-    @check("Return `rayprobe.Model(module, ...)`, with a `torch.nn.Module`.", essential=True)
+    @check("For a valid name and weights, return `rayprobe.Model(module, ...)`.", essential=True)
     def builds(self) -> None:
         try:
             model = self.model
         except RayprobeError as error:
-            if self.subject.model is None:
+            if self.subject.model is None and self.subject.weights is None:
                 raise Skip(f"No model was named, and it builds none without: {error}") from error
             raise
         if not isinstance(model, Model):
@@ -172,7 +174,6 @@ class ModelChecks(Suite):
     @check("`defaults` holds arguments of `analyze`, and `facts` holds JSON values.")
     def settings(self) -> None:
         json.dumps(dict(self.model.facts))
-        for key in self.model.defaults:
-            known = inspect.signature(rayprobe.analyze).parameters
-            if key not in known:
-                raise Failure(f"`analyze` has no argument {key!r}. {suggest(key, known)}")
+        arguments = inspect.signature(rayprobe.analyze).parameters
+        unset = {field.name: arguments[field.name].default for field in fields(Settings)}
+        Settings(**unset).completed(self.model)

@@ -1,6 +1,5 @@
 """Checks for probes."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,12 +16,16 @@ from rayprobe.testing.suite import Suite, check, require_call
 class ProbeChecks(Suite):
     kind = "probe"
 
+    def fit(self, data: ProbeData) -> Any:
+        with torch.enable_grad():
+            return self.value.fit(data)
+
     def score(self, state: Any, features: Tensor) -> Tensor:
         return evidence.require_tensor(self.value.scores(state, features.clone()), "The result")
 
     def fit_and_score(self, data: ProbeData) -> Tensor:
         features = data.features.clone()
-        return self.score(self.value.fit(data), features)
+        return self.score(self.fit(data), features)
 
     @check("Give it the methods `fit(data)` and `scores(state, features)`.", essential=True)
     def signature(self) -> None:
@@ -31,8 +34,8 @@ class ProbeChecks(Suite):
 
     @check("The state is cached without pickle: return a dictionary of tensors.", essential=True)
     def state(self) -> None:
-        state = self.value.fit(clusters())
-        if not isinstance(state, Mapping):
+        state = self.fit(clusters())
+        if not isinstance(state, dict):
             raise Failure(f"`fit` returns a value of type {type(state).__name__}")
         for key, value in state.items():
             if not isinstance(key, str):
@@ -42,7 +45,7 @@ class ProbeChecks(Suite):
     @check("Return one row per input and `data.classes` columns.", essential=True)
     def shape(self) -> None:
         data = clusters()
-        state = self.value.fit(data)
+        state = self.fit(data)
         for rows in (7, 1):
             found = tuple(self.score(state, data.features[:rows]).shape)
             if found != (rows, CLASSES):
@@ -72,7 +75,7 @@ class ProbeChecks(Suite):
     def inputs_untouched(self) -> None:
         data = clusters()
         with evidence.unchanged(lambda: {f"data.{k}": value for k, value in vars(data).items()}):
-            state = self.value.fit(data)
+            state = self.fit(data)
         features = data.features.clone()
         with evidence.unchanged(lambda: {"features": features, **state}):
             self.value.scores(state, features)
@@ -83,15 +86,15 @@ class ProbeChecks(Suite):
 
     @check("One probe serves every tap: keep all that `fit` learns in the state, not on `self`.")
     def stateless(self) -> None:
-        state = self.value.fit(clusters())
+        state = self.fit(clusters())
         before = self.score(state, clusters().features)
-        self.value.fit(clusters(seed=1))
+        self.fit(clusters(seed=1))
         if not evidence.agree(before, self.score(state, clusters().features)):
             raise Failure("Fitting a second tap changes the scores of the first")
 
     @check("Take statistics in `fit` and keep them in the state; take none in `scores`.")
     def batch_independent(self) -> None:
-        state, features = self.value.fit(clusters()), clusters().features
+        state, features = self.fit(clusters()), clusters().features
         evidence.require_independent(lambda rows: self.score(state, features[rows]), 8)
 
     @check("Column k is the model's class k: use `data.classes` columns, -inf for a missing class.")

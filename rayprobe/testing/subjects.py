@@ -64,7 +64,9 @@ def suites(
     if options:  # A mistake in them is the caller's, and no failure of the plugin.
         kind, name, load = found[0]
         configure(f"{kind} {name!r}", load(), options)
-    path = None if weights is None else Path(weights)
+    path = None if weights is None else Path(weights).expanduser()
+    if path is not None and not path.is_file():
+        raise RayprobeError(f"There is no weights file {path}.")
     return [
         SUITES.get(kind, PluginChecks)(Subject(name, load, dict(options), model, path, on))
         for kind, name, load in found

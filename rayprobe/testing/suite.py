@@ -1,6 +1,7 @@
 """How checks are declared and run, and how they end."""
 
 import inspect
+import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -104,7 +105,10 @@ class Suite:
             return "failed", f"{str(error).rstrip('.')}. {chosen.remedy}"
         except Exception as error:
             self.crashes[name] = error
-            return "failed", f"It raises {describe(error)} ({_place(error)}). {chosen.remedy}"
+            return (
+                "failed",
+                f"It raises {describe(error).rstrip('.')}{_place(error)}. {chosen.remedy}",
+            )
         return "passed", ""
 
     @cached_property
@@ -136,9 +140,10 @@ def require_call(function: object, title: str, *arguments: str) -> None:
 
 
 def _place(error: Exception) -> str:
-    """The last line outside the engine and torch, which is usually the plugin's."""
-    folders = Path(__file__).parents[1], Path(torch.__file__).parent
-    frames = traceback.extract_tb(error.__traceback__)
-    foreign = [f for f in frames if not any(map(Path(f.filename).is_relative_to, folders))]
-    frame = (foreign or frames)[-1]
-    return f"{Path(frame.filename).name}, line {frame.lineno}"
+    """The deepest line in the first package that is not the engine, torch or Python itself."""
+    lines: dict[str, str] = {}
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in {"rayprobe", "torch", *sys.stdlib_module_names}:
+            lines[package] = f" ({Path(frame.f_code.co_filename).name}, line {line})"
+    return next(iter(lines.values()), "")
