@@ -71,7 +71,7 @@ def analyze(
             and `logit` otherwise.
         features: Turns a layer's output into a probe's features. By default `pool`.
         taps: Layers to probe, by name or by a pattern such as `"layer*.1"`.
-        probe_samples: The most inputs to fit probes on. By default 5,000, or 2,000 for a large model.
+        probe_samples: The most inputs to fit on. By default 5,000, or 2,000 for a large model.
         eps_max: Where the rays end. By default, or with `"auto"`, it is found for each direction.
         clip: Holds rays and attacks to a range; `True` is the model's `bounds`.
         all_crossings: Proves every crossing up to `eps_max`, and not only the first.

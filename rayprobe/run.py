@@ -103,7 +103,7 @@ class Run:
         return write_report(self.folder / REPORT if path is None else Path(path), content)
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Copies the run to `folder`, with its report. A different run there is never overwritten."""
+        """Copies the run to `folder`, with its report. A different run there is refused."""
         source, target = self._results.store, Store(Path(folder).expanduser())
         if target.folder.resolve() != source.folder.resolve():
             with target.locked():

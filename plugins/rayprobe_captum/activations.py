@@ -14,7 +14,7 @@ from rayprobe_captum.explained import Explained
 
 _RECTIFIERS = {"relu", "relu6", "threshold", "_threshold"}
 _CLAMPS = {"clamp": "min", "clip": "min", "clamp_min": "min", "hardtanh": "min_val"}
-_POOL_AXES = {nn.MaxPool1d: 1, nn.MaxPool2d: 2, nn.MaxPool3d: 3}
+_POOL_AXES: dict[type, int] = {nn.MaxPool1d: 1, nn.MaxPool2d: 2, nn.MaxPool3d: 3}
 # Of the map's absolute sum and the two outputs' sizes, which is what rounding error grows with.
 _COMPLETENESS_TOLERANCE = 1e-4
 

@@ -106,16 +106,15 @@ def _about_depth(run: Run) -> Iterator[tuple[str, bool, str]]:
     course = f"{accuracy.iloc[0]:.1f}% to {accuracy.iloc[-1]:.1f}%, largest dip {dip:.1f} points"
     yield "Probe accuracy rises monotonically", dip == 0, course
 
-    table = run.table("depth")
-    curve: Any = table[table.direction == "mfgm"].set_index(["side", "ratio"])
+    table = run.table("depth").set_index(["direction", "side", "ratio"])
     # One number is needed here, so "never locks" counts as one past the deepest tap.
-    depth = curve.mean_depth.fillna(0) * (1 - curve.never_locks) + len(accuracy) * curve.never_locks
-    start, half, before = (depth["before", ratio] for ratio in (0.0, 0.5, 1.0))
-    yield (
-        "Depth suffers long before the flip",
-        half - start >= 1,
-        f"{start:.1f} at 0, {half:.1f} halfway",
-    )
-    after, later = depth["after", 1.0], depth["after", 2.0]
-    steps = f"{before:.1f} before, {after:.1f} after, {later:.1f} at twice the margin"
-    yield "The wrong answer sets in by a jump", abs(after - before) > abs(later - after), steps
+    locked = table.mean_depth.fillna(0) * (1 - table.never_locks)
+    depth: Any = locked + len(accuracy) * table.never_locks
+    for name in ("mfgm", "gaussian"):
+        start, half = depth[name, "before", 0.0], depth[name, "before", 0.5]
+        rise = f"{start:.1f} at 0, {half:.1f} halfway"
+        yield f"Depth suffers long before the flip ({name})", half - start >= 1, rise
+    for name in ("mfgm", "gaussian"):
+        before, after = depth[name, "before", 1.0], depth[name, "after", 1.0]
+        jump = f"{before:.1f} just before, {after:.1f} just after"
+        yield f"The wrong answer sets in by a jump ({name})", abs(after - before) >= 1, jump

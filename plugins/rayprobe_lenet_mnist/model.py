@@ -17,8 +17,8 @@ _BUNDLED = {"standard": "LeNet", "robust": "LeNet, robust"}
 _ESSAY_DIGEST = "7c4650a627d95b9cad78b753bd7298a22b133f5bc712b2116340d4d3663d2e7c"
 _STAND_IN = (
     "These weights stand in for the essay's, so per-digit figures will differ. For the original, "
-    'run Export["lenet.json", NetModel["LeNet Trained on MNIST Data"], "MXNet"] in Wolfram Language '
-    "and pass --weights lenet.params."
+    'run Export["lenet.json", NetModel["LeNet Trained on MNIST Data"], "MXNet"] in Wolfram '
+    "Language and pass --weights lenet.params."
 )
 
 

@@ -33,7 +33,7 @@ def _worst_case(network: nn.Module, x: Tensor, labels: Tensor, radius: float) ->
 
 def fit(x: Tensor, labels: Tensor, epochs: int, radius: float, seed: int) -> nn.Module:
     torch.manual_seed(seed)
-    network = lenet().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = lenet().to(memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=1e-2)
     steps = -(-len(x) // BATCH)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-3, total_steps=epochs * steps)

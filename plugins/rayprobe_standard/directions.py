@@ -69,5 +69,5 @@ class Best(_Attack):
     """The direction of the tightest bound that rayprobe finds for its time."""
 
     method = "best"
-    steps: int = 40
-    rivals: int = 3
+    steps: int = 30
+    rivals: int = 4

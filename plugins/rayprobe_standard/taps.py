@@ -1,5 +1,6 @@
 """Ways to turn a layer's output into a probe's features."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -7,7 +8,7 @@ from torch.nn import functional
 
 from rayprobe import RayprobeError
 
-_AVERAGE = {
+_AVERAGE: dict[int, Callable[..., Tensor]] = {
     1: functional.adaptive_avg_pool1d,
     2: functional.adaptive_avg_pool2d,
     3: functional.adaptive_avg_pool3d,
@@ -39,4 +40,4 @@ class Pool:
             return flatten(activation)
         by_channel = activation.movedim(self.channel_axis, 1)
         grid = [min(self.size, length) for length in by_channel.shape[2:]]
-        return flatten(_AVERAGE[axes](by_channel, grid))  # type: ignore[operator]
+        return flatten(_AVERAGE[axes](by_channel, grid))

@@ -40,7 +40,7 @@ def _root(
         ),
     ] = False,
 ) -> None:
-    """How far along a ray a classifier flips, whether that is provably first, and in which layer."""
+    """How far along a ray a classifier flips, whether that is provably first, and where."""
 
 
 def main() -> None:

@@ -74,7 +74,7 @@ def deepfool(
     for _ in range(steps):
         gradients, distances = _boundaries(logits, pullback, candidates, leader)
         distances, order = distances.topk(min(kept_rivals, candidates.shape[1]), largest=False)
-        gradient = gradients[torch.arange(len(rows)), order[:, 0]]
+        gradient = gradients[torch.arange(len(rows), device=x.device), order[:, 0]]
         gain = (distances[:, 0] + _NUDGE) * norms(gradient)
         total = total + _step(point, gradient, gain, bounds)
         perturbation = _inside(x, (1 + overshoot) * total, bounds)
@@ -134,38 +134,57 @@ def _resized(vectors: Tensor, lengths: Tensor) -> Tensor:
 
 
 def best(
-    network: Network, x: Tensor, bounds: Bounds, *, steps: int = 40, rivals: int = 3
+    network: Network, x: Tensor, bounds: Bounds, *, steps: int = 30, rivals: int = 4
 ) -> Tensor:
-    """Slides along the boundaries of the nearest rivals towards x, then polishes the closest.
+    """Turns a ray along the boundary of each of the nearest rivals, then polishes the closest.
 
-    It starts from DeepFool's answer, so it is never worse.
+    It also runs DeepFool, so it is never worse.
     """
     logits, pullback = network.linearise(x)
-    leader, candidates = logits.argmax(1), _top_rivals(logits, 9)
-    order = _boundaries(logits, pullback, candidates, leader)[1].argsort(1)[:, :rivals]
-    candidates = candidates.gather(1, order)
+    leader, candidates = logits.argmax(1), _top_rivals(logits, max(9, rivals))
+    gradients, distances = _boundaries(logits, pullback, candidates, leader)
+    distances, order = distances.topk(min(rivals, candidates.shape[1]), largest=False)
+    candidates, rows = candidates.gather(1, order), torch.arange(len(x), device=x.device)
     shortest = _Shortest(deepfool(network, x, bounds), leader)
 
-    def slide(perturbation: Tensor, rival: Tensor, pulls: Tensor) -> Tensor:
+    def follow(perturbation: Tensor, rival: Tensor, turns: Tensor) -> Tensor:
         weights = _contrast(logits, rival, leader)
-        for pull in pulls.tolist():
+        for turn in turns.tolist():
             here, back = network.linearise(x + perturbation)
             shortest.offer(perturbation, here)
-            gradient = back(weights)
-            # Pull towards x, then return to just past the linearised boundary.
-            overshoot = (0.03 * pull * norms(perturbation) + _NUDGE / 10) * norms(gradient)
-            gain = pull * _dot(gradient, perturbation) - _dot(weights, here) + overshoot
-            pulled = (1 - pull) * perturbation
-            perturbation = pulled + _step(x + pulled, gradient, gain, bounds)
+            perturbation = _turned(
+                x, perturbation, back(weights), _dot(weights, here), turn, bounds
+            )
         return perturbation
 
-    scouting = torch.linspace(0.6, 0.3, max(2, steps // 5))
-    scouted = torch.stack([slide(torch.zeros_like(x), rival, scouting) for rival in candidates.T])
-    lengths = scouted.reshape(len(scouted), len(x), -1).norm(dim=2)
+    scouted, scouting = [], torch.linspace(0.8, 0.5, max(2, steps // 7))
+    for place, rival, distance in zip(order.T, candidates.T, distances.T, strict=True):
+        start = _resized(gradients[rows, place], distance + _NUDGE)
+        scouted.append(follow(_inside(x, start, bounds), rival, scouting))
+    lengths = torch.stack([norms(perturbation) for perturbation in scouted])
     closest = lengths.where(lengths > 0, torch.inf).argmin(0)
-    rows = torch.arange(len(x), device=x.device)
-    slide(scouted[closest, rows], candidates[rows, closest], torch.logspace(-0.4, -2, steps))
+    polishing = torch.logspace(-0.1, -1.3, steps)
+    follow(torch.stack(scouted)[closest, rows], candidates[rows, closest], polishing)
     return shortest.perturbation
+
+
+def _turned(
+    x: Tensor, perturbation: Tensor, gradient: Tensor, lead: Tensor, turn: float, bounds: Bounds
+) -> Tensor:
+    """Takes Newton's step along the ray to just past the boundary, and turns towards its normal.
+
+    At the nearest point the ray and the normal coincide. Fixing the length apart from the turn
+    keeps the search on the boundary, where steps along the gradient alone fall short of it.
+    """
+    length = norms(perturbation)
+    slope = torch.maximum(_dot(gradient, perturbation) / length, 0.3 * norms(gradient))
+    target = (length - lead / slope).nan_to_num(0).clamp(0.7 * length, 1.3 * length)
+    target = target * (1 + 0.03 * turn)
+    ray = perturbation + _resized(gradient, turn * length)
+    moved = _resized(ray, target)
+    for _ in range(4 if bounds else 0):  # What clipping takes, the other features make up.
+        moved = moved * per_row((target / norms(_inside(x, moved, bounds))).clamp(max=2), moved)
+    return _inside(x, moved.nan_to_num(0), bounds)
 
 
 METHODS: dict[str, Callable[..., Tensor]] = {"deepfool": deepfool, "ddn": ddn, "best": best}

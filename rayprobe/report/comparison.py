@@ -46,7 +46,10 @@ def findings(pairing: Pairing) -> Iterator[str]:
     caps = ", ".join(f"{name} {cap:g}" for name, cap in pairing.caps.items())
     attack = f", and the nearest boundary is bounded by {pairing.attack}" if pairing.attack else ""
     inputs = pairing.rays[baseline]["sample"].nunique()
-    yield f"Rays are paired on the {inputs:,} inputs that every model gets right. ε is capped at {caps}{attack}."
+    yield (
+        f"Rays are paired on the {inputs:,} inputs that every model gets right. ε is capped at "
+        f"{caps}{attack}."
+    )
     for row in pairing.by_direction[pairing.by_direction.run != baseline].to_dict("records"):
         where = (
             "To the nearest boundary found"

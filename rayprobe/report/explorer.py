@@ -85,7 +85,7 @@ def _ray(results: Results, row: int, why: str) -> dict[str, Any]:
 
 
 def _gallery(results: Results) -> list[dict[str, Any]]:
-    """Every direction side by side, on a few inputs of different classes that have the most rays."""
+    """Every direction side by side, on a few inputs of different classes."""
     rays = measured(results.rays)
     rays = rays[(rays.draw == 0) & rays.direction.isin(results.directions[:_GALLERY_DIRECTIONS])]
     fullest = rays[

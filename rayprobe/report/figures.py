@@ -116,7 +116,7 @@ def _accuracy(results: Results, statistics: Statistics) -> go.Figure:
         figure.add_scatter(
             x=curve.eps.tolist(), y=curve.accuracy.tolist(), name=text(name), line=line
         )
-    what = "correct and not yet flipped" if statistics.clean["labelled"] else "not yet flipped"
+    what = "correct, not yet flipped" if statistics.clean["labelled"] else "not yet flipped"
     share = {
         "title": f"{what} (n = {statistics.clean['n']:,})",
         "tickformat": ".0%",

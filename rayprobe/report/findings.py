@@ -41,7 +41,7 @@ class Findings:
             self._accuracy(),
             self._guarantee(),
             self._nearest(),
-            self._depth(1),
+            self._depth(),
             self._left_out(),
         )
         return [sentence for part in parts for sentence in part]
@@ -49,19 +49,23 @@ class Findings:
     def full(self) -> list[str]:
         parts = (
             *(self._accuracy(), self._margins(), self._guarantee(), self._nearest()),
-            *(self._depth(2), self._first_to_break(), self._left_out()),
+            *(self._layers(), self._depth(), self._left_out()),
         )
         return [sentence for part in parts for sentence in part]
 
     def _accuracy(self) -> Iterator[str]:
         clean, wider = self._statistics.clean, self._info["held_out"]
         if not clean["labelled"]:
-            yield f"{count(clean['inputs'], 'input')} without labels: the model's own class is the reference."
+            yield (
+                f"{count(clean['inputs'], 'input')} without labels: the model's own class is the "
+                "reference."
+            )
             return
         beside = f", and {percent(wider['accuracy'], 2)} on {wider['n']:,} of the same split"
+        beside *= wider["n"] > clean["labelled"]
         yield (
             f"Clean accuracy is {percent(clean['accuracy'], 2)} on the "
-            f"{count(clean['labelled'], 'analysed input')}{beside * (wider['n'] > clean['labelled'])}."
+            f"{count(clean['labelled'], 'analysed input')}{beside}."
         )
 
     def _margins(self) -> Iterator[str]:
@@ -74,16 +78,19 @@ class Findings:
         for row in self._with_rays:
             cap, rays = row["eps_max"], count(row["rays"], "ray")
             if math.isinf(row["median"]):
-                yield f"Along {row['direction']}, {percent(row['censored'])} of {rays} show no flip up to ε = {cap:g}."
+                yield (
+                    f"Along {row['direction']}, {percent(row['censored'])} of {rays} show no flip "
+                    f"up to ε = {cap:g}."
+                )
                 continue
             sure = f" (95% interval {interval(row, 'median', cap)})" * (
                 not math.isnan(row["median_low"])
             )
             yield (
-                f"Along {row['direction']}, half of {rays} flip by ε = {number(row['median'])}{sure}. "
-                f"{percent(row['censored'])} show no flip up to {cap:g}, and "
-                f"{'at least ' * (not self.all_crossings_proved)}{percent(row['reenters'])} flip and "
-                "later return to the right class."
+                f"Along {row['direction']}, half of {rays} flip by ε = "
+                f"{number(row['median'])}{sure}. {percent(row['censored'])} show no flip up to "
+                f"{cap:g}, and {'at least ' * (not self.all_crossings_proved)}"
+                f"{percent(row['reenters'])} flip and later return to the right class."
             )
 
     @property
@@ -106,13 +113,13 @@ class Findings:
             root = math.sqrt(math.prod(self._info["model"]["input_shape"]))
             yield (
                 f"The nearest boundary is at most {number(nearest['median'])} away (median of "
-                f"{count(nearest['n'], 'input')}), so anisotropy is a lower bound. For random rays, "
-                f"theory expects an anisotropy of the order of √d = {number(root)}."
+                f"{count(nearest['n'], 'input')}), so anisotropy is a lower bound. For random "
+                f"rays, theory expects an anisotropy of the order of √d = {number(root)}."
             )
 
-    def _depth(self, directions: int) -> Iterator[str]:
+    def _depth(self) -> Iterator[str]:
         depth, taps = self._statistics.depth, self._results.taps
-        for row in self._with_rays[:directions] if taps else ():
+        for row in self._with_rays[:1] if taps else ():
             curve = depth[depth.direction == row["direction"]].set_index(["side", "ratio"])
             keys = ("before", 0.0), ("before", 0.5), ("before", 1.0), ("after", 1.0), ("after", 2.0)
             points: list[Any] = [curve.loc[key] for key in keys]
@@ -122,20 +129,29 @@ class Findings:
                     for point in points
                 )
                 yield (
-                    f"Along {row['direction']}, mean depth over {count(len(taps), 'tap')} (and the share that "
-                    f"never locks) is {start} at the start, {half} halfway, {before} just before the flip, "
-                    f"{after} just after it and {twice} at twice the margin."
+                    f"Along {row['direction']}, mean depth over {count(len(taps), 'tap')} (and the "
+                    f"share that never locks) is {start} at the start, {half} halfway, {before} "
+                    f"just before the flip, {after} just after it and {twice} at twice the margin."
                 )
 
-    def _first_to_break(self) -> Iterator[str]:
-        table = self._statistics.tap_crossings
-        for row in self._with_rays[:1] if len(table) else ():
-            taps = table[(table.direction == row["direction"]) & (table.ratio < 0.999)]
-            if len(taps):
-                first = taps.sort_values("ratio").iloc[0]
+    def _layers(self) -> Iterator[str]:
+        crossings, depth = self._statistics.tap_crossings, self._statistics.depth
+        for row in self._with_rays[:2] if len(crossings) else ():
+            taps = crossings[crossings.direction == row["direction"]].sort_values("ratio")
+            first = taps.iloc[0]
+            if math.isfinite(first.ratio):
                 yield (
-                    f"Along {row['direction']}, the right answer breaks first at {first.tap}, whose probe "
-                    f"loses it at {number(first.ratio)} of the margin (median of {count(first.rays, 'ray')})."
+                    f"Along {row['direction']}, the first probe to lose the right answer is that "
+                    f"of {first.tap}, at {number(first.ratio)} times the margin (median of "
+                    f"{count(first.rays, 'ray')})."
+                )
+            after = depth[(depth.direction == row["direction"]) & (depth.side == "after")].iloc[0]
+            if math.isfinite(after.median_depth):
+                tap = self._results.taps[math.ceil(after.median_depth)]
+                yield (
+                    f"Just past a flip along {row['direction']}, the wrong answer typically forms "
+                    f"at {tap}, on the {percent(1 - after.never_locks, 0)} of "
+                    f"{count(after.rays, 'ray')} where the probes lock on to it at all."
                 )
 
     def _left_out(self) -> Iterator[str]:
@@ -196,8 +212,8 @@ class Findings:
         lines = [f"{verified} piecewise linear."]
         if errors:
             lines[0] += (
-                f" Analytic Jacobian: relative error {errors['finite_differences']:.0e} against finite "
-                f"differences, {errors['autograd']:.0e} against autograd."
+                f" Analytic Jacobian: relative error {errors['finite_differences']:.0e} against "
+                f"finite differences, {errors['autograd']:.0e} against autograd."
             )
         if probes:
             first, last = probes["taps"][0], probes["taps"][-1]
@@ -208,8 +224,8 @@ class Findings:
                 ("accuracy", "accuracy") if labels else ("agreement", "agreement with the model")
             )
             lines.append(
-                f"Probes: {self._info['settings']['probe']}, fitted on {probes['fitted_on']:,} inputs. "
-                f"Held-out {what} is {percent(first[key])} at {first['tap']} and {percent(last[key])} at "
-                f"{last['tap']} (n = {first[f'{key}_n']:,})."
+                f"Probes: {self._info['settings']['probe']}, fitted on {probes['fitted_on']:,} "
+                f"inputs. Held-out {what} is {percent(first[key])} at {first['tap']} and "
+                f"{percent(last[key])} at {last['tap']} (n = {first[f'{key}_n']:,})."
             )
         return lines

@@ -59,7 +59,7 @@ def bullets(sentences: Iterable[str]) -> str:
 
 def text_table(table: pd.DataFrame) -> str:
     """The first column to the left, the rest to the right."""
-    rows = [list(map(str, row)) for row in (table.columns, *table.itertuples(index=False))]
+    rows = [list(map(str, row)) for row in (list(table.columns), *table.to_numpy(object).tolist())]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()

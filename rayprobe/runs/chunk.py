@@ -229,5 +229,6 @@ class _Chunk:
                     one.attacks[method] = float(distance)
 
         for part, error in isolated(self.network, work, starts):
-            for record in part[0].records if error else ():
-                record.row.setdefault("reason", f"{method} failed: {describe(error)}")
+            if error:
+                for record in part[0].records:
+                    record.row.setdefault("reason", f"{method} failed: {describe(error)}")

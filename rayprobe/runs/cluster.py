@@ -130,7 +130,7 @@ def compute_all(
     name = f"rayprobe-{uuid.uuid4().hex}"
     cores = min(torch.get_num_threads(), os.cpu_count() or 1)
     threads = max(1, cores // local_workers) if local_workers else None
-    waiting, running = iter(batches), {}
+    waiting, running = iter(batches), dict[Any, int]()
     try:
         client.register_plugin(_Resident(_pickled(job), threads), name=name)
         while True:

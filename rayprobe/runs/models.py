@@ -28,7 +28,8 @@ def load_model(
     model = factory.value(name, path)
     if not isinstance(model, Model):
         raise RayprobeError(
-            f"The model plugin {factory.name!r} returned {type(model).__name__}, not a rayprobe.Model."
+            f"The model plugin {factory.name!r} returned {type(model).__name__}, not a "
+            "rayprobe.Model."
         )
     return replace(model, facts={**model.facts, "plugin": factory.name})
 

@@ -82,8 +82,8 @@ class Pairing:
             if not same("path"):
                 raise _refusal("the same sample is a different input in each. Use the same data.")
             self.caveats.append(
-                "The files have the same names, but the inputs differ, as when models crop or resize "
-                "differently. ε is then not quite the same unit in each."
+                "The files have the same names, but the inputs differ, as when models crop or "
+                "resize differently. ε is then not quite the same unit in each."
             )
         if all(rays.label.notna().any() for rays in self._shared) and not same("label"):
             raise _refusal("the same sample has different labels in them.")
@@ -106,8 +106,9 @@ class Pairing:
         within = rays.margin <= cap
         realised = rays.realised.where(within, math.inf)
         own_attack = rays.deepfool_margin if self.attack == "deepfool" else rays.attack_margin
-        nearest = np.fmin(own_attack, realised.groupby(rays["sample"]).transform("min"))
-        # Under clipping, the distance at a lower cap is unknown, but the path to it is concave.
+        shortest = realised.groupby(rays["sample"]).transform("min")
+        nearest = own_attack.where(own_attack < shortest, shortest)
+        # Under clipping, this is a lower bound on the distance moved at the cap.
         followed = rays.realised_max * cap / rays.eps_max
         return rays.assign(
             margin=rays.margin.where(within, math.inf),
@@ -122,7 +123,8 @@ class Pairing:
         texts = {
             "seed": "The seeds differ, so paired random rays point in different directions.",
             "classes": "The models are restricted to different classes.",
-            "all_crossings": "Only some runs proved every crossing; the others miss narrow re-entries.",
+            "all_crossings": "Only some runs proved every crossing; the others miss narrow "
+            "re-entries.",
             "probe": f"The probes differ ({self._each('probe')}), so depths mean different things.",
             "taps": "The taps differ; depth is shown as a share of each model's own taps.",
         }
@@ -132,7 +134,8 @@ class Pairing:
                 self.caveats.append(f"{name} is a partial run.")
             if weaker := set(self.rays[name].guarantee) - {Guarantee.PROVED}:
                 self.caveats.append(
-                    f"Some margins of {name} are only {' or '.join(sorted(weaker))}: an earlier flip may exist."
+                    f"Some margins of {name} are only {' or '.join(sorted(weaker))}: an earlier "
+                    "flip may exist."
                 )
             if extra := [d for d in run.directions if d not in self.directions]:
                 self.caveats.append(

@@ -132,7 +132,7 @@ class Plan:
             directions=self.directions,
             courses=[Course(**course) for course in decisions["courses"]],
             features=self.features.value,
-            probe=self.probe and self.probe.value,
+            probe=self.probe.value if self.probe else None,
             states={},
             bounds=self.bounds,
             isotropic=settings.isotropic,

@@ -46,7 +46,7 @@ def gather(
     classes: Classes,
     example: Tensor,
 ) -> ProbeSet:
-    """The first `limit` usable inputs in `order`. `analysed` holds hashes of inputs to leave out."""
+    """The first `limit` usable inputs in `order`. `analysed` holds the hashes to leave out."""
     found = ProbeSet(split, example, [], [], [])
     overlap, unreadable = 0, []
     for batch in read_batches(split, order, example, 32):
@@ -63,7 +63,8 @@ def gather(
             break
     if unreadable:
         warn(
-            f"{len(unreadable)} probe inputs are unreadable and skipped: {'; '.join(unreadable[:3])}"
+            f"{len(unreadable)} probe inputs are unreadable and skipped: "
+            f"{'; '.join(unreadable[:3])}"
         )
     if len(found.samples) < 2:
         raise RayprobeError(
@@ -120,9 +121,9 @@ class Fitter:
         widths, count = self.widths(data.example), len(data.samples)
         if (size := 4 * count * sum(widths)) > MAX_FEATURE_BYTES:
             raise RayprobeError(
-                f"The features of {count:,} probe inputs would take {size / 2**30:.1f} GiB, and the "
-                f"limit is {MAX_FEATURE_BYTES >> 30} GiB. Use --features pool, fewer taps, or fewer "
-                "--probe-samples."
+                f"The features of {count:,} probe inputs would take {size / 2**30:.1f} GiB, and "
+                f"the limit is {MAX_FEATURE_BYTES >> 30} GiB. Use --features pool, fewer taps, or "
+                "fewer --probe-samples."
             )
         tables = [torch.empty(count, width) for width in (self.network.classes, *widths)]
         column_of, columns = dict(zip(data.samples, data.columns, strict=True)), list[int]()

@@ -137,6 +137,6 @@ def as_csv(table: pd.DataFrame) -> bytes:
     def as_text(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
-    text = {name: table[name].map(as_text) for name in table.select_dtypes("object")}
+    text = {str(name): table[name].map(as_text) for name in table.select_dtypes("object")}
     content = table.assign(**text).to_csv(index=False, lineterminator="\r\n")
     return content.encode(errors="backslashreplace")

@@ -76,7 +76,8 @@ def read_batch(split: Split, samples: Sequence[int], example: Tensor) -> Batch:
             x = torch.as_tensor(split.read(sample)).detach().cpu()
             if x.shape != example.shape:
                 raise RayprobeError(
-                    f"Its shape is {tuple(x.shape)}, but the first input's is {tuple(example.shape)}."
+                    f"Its shape is {tuple(x.shape)}, but the first input's is "
+                    f"{tuple(example.shape)}."
                 )
             inputs.append(x.to(example.dtype))
         except Exception as error:

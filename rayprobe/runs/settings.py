@@ -86,7 +86,8 @@ class Settings:
             if value is not None and (not isinstance(value, Integral) or int(value) < 1):
                 other = ", or 'all'" * (name == "samples")
                 raise RayprobeError(
-                    f"{name.replace('_', '-')} must be a positive whole number{other}, not {value!r}."
+                    f"{name.replace('_', '-')} must be a positive whole number{other}, not "
+                    f"{value!r}."
                 )
         if not self.directions:
             raise RayprobeError("Give at least one direction.")

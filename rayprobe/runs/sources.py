@@ -95,7 +95,8 @@ def _as_split(source: Any, model: Model) -> Split:
         source = _collected(source, model)
     if not (hasattr(source, "__getitem__") and hasattr(source, "__len__")):
         raise RayprobeError(
-            f"Data must be a path, a tensor, (inputs, labels) or a Dataset, not {type(source).__name__}."
+            "Data must be a path, a tensor, (inputs, labels) or a Dataset, not "
+            f"{type(source).__name__}."
         )
     return _dataset_split(source, model)
 

@@ -114,7 +114,7 @@ class Statistics:
         curves = []
         for name, course in self._results.courses.items():
             rays = self._rays[self._rays.direction == name]
-            eps = curve_points(rays, course["eps_max"])
+            eps = curve_points(self._rays, course["eps_max"])
             curve = {"eps": eps, "accuracy": accuracy_curve(rays, eps), "inputs": self.clean["n"]}
             curves.append(pd.DataFrame({"direction": name, **curve}))
         return pd.concat(curves, ignore_index=True)

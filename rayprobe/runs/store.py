@@ -62,8 +62,8 @@ class Store:
             yield
         except OSError as error:
             raise RayprobeError(
-                f"Cannot write to {self.folder}: {error.strerror}. Finished work is kept; once that "
-                "is mended, the same command carries on."
+                f"Cannot write to {self.folder}: {error.strerror}. Finished work is kept; once "
+                "that is mended, the same command carries on."
             ) from error
 
     def write(self, name: str, content: bytes) -> Path:
@@ -89,19 +89,20 @@ class Store:
         version = info.get("format") if isinstance(info, dict) else None
         if isinstance(version, int) and version > FORMAT:
             raise RayprobeError(
-                f"{self.folder} is in format {version}, written by a newer rayprobe; this one reads "
-                f"up to format {FORMAT}. Upgrade rayprobe to open it."
+                f"{self.folder} is in format {version}, written by a newer rayprobe; this one "
+                f"reads up to format {FORMAT}. Upgrade rayprobe to open it."
             )
         if version != FORMAT or not info.keys() >= _REQUIRED:
             raise RayprobeError(f"{path} was not written by rayprobe, or is damaged.")
         return info
 
     def earlier_run(self, settings: Mapping[str, Any]) -> dict[str, Any] | None:
-        """The run in this folder, if there is one. Anything else that is in the way is refused."""
+        """The run in this folder, if any. Anything else that is in the way is refused."""
         if not (self.folder / INFO).exists():
             if taken := [name for name in (TABLE, REPORT, CHUNKS) if (self.folder / name).exists()]:
                 raise RayprobeError(
-                    f"{self.folder} holds {' and '.join(taken)} but no {INFO}. Choose another --out."
+                    f"{self.folder} holds {' and '.join(taken)} but no {INFO}. Choose another "
+                    "--out."
                 )
             return None
         info = self.read_info()

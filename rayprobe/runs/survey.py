@@ -86,10 +86,10 @@ def _warn_near_chance(accuracy: float, count: int, classes: int) -> None:
     chance = 1 / classes
     if accuracy <= chance + 0.3 * (1 - chance):
         warn(
-            f"CLEAN ACCURACY IS NEAR CHANCE: {accuracy:.1%} of {count:,} inputs, where guessing gives "
-            f"{chance:.1%}. Likely causes: inverted polarity (dark on light, or light on dark); the "
-            "wrong scale (0 to 255, or 0 to 1); normalisation missing or applied twice; labels "
-            "numbered differently from the model's classes; weights that were not loaded."
+            f"CLEAN ACCURACY IS NEAR CHANCE: {accuracy:.1%} of {count:,} inputs, where guessing "
+            f"gives {chance:.1%}. Likely causes: inverted polarity (dark on light, or light on "
+            "dark); the wrong scale (0 to 255, or 0 to 1); normalisation missing or applied "
+            "twice; labels numbered differently from the model's classes; unloaded weights."
         )
 
 
@@ -111,7 +111,8 @@ def warn_about_probes(
     if count < needed:
         warn(
             f"The probes were fitted on {count:,} inputs, too little data to trust them; they need "
-            f"about {needed:,}. Read depth beside their held-out agreement, or give more --probe-data."
+            f"about {needed:,}. Read depth beside their held-out agreement, or give more "
+            "--probe-data."
         )
     if stopped := [tap["tap"] for tap in taps if tap["converged"] is False]:
         warn(f"The probes of {', '.join(stopped)} did not converge. Raise the option max_iter.")
