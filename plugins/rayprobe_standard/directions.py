@@ -52,7 +52,7 @@ class DeepFool(_Attack):
     steps: int = 50
     overshoot: float = 0.02
     rivals: int = 9
-    kept_rivals: int = 3
+    kept_rivals: int = 2
 
 
 @dataclass

@@ -40,8 +40,12 @@ class _Affine:
     """Keeping a probe one affine map keeps its γ piecewise linear along a ray."""
 
     def scores(self, state: Mapping[str, Tensor], features: Tensor) -> Tensor:
-        # With few classes and many features this order is twice as fast as `linear`.
-        return (state["weight"] @ features.T).T + state["bias"]
+        weight = state["weight"]
+        if not features.is_cpu or len(features) < 64:
+            return features @ weight.T + state["bias"]
+        # With few classes and many features, a 1×1 convolution is three times as fast.
+        pixels = features.contiguous()[None, :, None].permute(0, 3, 1, 2)
+        return torch.conv2d(pixels, weight[..., None, None])[0, ..., 0].T + state["bias"]
 
 
 @dataclass
@@ -52,8 +56,8 @@ class Logistic(_Affine):
     dozen steps, and folded back into one map on the raw features.
     """
 
-    C: float = 1.0
-    components: int = 384
+    C: float = 3.0
+    components: int = 768
     max_iter: int = 300
 
     def __post_init__(self) -> None:
@@ -73,7 +77,7 @@ class Logistic(_Affine):
             bias[present] = counts.log()
             return {"weight": weight, "bias": bias, "converged": torch.tensor(True)}
 
-        scale = (spreads**2 + 0.05 * spreads[0] ** 2).rsqrt()
+        scale = (spreads**2 + 0.3 * spreads[-1] ** 2).rsqrt()
         solver = LogisticRegression(C=self.C, max_iter=self.max_iter)
         # On problems this small, BLAS threads cost more than they save.
         with warnings.catch_warnings(), threadpool_limits(1, "blas"):

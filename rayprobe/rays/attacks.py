@@ -63,7 +63,7 @@ def deepfool(
     steps: int = 50,
     overshoot: float = 0.02,
     rivals: int = 9,
-    kept_rivals: int = 3,
+    kept_rivals: int = 2,
 ) -> Tensor:
     """Moosavi-Dezfooli et al. 2016. After the first step only the nearest rivals are followed."""
     result = torch.full_like(x, torch.nan)

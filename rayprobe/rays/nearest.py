@@ -16,7 +16,7 @@ from rayprobe.rays.search import Search, classify
 
 # The boundary is usually just short of the perturbation's end. The last point is a little past
 # the end, where the rounding of another batch cannot undo the flip.
-_FRACTIONS = torch.tensor([0.5, 0.9, 0.98, 1 / 1.001, 1], dtype=torch.float64)
+_FRACTIONS = torch.tensor([0.95, 1 / 1.001, 1], dtype=torch.float64)
 
 
 def attack(network: Network, bounds: Bounds, x: Tensor, method: str, **options: Any) -> Tensor:

@@ -82,7 +82,7 @@ class _March:
         self.rays, self.eps_max, self.budget, self.every = rays, eps_max, budget, every
         self.proof = Proof.of_nothing(len(rays))
         self.leader = leader.clone()
-        self.width = torch.minimum(eps_max, 1 + rays.norm) / 48
+        self.width = torch.minimum(eps_max, 1 + rays.norm) / 32
         self.cells_left = torch.full((len(rays),), budget)
         self.rounding = _rounding(rays, eps_max)
         small = network.units < _SMALL_UNITS and network.weights < _SMALL_WEIGHTS
@@ -118,7 +118,10 @@ class _March:
 
         bracket = (high - low) * width
         alone = (safe <= high[:, None]).sum(1) == 1
-        resolved = (bracket <= tolerance(start)) & linear.gather(1, rival)[:, 0] & (alone | precise)
+        # How far rounding can have moved the zero. It keeps half of the allowance's safety factor.
+        doubt = (radius + slack / 2) * width[:, None] / (first - last).abs()
+        settled = (linear & (doubt <= tolerance(start)[:, None])).gather(1, rival)[:, 0]
+        resolved = settled & (alone | precise)
         crossed = (high <= 1) & (resolved | (precise & (bracket <= 2 * least)))
         level = linear & (first <= 3 * slack) & (safe <= 1)
         tied = level.any(1) & ~crossed
@@ -168,6 +171,6 @@ def _next_width(lead: Tensor, fall: Tensor, radius: Tensor, low: Tensor, high: T
     """
     lead, fall = torch.maximum(lead, 0.1 * radius), fall.clamp(min=0)
     affordable = 2 * lead / (fall + (fall**2 + 4 * radius * lead).sqrt())
-    multiple = (1.0 * affordable).nan_to_num(0.1, 4).amin(1).clamp(0.1, 4)
+    multiple = (1.05 * affordable).nan_to_num(0.1, 4).amin(1).clamp(0.1, 4)
     multiple = multiple.where(low > 0, multiple.clamp(max=0.6))
     return torch.minimum(multiple, high - low).where(high <= 1, multiple)

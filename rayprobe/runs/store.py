@@ -107,11 +107,17 @@ class Store:
             return None
         info = self.read_info()
         before, now = info["settings"], plain(settings)
-        if changes := [
+        changes = [
             f"{name.replace('_', ' ')}: {_brief(before.get(name))} there, {_brief(value)} now"
             for name, value in now.items()
-            if before.get(name) != value
-        ]:
+            if before.get(name) != value and name != "plugin_code"
+        ]
+        changes += [
+            f"{name}: its code or version has changed"
+            for name, code in now["plugin_code"].items()
+            if before["plugin_code"].get(name, code) != code
+        ]
+        if changes:
             raise self.different_run(*changes)
         return info
 

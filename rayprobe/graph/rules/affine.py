@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rayprobe.graph.kernels import transpose_grey_convolution
 from rayprobe.graph.nodes import Node, leaves, map_leaves
 from rayprobe.graph.rules.base import PRODUCT, STEERED, Band, Call, Live, Pullback, Rule
 
@@ -142,6 +143,10 @@ def transpose_convolution(call: Call, gradient: Tensor) -> Tensor:
     plain = x.ndim == 4 and groups == 1 and not transposed
     plain = plain and len(stride) == len(padding) == len(dilation) == 2
     if plain and x.is_cpu and weight[0].numel() <= 64:
+        if {*stride, *dilation} == {1} and len(padding) == 2:
+            quick = transpose_grey_convolution(gradient, weight, padding, x.shape[2:])
+            if quick is not None:
+                return quick
         # oneDNN is five times slower than this at a first layer's few input channels.
         patches = weight.flatten(1).T @ gradient.flatten(2)
         return functional.fold(patches, x.shape[2:], weight.shape[2:], dilation, padding, stride)

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from rayprobe.graph.kernels import KERNELS
 from rayprobe.graph.nodes import Node, map_leaves
 
 Pullback = Callable[[Tensor], Sequence[Tensor]]
@@ -47,6 +48,9 @@ class Call:
         return map_leaves(lambda leaf: fill(leaf.value) if type(leaf) is Live else leaf, self.args)
 
     def run(self, args: Sequence[Any]) -> Tensor:
+        kernel = None if self.kwargs or self.node.pick else KERNELS.get(self.node.op)
+        if kernel and (quick := kernel(*args)) is not None:
+            return quick
         result = self.node.op(*args, **self.kwargs)
         return result if self.node.pick is None else result[self.node.pick]
 

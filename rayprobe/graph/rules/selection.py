@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from rayprobe.graph.kernels import tiled_winners
 from rayprobe.graph.nodes import Node
 from rayprobe.graph.rules.base import Band, Call, Pullback, Switching
 
@@ -27,6 +28,14 @@ class Selection(Switching):
     def _choose(self, call: Call, x: Tensor) -> tuple[Tensor, Tensor]:
         return call.node.op(x, *call.args[1:])
 
+    def _winners(self, call: Call, x: Tensor, *carried: Tensor) -> list[Tensor]:
+        """The maxima of `x`, then the entries of `carried` in their places."""
+        is_2d_pool = call.node.op is torch.ops.aten.max_pool2d_with_indices.default
+        if is_2d_pool and (quick := tiled_winners(x, call.args[1:], *carried)):
+            return quick
+        top, choice = self._choose(call, x)
+        return [top, *(self.take(call, part, choice) for part in carried)]
+
     def linearise(self, call: Call) -> tuple[Tensor, Pullback]:
         x = call.args[0].value
         output, choice = self._choose(call, x)
@@ -35,19 +44,18 @@ class Selection(Switching):
 
     def bound(self, call: Call) -> Band:
         band: Band = call.args[0].value
-        start, first = self._choose(call, band.start)
-        end, last = self._choose(call, band.end)
+        radii = [] if band.radius is None else [band.radius]
+        start, first_at_end, *first_radii = self._winners(call, band.start, band.end, *radii)
+        end, last_at_start, *last_radii = self._winners(call, band.end, band.start, *radii)
         # The maximum is at least any mixture of the winner at the start and the winner at the
         # end. The mixture that runs parallel to the new chord lies closest to it.
-        first_falls = end - self.take(call, band.end, first)
-        last_lags = start - self.take(call, band.start, last)
+        first_falls, last_lags = end - first_at_end, start - last_at_start
         share = last_lags / (first_falls + last_lags).clamp_(min=1e-30)
         below = share * first_falls
         if band.radius is None:
             half = below.mul_(0.5)
             return Band(start.sub_(half), end.sub_(half), half)
-        first_radius = self.take(call, band.radius, first)
-        last_radius = self.take(call, band.radius, last)
+        first_radius, last_radius = first_radii[0], last_radii[0]
         below += last_radius.lerp(first_radius, share)
         below = below.minimum(first_falls.add_(first_radius)).minimum(last_lags.add_(last_radius))
         # The upper edge is convex, so it strays furthest at an end.

@@ -1,0 +1,76 @@
+"""Quicker ways to compute a few operations on a CPU. Each gives `None` where it does not apply."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+aten = torch.ops.aten
+
+_BLOCK = 4
+
+
+def _linear(bias: Tensor, x: Tensor, columns: Tensor) -> Tensor | None:
+    """As a 1×1 convolution over a row of pixels, for which oneDNN beats BLAS by up to 1.7 times."""
+    worthwhile = x.is_cpu and x.dtype == torch.float32 and len(x) >= 64 and columns.numel() > 50_000
+    if not worthwhile or bias.shape != columns.shape[1:] or not columns.T.is_contiguous():
+        return None
+    pixels = x.contiguous()[None, :, None].permute(0, 3, 1, 2)
+    return functional.conv2d(pixels, columns.T[..., None, None], bias)[0, ..., 0].T
+
+
+def _is_tiled(
+    x: Tensor, window: Any, stride: Any, padding: Any, dilation: Any, _ceil: bool
+) -> bool:
+    """Whether 2×2 windows cover `x` exactly once."""
+    plain = {*window, *stride} == {2} and not any(padding) and set(dilation) == {1}
+    return plain and x.is_cpu and not (x.shape[-1] % 2 or x.shape[-2] % 2)
+
+
+def tiled_winners(x: Tensor, settings: Sequence[Any], *carried: Tensor) -> list[Tensor] | None:
+    """Max pooling of `x`, then the entries of `carried` at the maxima, by two rounds of a knockout.
+
+    torch's own pooling spends most of its time on indices, and gathering by them as much again.
+    """
+    if not _is_tiled(x, *settings):
+        return None
+    for rest in ((slice(None),), ()):
+        even, odd = ((..., slice(start, None, 2), *rest) for start in (0, 1))
+        top = torch.maximum(x[even], x[odd])
+        if carried:
+            odd_wins = torch.gt(x[odd], x[even], out=torch.empty_like(top))
+            carried = tuple(part[even].lerp(part[odd], odd_wins) for part in carried)
+        x = top
+    return [x, *carried]
+
+
+def _tiled_maxima(x: Tensor, *settings: Any) -> Tensor | None:
+    winners = tiled_winners(x, settings)
+    return winners[0] if winners else None
+
+
+KERNELS: dict[Any, Callable[..., Tensor | None]] = {
+    aten.addmm.default: _linear,
+    aten.max_pool2d_with_indices.default: _tiled_maxima,
+}
+"""For an operation's first output, from its positional arguments."""
+
+
+def transpose_grey_convolution(
+    gradient: Tensor, weight: Tensor, padding: Sequence[int], size: Sequence[int]
+) -> Tensor | None:
+    """For one input channel and unit strides, where oneDNN would leave most vector lanes empty.
+
+    The pixels of each 4×4 block are computed as the 16 channels of one strided convolution.
+    """
+    margins = [k - 1 - pad for k, pad in zip(weight.shape[2:], padding, strict=True)]
+    if weight.shape[1] != 1 or min(margins) < 0 or any(side % _BLOCK for side in size):
+        return None
+    shifted = functional.pad(weight[:, 0], [_BLOCK - 1] * 4)
+    for axis in (1, 2):
+        shifted = shifted.unfold(axis, weight.shape[axis + 1] + _BLOCK - 1, 1)
+    kernel = shifted.flip(3, 4).flatten(1, 2).transpose(0, 1)
+    blocks = functional.conv2d(gradient, kernel, stride=_BLOCK, padding=margins)
+    return functional.pixel_shuffle(blocks, _BLOCK)

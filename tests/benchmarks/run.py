@@ -1,0 +1,26 @@
+"""Prints the table of docs/performance.md: `python tests/benchmarks/run.py [NAME ...]`."""
+
+import argparse
+
+import ladders
+import searches
+import studies
+import torch
+
+_ALL = (
+    *(searches.margins, ladders.scan, searches.deepfool, searches.best, ladders.probes),
+    *(ladders.resnet_scan, studies.resnet_run, studies.scale, studies.workers),
+)
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _ALL}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of: {', '.join(BENCHMARKS)}")
+    names = parser.parse_args().names or list(BENCHMARKS)
+    if unknown := set(names) - set(BENCHMARKS):
+        parser.error(f"there is no benchmark {unknown.pop()!r}")
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads\n")
+    print("| Work | Baseline | rayprobe | Ratio | Target | Met |\n|---|---|---|---|---|---|")
+    for name in names:
+        for *cells, met in BENCHMARKS[name]():
+            print(f"| {' | '.join(cells)} | {'yes' if met else 'no'} |", flush=True)

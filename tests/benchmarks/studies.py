@@ -1,0 +1,87 @@
+"""Whole commands: growth with the number of samples, workers, and a deep model's memory."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from measuring import Row, essay_weights, test_data
+
+
+class Cost(NamedTuple):
+    seconds: float
+    gigabytes: float
+    report_megabytes: float
+
+
+def _analyze(*arguments, cache, **environment):
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "rayprobe", "analyze", "--quiet", "--out", out]
+        environment = {**os.environ, "RAYPROBE_CACHE": cache, **environment}
+        start = time.perf_counter()
+        with subprocess.Popen(
+            [*command, *map(str, arguments)], env=environment, stdout=subprocess.DEVNULL
+        ) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit(f"rayprobe failed with status {status}.")
+        seconds, report = time.perf_counter() - start, Path(out, "report.html").stat().st_size
+        # Linux counts the peak in kibibytes, and macOS in bytes.
+        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return Cost(seconds, peak / 1e9, report / 1e6)
+
+
+def _lenet(samples, *arguments, **environment):
+    model = "--plugin", "lenet_mnist", "--weights", essay_weights()
+    return _analyze(*model, "--samples", samples, *arguments, **environment)
+
+
+def scale():
+    with tempfile.TemporaryDirectory() as cache:
+        first = _lenet(500, cache=cache)
+        # With the probes cached, fitting them hides nothing of the growth.
+        small, large = _lenet(500, cache=cache), _lenet(5000, cache=cache)
+    time_ratio, memory_ratio = large.seconds / small.seconds, large.gigabytes / small.gigabytes
+    yield Row(
+        "Ten times the samples: time",
+        f"500: {small.seconds:.0f} s ({first.seconds:.0f} s with fitting)",
+        f"5,000: {large.seconds:.0f} s",
+        f"{time_ratio:.1f}×",
+        "At most 11×",
+        time_ratio <= 11,
+    )
+    yield Row(
+        "Ten times the samples: peak memory",
+        f"500: {small.gigabytes:.2f} GB",
+        f"5,000: {large.gigabytes:.2f} GB, report {large.report_megabytes:.1f} MB",
+        f"{memory_ratio:.2f}×",
+        "At most 1.3×, report under 15 MB",
+        memory_ratio <= 1.3 and large.report_megabytes < 15,
+    )
+
+
+def workers():
+    with tempfile.TemporaryDirectory() as cache:
+        _lenet(8, cache=cache)
+        one, two = (
+            _lenet("all", "--workers", count, cache=cache, OMP_NUM_THREADS="1") for count in (1, 2)
+        )
+    yield Row(
+        "Two single-threaded workers, 10,000 digits",
+        f"One: {one.seconds:.0f} s",
+        f"Two: {two.seconds:.0f} s",
+        f"{one.seconds / two.seconds:.2f}×",
+        "1.7×",
+        one.seconds / two.seconds >= 1.7,
+    )
+
+
+def resnet_run():
+    with tempfile.TemporaryDirectory() as cache:
+        model = "--plugin", "timm", "--model", "resnet18.a1_in1k"
+        cost = _analyze(*model, "--data", test_data() / "imagenette", cache=cache)
+    measured = f"{cost.gigabytes:.2f} GB, {cost.seconds:.0f} s"
+    yield Row("ResNet-18's default run", "", measured, "", "Under 4 GB", cost.gigabytes < 4)

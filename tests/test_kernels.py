@@ -1,0 +1,38 @@
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import rayprobe
+from rayprobe.graph import kernels
+
+
+@pytest.mark.parametrize(
+    ("window", "padding"), [((5, 5), (0, 0)), ((3, 2), (1, 1)), ((1, 4), (0, 3))]
+)
+def test_the_grey_transpose_is_autograds(window, padding):
+    x = torch.randn(3, 1, 8, 12, dtype=torch.float64, requires_grad=True)
+    weight = torch.randn(6, 1, *window, dtype=torch.float64)
+    output = functional.conv2d(x, weight, padding=padding)
+    gradient = torch.randn_like(output)
+    quick = kernels.transpose_grey_convolution(gradient, weight, padding, x.shape[2:])
+    torch.testing.assert_close(quick, torch.autograd.grad(output, x, gradient)[0])
+
+
+def test_the_knockout_carries_the_winners_values_even_on_ties():
+    x, carried = torch.randint(3, (4, 3, 6, 8)).float(), torch.randn(4, 3, 6, 8)
+    top, taken = kernels.tiled_winners(x, ([2, 2], [], [0, 0], [1, 1], False), carried)
+    assert torch.equal(top, functional.max_pool2d(x, 2))
+    for place in range(4):  # Whichever tied entry won, the carried value is one of theirs.
+        window = (..., slice(place // 2, None, 2), slice(place % 2, None, 2))
+        taken = taken.masked_fill((carried[window] == taken) & (x[window] == top), torch.nan)
+    assert taken.isnan().all()
+
+
+def test_a_wide_layer_gives_the_same_margins_in_large_and_small_batches():
+    module = nn.Sequential(nn.Linear(300, 400), nn.ReLU(), nn.Linear(400, 4))
+    x, u = torch.randn(80, 300), torch.randn(80, 300)
+    together = rayprobe.margin(module, x, u).distance[:8]
+    torch.testing.assert_close(
+        together, rayprobe.margin(module, x[:8], u[:8]).distance, atol=2e-4, rtol=0
+    )
