@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -24,3 +25,17 @@ def private_probe_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def rayprobe_command(monkeypatch, capsys):
+    """Runs the command line in this process, and gives its exit status, output and errors."""
+    from rayprobe.cli import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["rayprobe", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return run

@@ -33,6 +33,9 @@ except ImportError as error:
     ) from error
 
 
+CONNECT_SECONDS = 15
+
+
 class _Resident(distributed.WorkerPlugin):
     """The scheduler hands this to every worker, including those that join or restart later."""
 
@@ -117,7 +120,7 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Any]:
                 )
             )
         try:
-            client = distributed.Client(address, timeout=15, set_as_default=False)
+            client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise RayprobeError(f"No Dask scheduler answers at {scheduler}: {error}") from error
         yield stack.enter_context(client)

@@ -18,12 +18,14 @@ from rayprobe.rays.proof import Proof, within_reach
 from rayprobe.rays.results import Status
 from rayprobe.rays.search import Search
 from rayprobe.runs.aiming import aim, seed_for
+from rayprobe.runs.classes import Classes
 from rayprobe.runs.isolation import isolated
 from rayprobe.runs.job import Course
 from rayprobe.runs.sampling import read_batches
 from rayprobe.runs.settings import Settings
 
 _REACH = 1000  # The pilot looks this many input norms away.
+_MOST_TRIED = 2000
 _FRACTIONS = torch.logspace(-7, 0, 22, dtype=torch.float64)
 
 
@@ -121,28 +123,23 @@ def _rounded_up(value: float) -> float:
     return next(r for digit in (1, 2, 5, 10) if (r := float(f"{digit}e{power}")) >= value)
 
 
-def prepare_pilot(
-    network: Network,
-    model: Model,
-    settings: Settings,
-    bounds: Bounds,
-    split: Split,
-    order: Sequence[int],
-    example: Tensor,
-) -> Pilot:
-    """From the first inputs in `order` that a ray can start from."""
-    count = 4 if is_heavy(network) else 8
-    found: list[tuple[int, Tensor, Tensor]] = []
-    for batch in read_batches(split, order[: 32 * count], example, count):
-        for sample, x in zip(batch.readable, batch.x, strict=True):
-            try:
-                clean = margins.clean_logits(network, x[None])
-            except Exception:  # The run meets this input again, and names the error.
-                continue
-            if margins.input_faults(clean) == [None] and len(found) < count:
-                found.append((sample, x[None], clean))
-        if len(found) == count:
+def pilot_inputs(
+    network: Network, split: Split, order: Sequence[int], classes: Classes, example: Tensor
+) -> tuple[list[int], Tensor, Tensor]:
+    """The first samples in `order` that will have rays, with their inputs and logits."""
+    count = 6 if is_heavy(network) else 8
+    samples = list[int]()
+    x, clean = example[None][:0], torch.empty(0, network.classes, dtype=torch.float64)
+    for batch in read_batches(split, order[:_MOST_TRIED], example, 1):
+        try:
+            logits = margins.clean_logits(network, batch.x) if batch.readable else None
+        except Exception:  # The run meets this input again, and names the error.
+            continue
+        if logits is None or margins.input_faults(logits) != [None]:
+            continue
+        if batch.labels[batch.samples[0]] in (-1, classes.kept[int(logits.argmax())]):
+            samples += batch.samples
+            x, clean = torch.cat([x, batch.x]), torch.cat([clean, logits])
+        if len(samples) == count:
             break
-    x = torch.cat([example[None][:0], *(x for _, x, _ in found)])
-    clean = torch.cat([torch.empty(0, network.classes).double(), *(clean for *_, clean in found)])
-    return Pilot(network, model, settings, bounds, [sample for sample, *_ in found], x, clean)
+    return samples, x, clean

@@ -21,7 +21,7 @@ from rayprobe.runs import probing, sampling, survey
 from rayprobe.runs.classes import Classes, check_classes
 from rayprobe.runs.job import Course, Job
 from rayprobe.runs.models import code_hash, weights_hash
-from rayprobe.runs.pilot import prepare_pilot
+from rayprobe.runs.pilot import Pilot, pilot_inputs
 from rayprobe.runs.probe_cache import same_behaviour
 from rayprobe.runs.progress import track
 from rayprobe.runs.settings import AUTO, Settings
@@ -177,9 +177,8 @@ class Plan:
     def _pilot(self) -> tuple[dict[str, Any], dict[str, float] | None]:
         network, settings, chosen = self.network, self.settings, set(self.samples)
         order = [i for i in sampling.shuffled(self.split, settings.seed) if i in chosen]
-        pilot = prepare_pilot(
-            network, self.model, settings, self.bounds, self.split, order, self.example
-        )
+        inputs = pilot_inputs(network, self.split, order, self.classes, self.example)
+        pilot = Pilot(network, self.model, settings, self.bounds, *inputs)
         check_within(pilot.x, self.bounds)
         pilot.check_isotropic()
         directions = list(self.directions.values())

@@ -1,0 +1,172 @@
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import filelock
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from studies import analyze, command, tabular
+
+import rayprobe
+from rayprobe import RayprobeError, RayprobeWarning
+
+FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
+
+
+@pytest.fixture
+def finished(tmp_path):
+    """A run of three chunks, and the function that made it."""
+    study = tabular(260)
+
+    def again(**settings):
+        return analyze(*study, **{"out": tmp_path / "run", "directions": ["gaussian"]} | settings)
+
+    return again().folder, again
+
+
+def stamps(folder):
+    return {path.name: path.stat().st_mtime_ns for path in (folder / "ladders").iterdir()}
+
+
+def test_a_saved_run_loads_whole(tmp_path):
+    run = analyze(*tabular())
+    loaded = rayprobe.load(run.save(tmp_path / "run"))
+    assert loaded.rays.equals(run.rays) and loaded.summary() == run.summary()
+    assert np.array_equal(loaded.ladder(3, "gaussian").moving, run.ladder(3, "gaussian").moving)
+    table = pd.read_csv(tmp_path / "run" / "rays.csv", float_precision="round_trip")
+    assert table.margin.equals(run.rays.margin) and list(table) == list(run.rays)
+    assert (tmp_path / "run" / "report.html").exists()
+    with pytest.raises(RayprobeError, match="seed: 0 there, 1 now"):
+        analyze(*tabular(), seed=1).save(tmp_path / "run")
+
+
+def test_run_json_is_strict_even_where_medians_are_censored(tmp_path):
+    analyze(*tabular(), eps_max=1e-3, out=tmp_path)
+    info = json.loads((tmp_path / "run.json").read_text(), parse_constant=pytest.fail)
+    assert info["summary"]["directions"][0]["median"] == "inf"
+
+
+def test_a_run_in_format_1_opens_whole(tmp_path):
+    run = rayprobe.load(shutil.copytree(FORMAT_1, tmp_path / "run"))
+    table = pd.read_csv(FORMAT_1 / "rays.csv", float_precision="round_trip")
+    assert run.complete and run.rays.margin.equals(table.margin)
+    assert run.rays.status.tolist() == table.status.tolist()
+    ray = run.rays.query("status == 'crossed'").iloc[0]
+    assert run.ladder(ray["sample"], ray.direction).crossings[0] == (ray.margin, ray.new_class)
+    assert "Ray explorer" in run.report().read_text(encoding="utf-8")
+    assert (rayprobe.compare(run, run).table().ratio.dropna() == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [('{"format": 2}', "newer rayprobe"), ('{"format": 1', "damaged"), ("[]", "not written by")],
+)
+def test_a_foreign_run_json_is_named_and_left_alone(tmp_path, content, message):
+    (tmp_path / "run.json").write_text(content)
+    for attempt in (lambda: rayprobe.load(tmp_path), lambda: analyze(*tabular(), out=tmp_path)):
+        with pytest.raises(RayprobeError, match=message):
+            attempt()
+    assert (tmp_path / "run.json").read_text() == content
+
+
+def test_a_users_own_table_is_not_overwritten(tmp_path):
+    (tmp_path / "rays.csv").write_text("mine")
+    with pytest.raises(RayprobeError, match=r"holds rays\.csv"):
+        analyze(*tabular(), out=tmp_path)
+
+
+def test_other_settings_and_a_second_process_are_refused(finished):
+    folder, again = finished
+    with pytest.raises(RayprobeError, match=r"eps max: 20\.0 there, 9\.0 now"):
+        again(eps_max=9)
+    with filelock.FileLock(folder / ".lock"), pytest.raises(RayprobeError, match="Another process"):
+        again()
+
+
+def test_a_changed_function_or_model_under_the_same_name_is_refused(tmp_path):
+    module, data, _ = tabular()
+
+    def along(axis):
+        return lambda x, context: torch.eye(6)[axis].expand_as(x)
+
+    analyze(module, data, directions=[along(0)], out=tmp_path)
+    with pytest.raises(RayprobeError, match="other rays"):
+        analyze(module, data, directions=[along(1)], out=tmp_path)
+    module[1] = torch.nn.LeakyReLU(0.5)
+    with pytest.raises(RayprobeError, match="other logits"):
+        analyze(module, data, directions=[along(0)], out=tmp_path)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content, other: content[: len(content) // 2],
+        lambda content, other: content[:9000] + bytes([content[9000] ^ 1]) + content[9001:],
+        lambda content, other: other,
+    ],
+)
+def test_only_a_damaged_chunk_is_recomputed(finished, damage):
+    folder, again = finished
+    table, before = (folder / "rays.csv").read_bytes(), stamps(folder)
+    first, second = (folder / "ladders" / name for name in ("00000.npz", "00001.npz"))
+    second.write_bytes(damage(second.read_bytes(), first.read_bytes()))
+    with pytest.warns(RayprobeWarning, match="00001.npz is damaged"):
+        assert not rayprobe.load(folder).complete
+        again()
+    assert (folder / "rays.csv").read_bytes() == table
+    assert [name for name, stamp in stamps(folder).items() if stamp != before[name]] == [second.name]
+
+
+def test_a_full_disk_loses_nothing(finished, tmp_path, monkeypatch):
+    folder, again = finished
+    other, real = tmp_path / "other", os.fsync
+
+    def filling(descriptor):
+        if (other / "ladders" / "00000.npz").exists():
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(descriptor)
+
+    with monkeypatch.context() as patch, pytest.raises(RayprobeError, match="No space left"):
+        patch.setattr(os, "fsync", filling)
+        again(out=other)
+    assert list(stamps(other)) == ["00000.npz"]
+    partial = rayprobe.load(other)
+    assert "partial: 128 of 260 inputs" in partial.summary()
+    assert "This run is partial" in partial.report().read_text(encoding="utf-8")
+    again(out=other)
+    assert (other / "rays.csv").read_bytes() == (folder / "rays.csv").read_bytes()
+
+
+def test_a_run_with_no_chunk_yet_has_a_report(finished):
+    folder, _ = finished
+    shutil.rmtree(folder / "ladders")
+    assert "partial: 0 of 260" in rayprobe.load(folder).report().read_text(encoding="utf-8")
+
+
+def test_an_interrupted_then_killed_run_resumes_to_the_same_table(tmp_path, rayprobe_command):
+    arguments = ["analyze", "--plugin", "lenet_mnist", "--samples", 520, "--direction", "mfgm"]
+    arguments += ["--probe-samples", 200, "--tap", "linear*", "--out"]
+    broken = tmp_path / "broken"
+    for chunks, stop, status in ((1, signal.SIGINT, 130), (2, signal.SIGKILL, -9)):
+        with subprocess.Popen(
+            command(*arguments, broken),
+            # A shell's background job would otherwise pass on that it ignores Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as process:
+            while len(list(broken.glob("ladders/*.npz"))) < chunks and process.poll() is None:
+                time.sleep(0.01)
+            process.send_signal(stop)
+        assert process.returncode == status and not (broken / "rays.csv").exists()
+    assert "This run is partial" in rayprobe_command("report", broken)[1]
+    kept = (broken / "ladders" / "00000.npz").stat().st_mtime_ns
+    for folder in (broken, tmp_path / "whole"):
+        assert rayprobe_command(*arguments, folder)[0] == 0
+    assert stamps(broken)["00000.npz"] == kept
+    assert (broken / "rays.csv").read_bytes() == (tmp_path / "whole" / "rays.csv").read_bytes()
