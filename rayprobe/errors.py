@@ -33,6 +33,17 @@ def noting_warnings() -> Iterator[list[str]]:
         _NOTED.reset(token)
 
 
+@contextmanager
+def blamed(culprit: str) -> Iterator[None]:
+    """Reports an error in a plugin's code under the plugin's name."""
+    try:
+        yield
+    except RayprobeError:
+        raise
+    except Exception as error:
+        raise RayprobeError(f"{culprit} failed: {describe(error)}") from error
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The sentences that follow "there is no such name"."""
     names = sorted(known)

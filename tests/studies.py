@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import torch
-from networks import mlp
 
 import rayprobe
+from networks import mlp
 
 PROBE_INPUTS = 300
 

@@ -6,13 +6,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from networks import Apply, linear, mlp
-from studies import analyze, tabular
 from torch import nn
-from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    SubsetRandomSampler,
+    TensorDataset,
+)
 
 import rayprobe
+from networks import Apply, linear, mlp
 from rayprobe import RayprobeError, RayprobeWarning
+from studies import analyze, tabular
 
 
 def assert_same_rays(first, second, tolerance=2e-4):
@@ -34,11 +40,19 @@ def test_a_linear_model_gives_its_closed_forms():
 
 
 def test_each_bad_input_gets_its_own_status_and_disturbs_no_other():
-    module = nn.Sequential(linear([[1, 0], [0, 1]], [0, 0]), nn.ReLU(), linear([[1, 0], [0, 1]], [1, 0]))
+    module = nn.Sequential(
+        linear([[1, 0], [0, 1]], [0, 0]), nn.ReLU(), linear([[1, 0], [0, 1]], [1, 0])
+    )
     x = torch.tensor([[2, 1], [2, 1], [1, 2], [math.nan, 0], [-99, -99]])
     run = analyze(module, (x, torch.tensor([0, 1, 0, 0, 0])))
     mfgm, gaussian = (run.rays[run.rays.direction == name] for name in ("mfgm", "gaussian"))
-    assert mfgm.status.tolist() == ["crossed", "misclassified", "tie", "non_finite", "zero_direction"]
+    assert mfgm.status.tolist() == [
+        "crossed",
+        "misclassified",
+        "tie",
+        "non_finite",
+        "zero_direction",
+    ]
     assert gaussian.status.iloc[-1] == "flat"
     np.testing.assert_allclose(mfgm.margin, [2**0.5, np.nan, 0, np.nan, np.nan], atol=1e-4)
     assert run.table("by_direction").rays.tolist() == [1, 1]
@@ -96,7 +110,9 @@ def test_results_depend_on_the_seed_but_not_on_the_batch_or_the_other_samples():
 
 
 def test_the_module_is_handed_back_as_it_was():
-    module = nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8), nn.ReLU(True), nn.Dropout(), nn.Linear(8, 3))
+    module = nn.Sequential(
+        nn.Linear(6, 8), nn.BatchNorm1d(8), nn.ReLU(True), nn.Dropout(), nn.Linear(8, 3)
+    )
     state, x, more = copy.deepcopy(module.state_dict()), torch.randn(8, 6), torch.randn(99, 6)
     with torch.inference_mode():
         in_training = analyze(module, x.double().numpy(), more).rays
@@ -132,10 +148,20 @@ def test_taps_are_chosen_by_the_module_tree_or_by_pattern():
     module = nn.Sequential(blocks, nn.Dropout(), nn.Linear(6, 2))
 
     def taps(**settings):
-        return analyze(module, torch.randn(1, 6), torch.randn(40, 6), **settings).info["settings"]["taps"]
+        return analyze(module, torch.randn(1, 6), torch.randn(40, 6), **settings).info["settings"][
+            "taps"
+        ]
 
     assert taps() == ["0.0", "0.1", "0.2", "0.3", "2"]
-    assert taps(taps=["2", "0.[13].*"]) == ["0.1.0", "0.1.1", "0.1.2", "0.3.0", "0.3.1", "0.3.2", "2"]
+    assert taps(taps=["2", "0.[13].*"]) == [
+        "0.1.0",
+        "0.1.1",
+        "0.1.2",
+        "0.3.0",
+        "0.3.1",
+        "0.3.2",
+        "2",
+    ]
     with pytest.raises(RayprobeError, match="No layer matches 'head'"):
         taps(taps=["head"])
 
@@ -229,6 +255,8 @@ def test_accuracy_near_chance_is_warned_of():
         ({"samples": 0}, "positive whole number"),
         ({"per_class": 2}, "only one of"),
         ({"samples": None, "indices": [24]}, "from 0 to 23"),
+        ({"samples": None, "indices": torch.ones(24).bool()}, "not a mask"),
+        ({"clip": 1.0}, "True, False or"),
         ({"eps_max": math.inf}, "positive, finite"),
         ({"directions": ["mfmg"]}, "Did you mean 'mfgm'"),
         ({"directions": ["deepfool:step=3"]}, "kept_rivals, overshoot"),
@@ -262,3 +290,42 @@ def test_another_device_gives_the_cpus_results(device, probe):
     columns = ["status", "margin", "guarantee", "new_class", "clean_depth"]
     pd.testing.assert_frame_equal(there[columns], here[columns], atol=2e-4)
     assert rayprobe.verify(study[0], study[1][0]) and not study[0][0].weight.is_cuda
+
+
+def test_anisotropy_is_only_called_a_bound_where_margins_are_proved():
+    module, data, _ = tabular()
+    assert analyze(module, data).summary().count("≥") == 4
+    located = " ".join(analyze(module, data, budget=0).summary().split())
+    assert located.count("≥") == 2 and "if no flip was missed" in located
+
+
+@pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
+def test_masked_gradients_do_not_shorten_the_median_distance_to_the_boundary():
+    module, data, _ = tabular()
+    masked = Apply(lambda x, inner: inner((4 * x).round() / 4), module)
+    run = analyze(masked, data[0], directions=["gaussian"], eps_max=1.5)
+    assert run.info["summary"]["nearest"]["median"] == "inf"
+    assert "gradients may be masked" in " ".join(run.summary().split())
+
+
+def test_one_feature_and_a_final_softmax_change_nothing():
+    module, x, more = mlp(1, 8, 2), torch.randn(20, 1), torch.randn(50, 1)
+    bare = analyze(module, x, more)
+    with pytest.warns(RayprobeWarning, match="softmax"):
+        assert_same_rays(analyze(nn.Sequential(*module, nn.Softmax(1)), x, more).rays, bare.rays)
+    assert "Analytic Jacobian" in bare.summary()
+
+
+def test_a_loaders_subset_and_a_data_frame_are_honoured():
+    module, (x, labels), _ = tabular()
+    loader = DataLoader(TensorDataset(x, labels), sampler=SubsetRandomSampler([3, 1, 2]))
+    frame = pd.DataFrame(x[1:4].numpy()), pd.Series(labels[1:4].numpy())
+    assert_same_rays(analyze(module, loader).rays, analyze(module, frame).rays)
+
+
+def test_a_plugin_that_raises_is_named():
+    def broken(activation):
+        raise KeyError("oops")
+
+    with pytest.raises(RayprobeError, match="features 'broken' failed: KeyError"):
+        analyze(*tabular(), features=broken)

@@ -4,16 +4,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from safetensors.torch import save_file
-from studies import cli, tabular
 
 from rayprobe_lenet_mnist.mnist import read_split
+from studies import cli, tabular
 
 LENET = "--plugin", "lenet_mnist"
 FACTORIES = """
 from torch import nn
 
 def plain():
-    return nn.Sequential(nn.Linear(6, 16), nn.ReLU(), nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 3))
+    hidden = nn.Linear(6, 16), nn.ReLU(), nn.Linear(16, 16), nn.ReLU()
+    return nn.Sequential(*hidden, nn.Linear(16, 3))
 
 def curved():
     return nn.Sequential(nn.Linear(6, 3), nn.GELU())
@@ -61,7 +62,7 @@ def test_taps_lists_the_candidates_and_marks_the_defaults(rayprobe_command):
         (["analyze", *LENET, "--model", "huge"], "standard, robust"),
         (["analyze", *LENET, "--weights", "none.params"], "no weights file"),
         (["analyze", *LENET, "--data", "nowhere"], "no file or folder"),
-        (["analyze", *LENET, "--data", "."], "No reader finds data"),
+        (["analyze", *LENET, "--data", "."], "no pictures"),
         (["analyze", *LENET, "--samples", "many"], "whole number, or 'all'"),
         (["analyze", *LENET, "--indices", "3;x"], "such as 3,17"),
         (["analyze", *LENET, "--eps-max", "far"], "a number or 'auto'"),

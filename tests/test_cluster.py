@@ -7,10 +7,10 @@ from contextlib import ExitStack
 
 import pandas as pd
 import pytest
-from studies import analyze, tabular
 
 import rayprobe
 from rayprobe import RayprobeError
+from studies import analyze, tabular
 
 distributed = pytest.importorskip("distributed")
 
@@ -80,7 +80,9 @@ def test_a_run_survives_the_death_of_a_worker(tmp_path, cluster):
     killer.join()
     assert 2 <= done_at_death[0] < run.info["plan"]["chunks"]
     assert_same(run, analyze(model, x, more))
-    left = client.run(lambda dask_worker: [name for name in dask_worker.plugins if "rayprobe" in name])
+    left = client.run(
+        lambda dask_worker: [name for name in dask_worker.plugins if "rayprobe" in name]
+    )
     assert list(left.values()) == [[]]
 
 

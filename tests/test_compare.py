@@ -2,11 +2,11 @@ import math
 
 import pytest
 import torch
-from networks import linear
-from studies import analyze, tabular
 
 import rayprobe
+from networks import linear
 from rayprobe import Model, RayprobeError
+from studies import analyze, tabular
 
 X = torch.stack([torch.linspace(1, 2, 21), torch.zeros(21)], 1)
 
@@ -48,7 +48,9 @@ def test_the_shorter_range_caps_both_and_a_censored_median_gives_a_bound():
 
 
 def test_equal_runs_establish_no_difference():
-    assert "does not establish" in " ".join(rayprobe.compare(boundary_at(0), boundary_at(0)).summary().split())
+    assert "does not establish" in " ".join(
+        rayprobe.compare(boundary_at(0), boundary_at(0)).summary().split()
+    )
 
 
 @pytest.mark.parametrize(
@@ -57,7 +59,7 @@ def test_equal_runs_establish_no_difference():
         ({"directions": ["fgsm"]}, "share no direction"),
         ({"clip": (-9, 9)}, "not the same distance"),
         ({"x": X + 1}, "different input"),
-        ({"place": 5}, "no shared input has a ray"),
+        ({"place": 5}, "no shared input has a ray from"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:CLEAN")
@@ -69,7 +71,9 @@ def test_runs_that_are_not_comparable_are_refused(settings, reason):
 def test_differences_that_matter_are_named_and_depth_shares_one_axis(tmp_path, rayprobe_command):
     study = tabular()
     first = analyze(*study, out=tmp_path / "a")
-    second = analyze(*study, isotropic="best", taps=["2", "4"], seed=1, budget=0, out=tmp_path / "b")
+    second = analyze(
+        *study, isotropic="best", taps=["2", "4"], seed=1, budget=0, out=tmp_path / "b"
+    )
     comparison = rayprobe.compare(first, second.folder)
     for word in ("DeepFool", "seeds", "taps", "located"):
         assert word in " ".join(comparison.caveats)
@@ -79,3 +83,17 @@ def test_differences_that_matter_are_named_and_depth_shares_one_axis(tmp_path, r
     status, output, _ = rayprobe_command("compare", first.folder, second.folder, "--out", tmp_path)
     assert status == 0 and "nearest boundary" in output
     assert output.split()[-1] == str(next(tmp_path.glob("comparison-*.html")))
+
+
+def test_without_labels_only_equal_predictions_are_paired():
+    first, second = (analyze(linear([[1, 0], [0, 0]], [0, place]), X) for place in (0, 1.26))
+    comparison = rayprobe.compare(first, second)
+    assert row_of(comparison).rays == 15 and "gives the same class" in comparison.summary()
+
+
+def test_rounding_is_not_a_difference_and_precision_is_not_other_data():
+    module, data, _ = tabular()
+    table = rayprobe.compare(analyze(module, data), analyze(module.double(), data)).table()
+    assert not table.differing[:4].any()
+    with pytest.warns(rayprobe.RayprobeWarning, match="bfloat16"):
+        assert rayprobe.compare(analyze(module, data), analyze(module.bfloat16(), data)).caveats

@@ -11,7 +11,10 @@ import rayprobe
 from rayprobe.cli import app
 
 ROOT = Path(__file__).parent.parent
-PAGES = {page.name: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+PAGES = {
+    page.name: page.read_text(encoding="utf-8")
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+}
 COMMAND = typer.main.get_command(app)
 
 
@@ -20,9 +23,13 @@ def blocks(text, language):
 
 
 @pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
-@pytest.mark.parametrize("name", sorted(name for name, text in PAGES.items() if blocks(text, "python")))
+@pytest.mark.parametrize(
+    "name", sorted(name for name, text in PAGES.items() if blocks(text, "python"))
+)
 def test_a_pages_python_runs(name, tmp_path, monkeypatch):
-    for extra in {"captum", "timm"} & set(re.findall(r"\w+", "".join(blocks(PAGES[name], "python")))):
+    for extra in {"captum", "timm"} & set(
+        re.findall(r"\w+", "".join(blocks(PAGES[name], "python")))
+    ):
         pytest.importorskip(extra)
     monkeypatch.chdir(tmp_path)
     page = types.ModuleType("documented")
@@ -54,7 +61,9 @@ def test_the_references_are_whole():
     for command in commands():
         for parameter in command.params:
             assert all(name in PAGES["cli.md"] for name in parameter.opts if name.startswith("--"))
-    assert set(re.findall(r"^::: rayprobe\.(\w+)$", PAGES["api.md"], re.MULTILINE)) >= set(rayprobe.__all__)
+    assert set(re.findall(r"^::: rayprobe\.(\w+)$", PAGES["api.md"], re.MULTILINE)) >= set(
+        rayprobe.__all__
+    )
 
 
 def test_every_column_is_documented():

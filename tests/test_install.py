@@ -3,7 +3,10 @@ from importlib.util import find_spec
 
 import pytest
 
-PACKAGES = ["rayprobe", *(f"rayprobe_{name}" for name in ("standard", "lenet_mnist", "timm", "torchvision", "captum"))]
+PACKAGES = [
+    "rayprobe",
+    *(f"rayprobe_{name}" for name in ("standard", "lenet_mnist", "timm", "torchvision", "captum")),
+]
 
 
 @pytest.mark.parametrize("package", PACKAGES)
@@ -24,7 +27,9 @@ def test_the_packages_stay_under_10_mb_even_unpacked():
         ("distributed", "dask", ["--plugin", "lenet_mnist", "--workers", "2"]),
     ],
 )
-def test_a_missing_extra_is_answered_with_its_install_command(module, extra, arguments, rayprobe_command):
+def test_a_missing_extra_is_answered_with_its_install_command(
+    module, extra, arguments, rayprobe_command
+):
     if find_spec(module):
         pytest.skip("the tox environment `bare` runs this, where no extra is installed")
     status, _, errors = rayprobe_command("analyze", *arguments)

@@ -3,18 +3,20 @@ import math
 import numpy as np
 import pytest
 import torch
-from networks import linear, tent
-from studies import analyze, tabular
 from torch import nn
 
 import rayprobe
+from networks import linear, tent
 from rayprobe import Ladder
+from studies import analyze, tabular
 
 
 def ladder_of(*rows):
     gammas = np.array(rows, float)
     rungs = (*"abcdefgh"[: gammas.shape[1] - 1], "network")
-    return Ladder(np.arange(len(rows), dtype=float), np.zeros(len(rows), int), gammas, gammas, rungs)
+    return Ladder(
+        np.arange(len(rows), dtype=float), np.zeros(len(rows), int), gammas, gammas, rungs
+    )
 
 
 @pytest.mark.parametrize(
@@ -98,7 +100,9 @@ def test_a_rung_is_the_lead_in_its_probes_scores():
 
     run = analyze(module, x, torch.randn(20, 2), directions=[upwards], probe=Identity(), taps=["0"])
     ladder = run.ladder(0)
-    np.testing.assert_allclose(ladder.frozen, np.stack([2 - ladder.eps, 3 - ladder.eps], 1), atol=1e-5)
+    np.testing.assert_allclose(
+        ladder.frozen, np.stack([2 - ladder.eps, 3 - ladder.eps], 1), atol=1e-5
+    )
     assert run.rays.crossing_0[0] == pytest.approx(2, abs=1e-4)
     between = (ladder.eps > 2.001) & (ladder.eps < 3)
     assert np.isnan(ladder.depth[between]).all() and between.any()

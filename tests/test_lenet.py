@@ -43,7 +43,9 @@ def as_mxnet(state, header):
         layer, part = key.split(".")
         name = f"{LAYERS[layer]}.{'Weights' if part == 'weight' else 'Biases'}".encode()
         size = "q" if header else "I"
-        arrays += header + struct.pack(f"<I{tensor.ndim}{size}3i", tensor.ndim, *tensor.shape, 1, 0, 0)
+        arrays += header + struct.pack(
+            f"<I{tensor.ndim}{size}3i", tensor.ndim, *tensor.shape, 1, 0, 0
+        )
         arrays += tensor.numpy().tobytes()
         names += struct.pack("<Q", len(name)) + name
     count = struct.pack("<Q", len(state))
@@ -51,7 +53,12 @@ def as_mxnet(state, header):
 
 
 @pytest.mark.parametrize(
-    "header", [b"", struct.pack("<I", 0xF993FAC8), *(struct.pack("<Ii", v, 0) for v in (0xF993FAC9, 0xF993FACA))]
+    "header",
+    [
+        b"",
+        struct.pack("<I", 0xF993FAC8),
+        *(struct.pack("<Ii", v, 0) for v in (0xF993FAC9, 0xF993FACA)),
+    ],
 )
 def test_every_form_of_mxnet_export_loads(tmp_path, header):
     state = rayprobe.load_model("lenet_mnist").module.state_dict()
@@ -76,7 +83,9 @@ def test_the_main_job_runs_from_start_to_finish(tmp_path, monkeypatch, rayprobe_
     assert rays.anisotropy.min() >= 1
     info = json.loads((folder / "run.json").read_text())
     assert max(info["jacobian_error"].values()) < 1e-4
-    assert info["probes"]["taps"][-1]["accuracy"] > 0.98 > info["probes"]["taps"][0]["accuracy"] > 0.85
+    assert (
+        info["probes"]["taps"][-1]["accuracy"] > 0.98 > info["probes"]["taps"][0]["accuracy"] > 0.85
+    )
 
 
 def test_a_run_on_the_essays_network_gives_the_reference_margins(essay_weights):
@@ -91,7 +100,7 @@ def test_a_run_on_the_essays_network_gives_the_reference_margins(essay_weights):
 
 def test_the_essays_figures_lie_in_their_bands(essay_weights):
     model = rayprobe.load_model("lenet_mnist", weights=essay_weights)
-    run = rayprobe.analyze(model, per_class=100, probe=None, isotropic=None)
+    run = rayprobe.analyze(model, probe=None, isotropic=None)
     table = run.sections[0].table
     assert table["in band"].tolist() == ["yes"] * len(essay.FIGURES) == ["yes"] * 11
     ones = run.rays.query("label == 1 and status == 'crossed'").groupby("direction").margin.median()

@@ -4,11 +4,11 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
-from studies import PROBE_INPUTS, analyze, tabular
 from torch import nn
 
 from rayprobe import ProbeData, RayprobeError, RayprobeWarning
 from rayprobe_standard.probes import Logistic, Logit, NearestNeighbours
+from studies import PROBE_INPUTS, analyze, tabular
 
 
 def blobs(classes, present=None, rows=400, width=12):

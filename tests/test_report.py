@@ -3,13 +3,13 @@ import shutil
 
 import pytest
 import torch
-from networks import tent
 from PIL import Image
-from studies import analyze, tabular
 from torch import nn
 
 import rayprobe
+from networks import tent
 from rayprobe import Model, RayprobeError
+from studies import analyze, tabular
 
 sync_api = pytest.importorskip("playwright.sync_api")
 
@@ -18,7 +18,9 @@ _OFFLINE = "gpu quic background-networking component-update sync"
 
 @pytest.fixture(scope="module")
 def browser():
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    path = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
     if not path:
         pytest.skip("Chromium is not on the PATH")
     with sync_api.sync_playwright() as playwright:
@@ -31,7 +33,9 @@ def opened(browser):
     """Opens a report, and fails the test on any script error or request for another file."""
     page, problems = browser.new_context(offline=True).new_page(), []
     page.on("pageerror", problems.append)
-    page.on("request", lambda request: request.url.endswith(".html") or problems.append(request.url))
+    page.on(
+        "request", lambda request: request.url.endswith(".html") or problems.append(request.url)
+    )
 
     def open_report(path):
         page.goto(path.as_uri())
@@ -53,7 +57,10 @@ def test_the_explorer_follows_a_ray_across_its_flip(opened):
     page = opened(run.report(rays=[(ray["sample"], "gaussian")]))
     assert page.locator("h2").first.inner_text() == "Findings"
     assert page.locator(".plot .main-svg").count() >= len(run.figures()) == 7
-    assert f"gaussian, added: sample {ray['sample']}," in page.locator("#ray option").first.inner_text()
+    assert (
+        f"gaussian, added: sample {ray['sample']},"
+        in page.locator("#ray option").first.inner_text()
+    )
     assert page.evaluate("document.getElementById('ladders').data.length") == 2 * 11 + 1
 
     page.fill("#eps", "0")
@@ -91,7 +98,9 @@ def test_the_explorer_reaches_a_flip_narrower_than_a_pixel(opened):
 
 
 def test_signals_and_comparisons_have_working_reports(opened, tmp_path):
-    module = nn.Sequential(nn.Conv1d(2, 4, 5), nn.ReLU(), nn.MaxPool1d(2), nn.Flatten(), nn.Linear(72, 3))
+    module = nn.Sequential(
+        nn.Conv1d(2, 4, 5), nn.ReLU(), nn.MaxPool1d(2), nn.Flatten(), nn.Linear(72, 3)
+    )
     run = analyze(module, torch.randn(8, 2, 40), torch.randn(300, 2, 40))
     page = opened(run.report())
     flipped = pixels(page)

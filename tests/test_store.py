@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from studies import analyze, command, tabular
 
 import rayprobe
 from rayprobe import RayprobeError, RayprobeWarning
+from studies import analyze, command, tabular
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
 
@@ -40,8 +40,8 @@ def test_a_saved_run_loads_whole(tmp_path):
     loaded = rayprobe.load(run.save(tmp_path / "run"))
     assert loaded.rays.equals(run.rays) and loaded.summary() == run.summary()
     assert np.array_equal(loaded.ladder(3, "gaussian").moving, run.ladder(3, "gaussian").moving)
-    table = pd.read_csv(tmp_path / "run" / "rays.csv", float_precision="round_trip")
-    assert table.margin.equals(run.rays.margin) and list(table) == list(run.rays)
+    table = pd.read_csv(tmp_path / "run" / "rays.csv")
+    assert np.allclose(table.margin, run.rays.margin, rtol=1e-14) and list(table) == list(run.rays)
     assert (tmp_path / "run" / "report.html").exists()
     with pytest.raises(RayprobeError, match="seed: 0 there, 1 now"):
         analyze(*tabular(), seed=1).save(tmp_path / "run")
@@ -55,8 +55,8 @@ def test_run_json_is_strict_even_where_medians_are_censored(tmp_path):
 
 def test_a_run_in_format_1_opens_whole(tmp_path):
     run = rayprobe.load(shutil.copytree(FORMAT_1, tmp_path / "run"))
-    table = pd.read_csv(FORMAT_1 / "rays.csv", float_precision="round_trip")
-    assert run.complete and run.rays.margin.equals(table.margin)
+    table = pd.read_csv(FORMAT_1 / "rays.csv")
+    assert run.complete and np.allclose(run.rays.margin, table.margin, rtol=1e-14)
     assert run.rays.status.tolist() == table.status.tolist()
     ray = run.rays.query("status == 'crossed'").iloc[0]
     assert run.ladder(ray["sample"], ray.direction).crossings[0] == (ray.margin, ray.new_class)
@@ -121,7 +121,9 @@ def test_only_a_damaged_chunk_is_recomputed(finished, damage):
         assert not rayprobe.load(folder).complete
         again()
     assert (folder / "rays.csv").read_bytes() == table
-    assert [name for name, stamp in stamps(folder).items() if stamp != before[name]] == [second.name]
+    assert [name for name, stamp in stamps(folder).items() if stamp != before[name]] == [
+        second.name
+    ]
 
 
 def test_a_full_disk_loses_nothing(finished, tmp_path, monkeypatch):
@@ -151,8 +153,8 @@ def test_a_run_with_no_chunk_yet_has_a_report(finished):
 
 
 def test_an_interrupted_then_killed_run_resumes_to_the_same_table(tmp_path, rayprobe_command):
-    arguments = ["analyze", "--plugin", "lenet_mnist", "--samples", 520, "--direction", "mfgm"]
-    arguments += ["--probe-samples", 200, "--tap", "linear*", "--out"]
+    arguments = ["analyze", "--plugin", "lenet_mnist", "--samples", 400, "--direction", "mfgm"]
+    arguments += ["--eps-max", 3, "--probe-samples", 200, "--tap", "linear*", "--out"]
     broken = tmp_path / "broken"
     for chunks, stop, status in ((1, signal.SIGINT, 130), (2, signal.SIGKILL, -9)):
         with subprocess.Popen(
@@ -170,3 +172,13 @@ def test_an_interrupted_then_killed_run_resumes_to_the_same_table(tmp_path, rayp
         assert rayprobe_command(*arguments, folder)[0] == 0
     assert stamps(broken)["00000.npz"] == kept
     assert (broken / "rays.csv").read_bytes() == (tmp_path / "whole" / "rays.csv").read_bytes()
+
+
+def test_changed_features_under_the_same_name_are_refused(tmp_path):
+    def first(count):
+        return lambda activation: activation[:, :count]
+
+    analyze(*tabular(), features=first(9), out=tmp_path)
+    analyze(*tabular(), features=first(9), out=tmp_path)
+    with pytest.raises(RayprobeError, match="other scores"):
+        analyze(*tabular(), features=first(1), out=tmp_path)

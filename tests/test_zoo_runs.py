@@ -28,13 +28,15 @@ def test_pretrained_resnet18_on_imagenette(test_data, tmp_path, rayprobe_command
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(plain))
     files = sorted((folder / "val").glob("*/*"))
     with torch.no_grad():
-        predictions = plain(torch.stack([transform(Image.open(f).convert("RGB")) for f in files])).argmax(1)
+        predictions = plain(
+            torch.stack([transform(Image.open(f).convert("RGB")) for f in files])
+        ).argmax(1)
     labels = torch.tensor([0, 217, 482, 491, 497, 566, 569, 571, 574, 701]).repeat_interleave(2)
     assert run.info["held_out"] == {"accuracy": (predictions == labels).double().mean(), "n": 20}
     assert run.rays.drop_duplicates("sample").prediction.tolist() == predictions[2:4].tolist()
     assert run.rays.label_name[0] == "English springer"
     assert set(run.rays.guarantee.dropna()) == {"located"}
-    depth = run.table("depth").query("direction == 'mfgm' and ratio == 1")
+    depth = run.table("depth").query("direction == 'mfgm' and 0.98 < ratio < 1.02")
     assert depth.side.tolist() == ["before", "after"] and depth.rays.all()
 
 

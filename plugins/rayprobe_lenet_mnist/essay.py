@@ -87,9 +87,12 @@ def claims(run: Run) -> Section | None:
         return None
     found = [*_about_margins(*digits), *(_about_depth(run) if run.info["probes"] else ())]
     rows = [(claim, "yes" if holds else "no", evidence) for claim, holds, evidence in found]
-    return Section(
-        "The essay's claims", table=pd.DataFrame(rows, columns=["claim", "holds", "this run"])
+    text = (
+        'Here "never locks" counts as one past the deepest tap. Depth jumps at the flip by '
+        "definition, so a jump is judged by whether most probes switch within 10% of the margin m."
     )
+    table = pd.DataFrame(rows, columns=["claim", "holds", "this run"])
+    return Section("The essay's claims", text if run.info["probes"] else "", table)
 
 
 def _about_margins(mfgm: pd.DataFrame, gaussian: pd.DataFrame) -> Iterator[tuple[str, bool, str]]:
@@ -106,15 +109,22 @@ def _about_depth(run: Run) -> Iterator[tuple[str, bool, str]]:
     course = f"{accuracy.iloc[0]:.1f}% to {accuracy.iloc[-1]:.1f}%, largest dip {dip:.1f} points"
     yield "Probe accuracy rises monotonically", dip == 0, course
 
-    table = run.table("depth").set_index(["direction", "side", "ratio"])
-    # One number is needed here, so "never locks" counts as one past the deepest tap.
+    table = run.table("depth").set_index(["direction", "ratio"])
     locked = table.mean_depth.fillna(0) * (1 - table.never_locks)
     depth: Any = locked + len(accuracy) * table.never_locks
     for name in ("mfgm", "gaussian"):
-        start, half = depth[name, "before", 0.0], depth[name, "before", 0.5]
-        rise = f"{start:.1f} at 0, {half:.1f} halfway"
-        yield f"Depth suffers long before the flip ({name})", half - start >= 1, rise
+        start, half, late = (depth[name, ratio] for ratio in (0.0, 0.5, 0.9))
+        rise = f"{start:.1f} at 0, {half:.1f} at 0.5 m, {late:.1f} at 0.9 m"
+        yield (
+            f"Depth suffers before the flip ({name})",
+            half >= 2 * start and late >= start + 1,
+            rise,
+        )
     for name in ("mfgm", "gaussian"):
-        before, after = depth[name, "before", 1.0], depth[name, "after", 1.0]
-        jump = f"{before:.1f} just before, {after:.1f} just after"
-        yield f"The wrong answer sets in by a jump ({name})", abs(after - before) >= 1, jump
+        rays = run.rays[(run.rays.direction == name) & (run.rays.status == "crossed")]
+        ratios = rays.filter(like="crossing_").div(rays.margin, axis=0).to_numpy()
+        together = (abs(ratios[ratios > 0] - 1) <= 0.1).mean()
+        jump = (
+            f"{depth[name, 0.99]:.1f} to {depth[name, 1.01]:.1f}; {together:.0%} of probes near m"
+        )
+        yield f"The wrong answer jumps in ({name})", together > 0.5, jump

@@ -13,7 +13,7 @@ from rayprobe_lenet_mnist.mnist import from_ink, read_split
 from rayprobe_lenet_mnist.network import lenet
 
 _WEIGHTS = Path(__file__).parent / "weights"
-_BUNDLED = {"standard": "LeNet", "robust": "LeNet, robust"}
+_BUNDLED = {"standard": "LeNet", "robust": "LeNet (robust)"}
 _ESSAY_DIGEST = "7c4650a627d95b9cad78b753bd7298a22b133f5bc712b2116340d4d3663d2e7c"
 _STAND_IN = (
     "These weights stand in for the essay's, so per-digit figures will differ. For the original, "
@@ -40,9 +40,9 @@ def load(name: str | None, weights: Path | None) -> Model:
     name = name or "standard"
     _load(module, weights or _WEIGHTS / f"{name}.safetensors")
     if digest(*module.state_dict().values()) == _ESSAY_DIGEST:
-        network, title = "essay", "LeNet, the essay's"
+        network, title = "essay", "LeNet (Wolfram)"
     else:
-        network, title = ("other", f"LeNet, {weights.stem}") if weights else (name, _BUNDLED[name])
+        network, title = ("other", f"LeNet ({weights.stem})") if weights else (name, _BUNDLED[name])
     notes = {
         "standard": [_STAND_IN],
         "other": ["These are not the essay's weights, so per-digit figures will differ."],

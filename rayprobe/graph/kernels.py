@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -10,6 +11,7 @@ from torch.nn import functional
 aten = torch.ops.aten
 
 _BLOCK = 4
+_ROUNDS = (np.s_[..., ::2, :], np.s_[..., 1::2, :]), (np.s_[..., ::2], np.s_[..., 1::2])
 
 
 def _linear(bias: Tensor, x: Tensor, columns: Tensor) -> Tensor | None:
@@ -36,8 +38,7 @@ def tiled_winners(x: Tensor, settings: Sequence[Any], *carried: Tensor) -> list[
     """
     if not _is_tiled(x, *settings):
         return None
-    for rest in ((slice(None),), ()):
-        even, odd = ((..., slice(start, None, 2), *rest) for start in (0, 1))
+    for even, odd in _ROUNDS:
         top = torch.maximum(x[even], x[odd])
         if carried:
             odd_wins = torch.gt(x[odd], x[even], out=torch.empty_like(top))

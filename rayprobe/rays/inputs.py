@@ -48,6 +48,8 @@ def check_eps_max(eps_max: float) -> None:
 def as_bounds(clip: bool | tuple[float, float], default: tuple[float, float] = (0, 1)) -> Bounds:
     if not clip:
         return None
+    if not isinstance(clip, bool | tuple | list) or (clip is not True and len(clip) != 2):
+        raise RayprobeError(f"clip must be True, False or (low, high), not {clip!r}.")
     low, high = default if clip is True else clip
     if not low < high:
         raise RayprobeError(f"The range to clip to must be (low, high), not {(low, high)}.")

@@ -19,7 +19,7 @@ def jacobian_errors(network: Network, x: Tensor) -> dict[str, float]:
     exact = network.program(torch.float64)
     gradient = exact.linearise(x)[1](weights).cpu()
     length = norms(gradient).clamp(min=1e-300)
-    along = unit(unit(torch.randn(x.shape, generator=generator)) + unit(gradient).nan_to_num())
+    along = unit(unit(torch.randn(x.shape, generator=generator)) / 2 + unit(gradient).nan_to_num())
     step = 1e-8 * scale
     rise = (exact.logits(x + step * along) - exact.logits(x - step * along)).cpu()
     measured = (rise * weights).sum(1) / (2 * step.flatten())

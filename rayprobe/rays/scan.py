@@ -9,9 +9,9 @@ from rayprobe.rays.ladder import Floats, Ladder, first_zeros
 from rayprobe.rays.rungs import NETWORK_RUNG, Rungs, gamma
 from rayprobe.rays.search import NOT_FINITE, Search, classify
 
-# Multiples of a ray's own margin. Both lists hold 1: just before the flip, and just after it.
-BEFORE = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
-AFTER = (1.0, 1.05, 1.1, 1.2, 1.3, 1.4, 1.6, 1.8, 2.0)
+# Multiples of a ray's own margin. Nearer to 1, a probe's rounding would decide whether it locks.
+BEFORE = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+AFTER = (1.01, 1.05, 1.1, 1.2, 1.3, 1.4, 1.6, 1.8, 2.0)
 NEVER_LOCKS, NOT_SCANNED = -1, -2
 
 _RESCANS = 6
@@ -56,7 +56,7 @@ def scan(search: Search, rungs: Rungs) -> list[Ladder]:
     heavy, points = is_heavy(search.rays.network), Points(search, rungs)
     fractions = torch.cat([torch.zeros(1, dtype=torch.float64), grid(20 if heavy else 40)])
     points.evaluate_table(search.eps_max[:, None] * fractions)
-    ratios = torch.tensor(BEFORE[1:-1] + AFTER[1:], dtype=torch.float64)
+    ratios = torch.tensor(BEFORE[1:] + AFTER, dtype=torch.float64)
     scanned = torch.full_like(search.eps_max, torch.inf)
     for attempt in range(_RESCANS):
         search.narrow(every=False)
@@ -134,4 +134,4 @@ def depth_by_ratio(ladder: Ladder) -> Floats:
     wrong_side = (ladder.eps > margin) != (np.arange(len(ratios)) >= len(BEFORE))[:, None]
     gaps[wrong_side] = np.inf
     depths = np.nan_to_num(ladder.depth, nan=NEVER_LOCKS)[gaps.argmin(1)]
-    return np.where(gaps.min(1) <= 0.02 * margin, depths, NOT_SCANNED)
+    return np.where(gaps.min(1) <= 0.005 * margin + 2e-4, depths, NOT_SCANNED)

@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from rayprobe.report import page, style
-from rayprobe.report.numbers import MISSING, at_least, interval, number, percent
+from rayprobe.report.numbers import MISSING, anisotropy, interval, number, percent, reentry
 from rayprobe.report.style import MUTED, colour, log_axis, styled, text, whiskers
 from rayprobe.runs.pairing import NEAREST, Pairing
 
@@ -23,6 +23,12 @@ def _ratio(row: Mapping[Any, Any]) -> str:
     )
 
 
+def _median(row: Mapping[Any, Any]) -> str:
+    if row["direction"] != NEAREST:
+        return number(row["median"], row["eps_max"])
+    return f"≤ {number(row['median'])}" if math.isfinite(row["median"]) else "not found"
+
+
 def text_table(pairing: Pairing) -> pd.DataFrame:
     baseline = next(iter(pairing.runs))
     return pd.DataFrame(
@@ -30,12 +36,12 @@ def text_table(pairing: Pairing) -> pd.DataFrame:
             "direction": row["direction"],
             "run": row["run"],
             "pairs": f"{row['rays']:,}",
-            "median": "≤ " * (row["direction"] == NEAREST) + number(row["median"], row["eps_max"]),
+            "median": _median(row),
             "ratio": "" if row["run"] == baseline else _ratio(row),
             "95% interval": "" if row["run"] == baseline else interval(row, "ratio"),
             "censored": percent(row["censored"]),
-            "re-enter": percent(row["reenters"]),
-            "anisotropy": at_least(row["anisotropy"]),
+            "re-enter": reentry(row),
+            "anisotropy": anisotropy(row),
         }
         for row in pairing.by_direction.to_dict("records")
     )
@@ -46,8 +52,10 @@ def findings(pairing: Pairing) -> Iterator[str]:
     caps = ", ".join(f"{name} {cap:g}" for name, cap in pairing.caps.items())
     attack = f", and the nearest boundary is bounded by {pairing.attack}" if pairing.attack else ""
     inputs = pairing.rays[baseline]["sample"].nunique()
+    labelled = pairing.rays[baseline].label.notna().all()
+    how = "gets right" if labelled else "gives the same class"
     yield (
-        f"Rays are paired on the {inputs:,} inputs that every model gets right. ε is capped at "
+        f"Rays are paired on the {inputs:,} inputs that every model {how}. ε is capped at "
         f"{caps}{attack}."
     )
     for row in pairing.by_direction[pairing.by_direction.run != baseline].to_dict("records"):
@@ -59,12 +67,15 @@ def findings(pairing: Pairing) -> Iterator[str]:
         if not row["rays"] or math.isnan(row["ratio"]):
             yield f"{where}, {row['run']} and {baseline} have too few flips for a ratio."
             continue
-        clear = row["ratio_low"] > 1 or row["ratio_high"] < 1
+        clear = row["differing"] and (row["ratio_low"] > 1.001 or row["ratio_high"] < 0.999)
+        further = (
+            f" It is the longer in {percent(row['further'], 0)} of the {row['differing']:,} pairs "
+            "that differ."
+        )
         yield (
             f"{where}, the median margin of {row['run']} is {_ratio(row)} times that of {baseline}"
             f"{'' if clear else ', which does not establish a difference'}."
-            + f" It is the further in {percent(row['further'], 0)} of the pairs that differ."
-            * (not math.isnan(row["further"]))
+            + (further if row["differing"] else "")
         )
 
 
@@ -92,7 +103,7 @@ def _dots(pairing: Pairing, column: str) -> go.Figure:
             orientation="h",
             marker={"size": 10, "color": colour(name, runs)},
         )
-    title = "median anisotropy A, at least"
+    title = "median anisotropy A"
     if column == "ratio":
         figure.add_vline(1, line={"color": MUTED, "dash": "dash"})
         title = f"median margin, as a multiple of that of {text(runs[0])}"
@@ -133,7 +144,7 @@ def _reentry(pairing: Pairing) -> go.Figure:
 def _depth(pairing: Pairing) -> go.Figure:
     figure = make_subplots(2, shared_xaxes=True, row_heights=[0.65, 0.35], vertical_spacing=0.05)
     for (direction, run), curve in pairing.depth.groupby(["direction", "run"], sort=False):
-        name = f"{run}, {direction}, n = {curve.rays.max():,}"
+        name = f"{run}, {direction}"
         style.depth_curves(figure, curve, name, _line(pairing, run, direction))
     return style.depth_axes(figure, "mean depth / taps, where it locks", 1)
 

@@ -72,7 +72,16 @@ def _ranking(results: Results, statistics: Statistics) -> go.Figure:
         hovertemplate="%{y}: %{x:.3g}<extra></extra>",
     )
     nearest = statistics.nearest
-    if nearest["n"]:
+    if math.isfinite(nearest["median"]):
+        if not any(name.partition(":")[0] == "gaussian" for name in results.directions):
+            root = math.sqrt(math.prod(results.info["model"]["input_shape"]))
+            figure.add_scatter(
+                x=[root * nearest["median"]],
+                y=["random ray, by theory alone"],
+                mode="markers",
+                marker={"size": 11, "color": MUTED, "symbol": "circle-open"},
+                hovertemplate="√d times the nearest boundary: %{x:.3g}<extra></extra>",
+            )
         figure.add_scatter(
             x=[nearest["median"]],
             y=[f"nearest boundary, at most (n = {nearest['n']:,})"],
@@ -81,7 +90,9 @@ def _ranking(results: Results, statistics: Statistics) -> go.Figure:
             hovertemplate="%{y}: %{x:.3g}<extra></extra>",
         )
     axis = log_axis("median margin ε, with its 95% interval")
-    return styled(figure, 140 + 34 * len(table), showlegend=False, xaxis=axis, margin_t=10)
+    places = [(-x, y) for trace in figure.data for x, y in zip(trace.x, trace.y, strict=True)]
+    figure.update_yaxes(categoryorder="array", categoryarray=[name for _, name in sorted(places)])
+    return styled(figure, 106 + 34 * len(places), showlegend=False, xaxis=axis, margin_t=10)
 
 
 def _margins(results: Results, statistics: Statistics) -> go.Figure:
@@ -149,7 +160,7 @@ def _anisotropy(results: Results, _: Statistics) -> go.Figure:
         text=f"√d = {root:.3g}",
         showarrow=False,
     )
-    axis = log_axis("anisotropy A, at least")
+    axis = log_axis("anisotropy A")
     return styled(figure, 150 + 44 * len(figure.data), showlegend=False, xaxis=axis)
 
 
@@ -158,7 +169,7 @@ def _depth(results: Results, statistics: Statistics) -> go.Figure:
     for name, curve in statistics.depth.groupby("direction", sort=False):
         if curve.rays.any():
             line = {"color": colour(str(name), results.directions)}
-            style.depth_curves(figure, curve, f"{name}, n = {curve.rays.max():,}", line)
+            style.depth_curves(figure, curve, name, line)
     return style.depth_axes(figure, "mean depth, where it locks", len(results.taps))
 
 

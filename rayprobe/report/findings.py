@@ -7,15 +7,16 @@ from typing import Any
 import pandas as pd
 
 from rayprobe.rays.results import MEASURED, Guarantee, Status
-from rayprobe.report.numbers import at_least, count, interval, number, percent
+from rayprobe.rays.scan import AFTER, BEFORE
+from rayprobe.report.numbers import anisotropy, count, interval, number, percent, reentry
 from rayprobe.runs.results import Results
 from rayprobe.runs.statistics import Statistics, measured
 
 _MOST_DESCRIBED = 3
 _MEANINGS = {
     Guarantee.PROVED: "proved: no earlier flip exists on that ray, which is not a certified radius",
-    Guarantee.LOCATED: "located: the zero is exact, but the grid may have missed an earlier flip",
-    Guarantee.BRACKETED: "bracketed: the class changes there, but it may also change earlier",
+    Guarantee.LOCATED: "located: a flip that is reported is exact, but the grid may miss flips",
+    Guarantee.BRACKETED: "bracketed: a flip that is reported is real, but the grid may miss flips",
 }
 
 
@@ -55,6 +56,9 @@ class Findings:
 
     def _accuracy(self) -> Iterator[str]:
         clean, wider = self._statistics.clean, self._info["held_out"]
+        if not clean["n"]:
+            yield "No input has been classified."
+            return
         if not clean["labelled"]:
             yield (
                 f"{count(clean['inputs'], 'input')} without labels: the model's own class is the "
@@ -67,6 +71,8 @@ class Findings:
             f"Clean accuracy is {percent(clean['accuracy'], 2)} on the "
             f"{count(clean['labelled'], 'analysed input')}{beside}."
         )
+        if unlabelled := clean["n"] - clean["labelled"]:
+            yield f"Another {unlabelled:,} have no label, and count as correct from here on."
 
     def _margins(self) -> Iterator[str]:
         if len(self._with_rays) > _MOST_DESCRIBED:
@@ -89,13 +95,9 @@ class Findings:
             yield (
                 f"Along {row['direction']}, half of {rays} flip by ε = "
                 f"{number(row['median'])}{sure}. {percent(row['censored'])} show no flip up to "
-                f"{cap:g}, and {'at least ' * (not self.all_crossings_proved)}"
+                f"{cap:g}, and {'at least ' * (row['crossings_proved'] < 1)}"
                 f"{percent(row['reenters'])} flip and later return to the right class."
             )
-
-    @property
-    def all_crossings_proved(self) -> bool:
-        return bool(measured(self._results.rays).crossings_proved.all())
 
     def _guarantee(self) -> Iterator[str]:
         guarantees = measured(self._results.rays).guarantee
@@ -109,29 +111,36 @@ class Findings:
 
     def _nearest(self) -> Iterator[str]:
         nearest = self._statistics.nearest
-        if nearest["n"]:
+        inputs = count(nearest["n"], "input")
+        if math.isfinite(nearest["median"]):
             root = math.sqrt(math.prod(self._info["model"]["input_shape"]))
+            proved = all(row["proved"] == 1 for row in self._with_rays)
             yield (
                 f"The nearest boundary is at most {number(nearest['median'])} away (median of "
-                f"{count(nearest['n'], 'input')}), so anisotropy is a lower bound. For random "
-                f"rays, theory expects an anisotropy of the order of √d = {number(root)}."
+                f"{inputs}), so anisotropy is a lower bound"
+                f"{'' if proved else ' if no flip was missed'}. For random rays, theory expects an "
+                f"anisotropy of the order of √d = {number(root)}."
+            )
+        if failed := nearest["attack_failed"]:
+            yield (
+                f"The attack {self._info['settings']['isotropic']} found no other class near "
+                f"{failed:,} of {inputs}. That is no sign of robustness: gradients may be masked."
             )
 
     def _depth(self) -> Iterator[str]:
         depth, taps = self._statistics.depth, self._results.taps
         for row in self._with_rays[:1] if taps else ():
-            curve = depth[depth.direction == row["direction"]].set_index(["side", "ratio"])
-            keys = ("before", 0.0), ("before", 0.5), ("before", 1.0), ("after", 1.0), ("after", 2.0)
-            points: list[Any] = [curve.loc[key] for key in keys]
-            if points[0].rays:
-                start, half, before, after, twice = (
-                    f"{number(point.mean_depth)} ({percent(point.never_locks, 0)})"
-                    for point in points
+            curve: Any = depth[depth.direction == row["direction"]].set_index("ratio")
+            if curve.rays[0.0]:
+                start, half, before, after = (
+                    f"{number(curve.mean_depth[at])} ({percent(curve.never_locks[at], 0)})"
+                    for at in (0.0, 0.5, BEFORE[-1], AFTER[0])
                 )
                 yield (
                     f"Along {row['direction']}, mean depth over {count(len(taps), 'tap')} (and the "
                     f"share that never locks) is {start} at the start, {half} halfway, {before} "
-                    f"just before the flip, {after} just after it and {twice} at twice the margin."
+                    f"just before the flip and {after} just after it, on "
+                    f"{count(curve.rays[0.0], 'ray')}; {percent(row['censored'])} are censored."
                 )
 
     def _layers(self) -> Iterator[str]:
@@ -176,7 +185,6 @@ class Findings:
 
     def _direction_row(self, row: Mapping[Any, Any]) -> dict[str, str]:
         cap, settings = row["eps_max"], self._info["settings"]
-        bound = "≥ " * (not self.all_crossings_proved and row["rays"] > 0)
         return {
             "direction": row["direction"],
             "rays": f"{row['rays']:,}",
@@ -185,8 +193,8 @@ class Findings:
             **({"distance": number(row["median_realised"])} if settings["clip"] else {}),
             "ε max": f"{cap:g}",
             "censored": percent(row["censored"]),
-            "re-enter": bound + percent(row["reenters"]),
-            **({"anisotropy": at_least(row["anisotropy"])} if settings["isotropic"] else {}),
+            "re-enter": reentry(row),
+            **({"anisotropy": anisotropy(row)} if settings["isotropic"] else {}),
         }
 
     def probes(self) -> pd.DataFrame:

@@ -32,8 +32,14 @@ def interval(row: Mapping[Any, Any], name: str, cap: float | None = None) -> str
     return f"{number(low)} to {number(high, cap)}"
 
 
-def at_least(value: float) -> str:
-    return MISSING if math.isnan(value) else f"≥ {number(value)}"
+def anisotropy(row: Mapping[Any, Any]) -> str:
+    """It is a lower bound only if no margin can be shorter than it was found."""
+    bound = row["proved"] == 1 and not math.isnan(row["anisotropy"])
+    return "≥ " * bound + number(row["anisotropy"])
+
+
+def reentry(row: Mapping[Any, Any]) -> str:
+    return "≥ " * (row["crossings_proved"] < 1) + percent(row["reenters"])
 
 
 def count(n: int, noun: str) -> str:

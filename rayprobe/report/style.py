@@ -50,9 +50,10 @@ def whiskers(table: Any, name: str) -> tuple[list[float], dict[str, Any]]:
     return middle.tolist(), {"array": above, "arrayminus": below, "thickness": 1.3, "width": 3}
 
 
-def depth_curves(figure: go.Figure, curve: Any, name: str, line: dict[str, Any]) -> None:
+def depth_curves(figure: go.Figure, curve: Any, name: object, line: dict[str, Any]) -> None:
     """Mean depth in the first row, and the share that never locks in the second."""
-    label = f"{text(name)} ({curve.censored.iloc[0]:.0%} censored)"
+    rays = " to ".join(f"{n:,}" for n in dict.fromkeys([curve.rays.max(), curve.rays.min()]))
+    label = f"{text(name)} (n = {rays}; {curve.censored.iloc[0]:.0%} censored)"
     for side, points in curve.groupby("side", sort=False):
         for row, column in enumerate(("mean_depth", "never_locks"), 1):
             trace = go.Scatter(

@@ -133,18 +133,20 @@ def compute_all(
     name = f"rayprobe-{uuid.uuid4().hex}"
     cores = min(torch.get_num_threads(), os.cpu_count() or 1)
     threads = max(1, cores // local_workers) if local_workers else None
-    waiting, running = iter(batches), dict[Any, int]()
+    waiting, running, finished = iter(batches), dict[Any, int](), threading.Event()
     try:
         client.register_plugin(_Resident(_pickled(job), threads), name=name)
         while True:
             room = 2 * max(1, len(client.nthreads())) - len(running)
             for _, (index, batch) in zip(range(room), waiting, strict=False):
-                running[_submit(client, name, index, batch)] = index
+                future = _submit(client, name, index, batch)
+                future.add_done_callback(lambda _: finished.set())
+                running[future] = index
             if not running:
                 return
             # The timeout lets workers that have just joined be given chunks.
-            with suppress(TimeoutError):
-                distributed.wait(list(running), timeout=2, return_when="FIRST_COMPLETED")
+            finished.wait(timeout=2)
+            finished.clear()
             for future in [future for future in running if future.done()]:
                 arrays, messages = future.result()
                 for message in messages:
@@ -152,7 +154,7 @@ def compute_all(
                 yield running.pop(future), arrays
     except Exception as error:
         raise RayprobeError(
-            f"The cluster failed: {describe(error)} Finished work is kept, and the same command "
+            f"The cluster failed. {describe(error)}\nFinished work is kept, and the same command "
             "carries on."
         ) from error
     finally:

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from rayprobe.errors import RayprobeError
+from rayprobe.errors import RayprobeError, blamed
 from rayprobe.interfaces import Model, digest
 from rayprobe.options import Choice, choose
 
@@ -25,7 +25,8 @@ def load_model(
     factory = choose("model", (plugin, options))
     if path is not None and not path.is_file():
         raise RayprobeError(f"There is no weights file {path}.")
-    model = factory.value(name, path)
+    with blamed(f"The model plugin {factory.name!r}"):
+        model = factory.value(name, path)
     if not isinstance(model, Model):
         raise RayprobeError(
             f"The model plugin {factory.name!r} returned {type(model).__name__}, not a "
@@ -53,8 +54,11 @@ def weights_hash(module: nn.Module) -> str:
 def code_hash(choice: Choice) -> str:
     """Changes when a plugin is edited, so that a run of the old code is not taken for a new one."""
     target = inspect.unwrap(choice.value)
-    # An object's own repr holds its settings; the default one holds only its address.
-    settings = None if inspect.isroutine(target) or " at 0x" in repr(target) else repr(target)
+    # The default repr holds only an address, so a plain object's simple attributes stand in.
+    settings: object = repr(target)
+    if " at 0x" in repr(target):
+        state = getattr(target, "__dict__", {})
+        settings = {k: v for k, v in state.items() if isinstance(v, float | str) and k[0] != "_"}
     owner = target if inspect.isroutine(target) else type(target)
     source = None
     with suppress(OSError, TypeError):  # Code that was typed at a prompt has no source.

@@ -49,9 +49,9 @@ class Pairing:
             raise _refusal("they share no sample. Use the same data, selection and seed.")
         self._require_same_inputs()
         self.attack = self._common_attack()
-        paired = self._common([statistics.measured(rays) for rays in self._shared])
+        paired = self._common([statistics.measured(rays) for rays in self._shared], "prediction")
         if not len(paired[0]):
-            raise _refusal("no shared input has a ray in all of them.")
+            raise _refusal("no shared input has a ray from the same class in all of them.")
         self.rays = dict(zip(runs, map(self._capped, paired), strict=True))
         self._note_differences()
 
@@ -65,9 +65,9 @@ class Pairing:
         return " against ".join(map(str, self._settings(name)))
 
     @staticmethod
-    def _common(tables: list[pd.DataFrame]) -> list[pd.DataFrame]:
+    def _common(tables: list[pd.DataFrame], *also: str) -> list[pd.DataFrame]:
         """The rows whose key is in every table, in one order. They keep their index."""
-        keys = reduce(pd.merge, (table[_KEY] for table in tables))
+        keys = reduce(pd.merge, (table[[*_KEY, *also]] for table in tables))
         return [keys.merge(table.reset_index()).set_index("index") for table in tables]
 
     def _require_same_inputs(self) -> None:
@@ -79,10 +79,10 @@ class Pairing:
             return bool(len(known)) and bool(known.eq(known.iloc[:, 0], axis=0).all(axis=None))
 
         if not same("input_hash"):
-            if not same("path"):
+            if self._differ("data"):
                 raise _refusal("the same sample is a different input in each. Use the same data.")
             self.caveats.append(
-                "The files have the same names, but the inputs differ, as when models crop or "
+                "The files are the same, but the inputs differ, as when models crop or "
                 "resize differently. ε is then not quite the same unit in each."
             )
         if all(rays.label.notna().any() for rays in self._shared) and not same("label"):
@@ -156,14 +156,13 @@ class Pairing:
                 row |= statistics.margin_row(rays) | statistics.anisotropy_row(rays)
                 rows.append(row | _ratio(rays.margin, base.margin, rays["sample"], cap))
         inputs = {name: rays.drop_duplicates("sample") for name, rays in self.rays.items()}
-        found = np.all([rays.isotropic_margin.notna() for rays in inputs.values()], axis=0)
-        for name, rays in inputs.items() if found.any() else ():
-            values, samples = rays.isotropic_margin[found], rays["sample"][found]
+        # An input near which no other class was found counts as infinitely far from one.
+        nearest = {name: rays.isotropic_margin.fillna(math.inf) for name, rays in inputs.items()}
+        for name, values in nearest.items() if self.attack else ():
+            samples = inputs[name]["sample"]
             row = {"direction": NEAREST, "run": name, "inputs": len(values), "rays": len(values)}
             row |= medians.with_interval("median", values, samples)
-            rows.append(
-                row | _ratio(values, inputs[baseline].isotropic_margin[found], samples, math.inf)
-            )
+            rows.append(row | _ratio(values, nearest[baseline], samples, math.inf))
         return pd.DataFrame(rows)
 
     @cached_property
@@ -203,16 +202,20 @@ def _ratio(values: Any, base: Any, samples: Any, cap: float) -> dict[str, Any]:
     """The ratio of two medians. Where one is censored it is a bound, which `ratio_is` names."""
     top, bottom = medians.median(values), medians.median(base)
     tops, bottoms = medians.resampled(values, samples), medians.resampled(base, samples)
-    decided = values.to_numpy() != base.to_numpy()
-    known = math.isfinite(top) or math.isfinite(bottom)
+    decided = ~np.isclose(values, base, rtol=2e-5, atol=2e-4)  # Twice the margins' tolerance.
+    low, high = min(top, cap), min(bottom, cap)
+    known = (math.isfinite(top) or math.isfinite(bottom)) and math.isfinite(low * high)
+    with np.errstate(invalid="ignore"):
+        ends = np.minimum(tops, cap) / bottoms, tops / np.minimum(bottoms, cap)
     return {
-        "ratio": min(top, cap) / min(bottom, cap) if known else math.nan,
+        "ratio": low / high if known else math.nan,
         "ratio_is": "at least"
         if math.isinf(top)
         else "at most"
         if math.isinf(bottom)
         else "estimate",
-        "ratio_low": medians.lower_end(np.minimum(tops, cap) / bottoms),
-        "ratio_high": medians.upper_end(tops / np.minimum(bottoms, cap)),
+        "ratio_low": medians.lower_end(ends[0]),
+        "ratio_high": medians.upper_end(ends[1]),
+        "differing": int(decided.sum()),
         "further": statistics.share(pd.Series((values.to_numpy() > base.to_numpy())[decided])),
     }

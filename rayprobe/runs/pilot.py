@@ -7,16 +7,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rayprobe.errors import RayprobeError, describe
+from rayprobe.errors import RayprobeError, blamed, describe
 from rayprobe.graph.network import Network
 from rayprobe.interfaces import Model, Split
 from rayprobe.options import Choice
 from rayprobe.rays import margins
-from rayprobe.rays.geometry import Bounds, Rays, is_heavy, unit
+from rayprobe.rays.geometry import Bounds, Rays, is_heavy
 from rayprobe.rays.nearest import attack
 from rayprobe.rays.proof import Proof, within_reach
 from rayprobe.rays.results import Status
 from rayprobe.rays.search import Search
+from rayprobe.runs import signatures
 from rayprobe.runs.aiming import aim, seed_for
 from rayprobe.runs.classes import Classes
 from rayprobe.runs.isolation import isolated
@@ -56,8 +57,7 @@ class Pilot:
         if rows:
             rays, clean = Rays(self.network, self.x[rows], u, self.bounds), self.clean[rows]
             eps_max, provable = self._explore(rays, clean)
-            axes = torch.randn(4, u[0].numel(), generator=torch.Generator().manual_seed(0))
-            signature = (axes.double() @ unit(u)[0].flatten()).tolist()
+            signature = signatures.of_direction(u[0])
         draws = self.settings.draws if getattr(direction.value, "random", False) else 1
         is_attack = bool(getattr(direction.value, "attack", False))
         provable = provable and self.settings.budget > 0
@@ -76,10 +76,8 @@ class Pilot:
         results = list(isolated(self.network, work, range(len(self.samples))))
         errors = [result for _, result in results if isinstance(result, Exception)]
         if errors and len(errors) == len(results):
-            if isinstance(errors[0], RayprobeError):
+            with blamed(f"The direction {direction.label!r}"):
                 raise errors[0]
-            message = f"The direction {direction.label!r} failed: {describe(errors[0])}"
-            raise RayprobeError(message) from errors[0]
         rows = [row for part, u in results if isinstance(u, Tensor) for row in part]
         u = torch.cat([self.x[:0].double(), *(u for _, u in results if isinstance(u, Tensor))])
         faults = margins.direction_faults(u)

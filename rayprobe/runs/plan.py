@@ -17,12 +17,11 @@ from rayprobe.options import Choice, choose
 from rayprobe.rays.geometry import is_heavy
 from rayprobe.rays.inputs import as_bounds, check_within
 from rayprobe.rays.jacobian import jacobian_errors
-from rayprobe.runs import probing, sampling, survey
+from rayprobe.runs import probing, sampling, signatures, survey
 from rayprobe.runs.classes import Classes, check_classes
 from rayprobe.runs.job import Course, Job
 from rayprobe.runs.models import code_hash, weights_hash
 from rayprobe.runs.pilot import Pilot, pilot_inputs
-from rayprobe.runs.probe_cache import same_behaviour
 from rayprobe.runs.progress import track
 from rayprobe.runs.settings import AUTO, Settings
 from rayprobe.runs.store import FORMAT, Store, plain
@@ -60,7 +59,9 @@ class Plan:
         kept: list[int] | None,
     ) -> None:
         self.network, self.settings, self.split = network, settings, data.analysed
-        self.example, self.restricted = example.to(network.dtype), kept is not None
+        # Inputs are read at float32 or better, so that their hashes do not depend on the model.
+        self.example = example.to(torch.promote_types(network.dtype, torch.float32))
+        self.restricted = kept is not None
         self.heavy = is_heavy(network)
         self.training = (
             (probe_data.training or probe_data.analysed) if probe_data else data.training
@@ -120,13 +121,12 @@ class Plan:
     ) -> tuple[Job, dict[str, Any]]:
         """The job, and the content of `run.json`. An `earlier` attempt's decisions are kept."""
         settings = self.settings
-        decisions, jacobian = self._pilot()
+        decisions, aims, jacobian = self._pilot()
         if earlier:
-            _require_same_behaviour(store, earlier["plan"], decisions)
             decisions = earlier["plan"]
         job = Job(
             model=replace(self.model, data=None, prepare_image=None, prepare_array=None),
-            example=self.example,
+            example=self.example.to(self.network.dtype),
             classes=self.classes,
             restricted=self.restricted,
             directions=self.directions,
@@ -143,6 +143,10 @@ class Plan:
             batch_size=settings.batch_size,
         )
         job, measured = self._with_probes(job)
+        scores = signatures.of_rungs(job.rungs(self.network), self.example)
+        behaviour = {"directions": aims, "rungs": scores}
+        if earlier:
+            signatures.require_same(store, earlier["signatures"], behaviour)
         packages = ("rayprobe", "torch", "numpy", "scikit-learn")
         return job, {
             "format": FORMAT,
@@ -157,6 +161,7 @@ class Plan:
             "jacobian_error": jacobian,
             **measured,
             "plan": decisions,
+            "signatures": behaviour,
         }
 
     def _about_model(self) -> dict[str, Any]:
@@ -174,7 +179,7 @@ class Plan:
             "facts": model.facts,
         }
 
-    def _pilot(self) -> tuple[dict[str, Any], dict[str, float] | None]:
+    def _pilot(self) -> tuple[dict[str, Any], dict[str, list[float]], dict[str, float] | None]:
         network, settings, chosen = self.network, self.settings, set(self.samples)
         order = [i for i in sampling.shuffled(self.split, settings.seed) if i in chosen]
         inputs = pilot_inputs(network, self.split, order, self.classes, self.example)
@@ -193,13 +198,14 @@ class Plan:
             "chunk_size": size,
             "chunks": math.ceil(len(self.samples) / size),
             "courses": [asdict(course) for course, _ in tried],
-            "signatures": {course.direction: signature for course, signature in tried if signature},
-            "logits": network.logits(self.example[None])[0, :16].tolist(),
         }
-        checkable = network.verdict and pilot.samples
-        return decisions, jacobian_errors(
-            network, pilot.x[: 1 if self.heavy else 8]
-        ) if checkable else None
+        aims = {course.direction: signature for course, signature in tried if signature}
+        few = pilot.x[: 1 if self.heavy else 8]
+        return (
+            decisions,
+            aims,
+            jacobian_errors(network, few) if network.verdict and len(few) else None,
+        )
 
     def _with_probes(self, job: Job) -> tuple[Job, dict[str, Any]]:
         settings, about = self.settings, None
@@ -250,15 +256,3 @@ class Plan:
 
 def _converged(state: Mapping[str, Tensor]) -> bool | None:
     return bool(state["converged"]) if "converged" in state else None
-
-
-def _require_same_behaviour(
-    store: Store, before: Mapping[str, Any], now: Mapping[str, Any]
-) -> None:
-    """Code can change under the same name and weights."""
-    logits = [torch.tensor(plan["logits"]) for plan in (before, now)]
-    if logits[0].shape != logits[1].shape or not same_behaviour(*logits):
-        raise store.different_run("model: the same weights, but other logits")
-    for name, signature in now["signatures"].items():
-        if math.dist(signature, before["signatures"].get(name, signature)) > 0.1:
-            raise store.different_run(f"direction {name}: the same name, but other rays")

@@ -43,7 +43,7 @@ def recall(key: str, logits: Tensor) -> States | None:
         warn(f"The cached probes in {path} are damaged, so they are fitted again.")
         return None
     seen = tensors.pop("logits")
-    if seen.shape != logits.shape or not same_behaviour(seen, logits):
+    if seen.shape != logits.shape or not _same_behaviour(seen, logits):
         return None
     states: States = {}
     for name, tensor in tensors.items():
@@ -52,7 +52,7 @@ def recall(key: str, logits: Tensor) -> States | None:
     return states
 
 
-def same_behaviour(first: Tensor, second: Tensor) -> bool:
+def _same_behaviour(first: Tensor, second: Tensor) -> bool:
     """Equal logits, but for the rounding of another device."""
     slack = 1e-3 * float(first.nan_to_num(0, 0, 0).abs().max())
     return torch.allclose(first, second, rtol=0, atol=slack, equal_nan=True)

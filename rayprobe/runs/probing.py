@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from rayprobe.errors import RayprobeError, describe, warn
+from rayprobe.errors import RayprobeError, blamed, describe, warn
 from rayprobe.graph.network import Network
 from rayprobe.interfaces import ProbeData, Split, digest
 from rayprobe.options import Choice
@@ -61,6 +61,8 @@ def gather(
                 found.columns.append(classes.column(label))
         if len(found.samples) == limit:
             break
+    if unreadable and len(found.samples) < 2:
+        raise RayprobeError(f"The probe data cannot be read: {unreadable[0]}")
     if unreadable:
         warn(
             f"{len(unreadable)} probe inputs are unreadable and skipped: "
@@ -86,7 +88,8 @@ class Fitter:
     progress: bool
 
     def widths(self, example: Tensor) -> list[int]:
-        return [matrix.shape[1] for matrix in self._features(example[None])[1]]
+        with blamed(f"The features {self.features.label!r}"):
+            return [matrix.shape[1] for matrix in self._features(example[None])[1]]
 
     def fitted(self, data: ProbeSet, model_key: object) -> tuple[probe_cache.States, bool]:
         """Each tap's state, and whether it came from the cache."""
@@ -107,7 +110,7 @@ class Fitter:
         labels = columns.where(columns >= 0, logits.argmax(1))
         states = {}
         for tap in track(self.taps, "Fitting probes", len(self.taps), self.progress):
-            with torch.enable_grad():
+            with torch.enable_grad(), blamed(f"The probe {self.probe.label!r}, at {tap},"):
                 state = self.probe.value.fit(ProbeData(matrices.pop(0), labels, logits, self.seed))
             if not isinstance(state, dict) or not all(map(torch.is_tensor, state.values())):
                 raise RayprobeError(

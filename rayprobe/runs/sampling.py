@@ -1,6 +1,6 @@
 """Draws inputs from a split by the seed, and reads them in batches."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -41,8 +41,11 @@ def choose_samples(split: Split, settings: Settings, default: int) -> list[int]:
     return sorted(order[:count])
 
 
-def _checked_indices(indices: Iterable[int], size: int) -> list[int]:
-    chosen = sorted({int(index) for index in indices})
+def _checked_indices(indices: Sequence[int], size: int) -> list[int]:
+    given = np.atleast_1d(indices.cpu() if isinstance(indices, Tensor) else indices)
+    if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+        raise RayprobeError("Indices must be a list of whole numbers, and not a mask.")
+    chosen = np.unique(given).tolist()
     if not chosen or chosen[0] < 0 or chosen[-1] >= size:
         wrong = [index for index in chosen if not 0 <= index < size][:5] or "none at all"
         raise RayprobeError(f"Indices must run from 0 to {size - 1}; got {wrong}.")

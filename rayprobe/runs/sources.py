@@ -8,15 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL.Image import Image
 from torch import Tensor
+from torch.utils import data as torch_data
 from torch.utils.data import DataLoader, IterableDataset
 
 from rayprobe import registry
 from rayprobe.errors import RayprobeError, describe, suggest
 from rayprobe.interfaces import Data, Model, Split, digest
 from rayprobe.rays.inputs import as_batch, as_tensor
+
+_Table = Tensor | np.ndarray | pd.DataFrame
 
 _MAX_ITERATED_BYTES = 2 * 2**30
 _MAX_CLASS_MAP_BYTES = 16 * 2**20
@@ -85,12 +89,12 @@ def _read_path(path: Path, model: Model) -> Data:
 def _as_split(source: Any, model: Model) -> Split:
     if isinstance(source, Split):
         return source
-    if isinstance(source, Tensor | np.ndarray):
+    if isinstance(source, _Table):
         return Split.of(as_batch(source, "x"))
     if isinstance(source, tuple | list) and len(source) == 2 and _is_inputs_and_labels(*source):
         return Split.of(as_batch(source[0], "x"), None if source[1] is None else _labels(source[1]))
     if isinstance(source, DataLoader):
-        source = source.dataset
+        source = _loaded_by(source)
     if isinstance(source, IterableDataset):
         source = _collected(source, model)
     if not (hasattr(source, "__getitem__") and hasattr(source, "__len__")):
@@ -101,8 +105,20 @@ def _as_split(source: Any, model: Model) -> Split:
     return _dataset_split(source, model)
 
 
+def _loaded_by(loader: DataLoader[Any]) -> Any:
+    """The inputs that a loader covers, in the order of its Dataset."""
+    if isinstance(loader.dataset, IterableDataset):
+        return loader.dataset
+    sampler = getattr(loader.batch_sampler or loader, "sampler", None)
+    if isinstance(sampler, torch_data.SubsetRandomSampler):
+        return torch_data.Subset(loader.dataset, sorted(map(int, sampler.indices)))
+    if not isinstance(sampler, torch_data.SequentialSampler | torch_data.RandomSampler):
+        raise RayprobeError("The DataLoader has a sampler of its own. Give a Dataset or a Subset.")
+    return loader.dataset
+
+
 def _is_inputs_and_labels(x: Any, y: Any) -> bool:
-    return isinstance(x, Tensor | np.ndarray) and getattr(y, "shape", None) != x.shape
+    return isinstance(x, _Table) and getattr(y, "shape", None) != x.shape
 
 
 def _labels(values: Any) -> Tensor:

@@ -24,7 +24,7 @@ def share(flags: "pd.Series[Any]") -> float:
 
 
 def least_anisotropy(rays: pd.DataFrame) -> "pd.Series[float]":
-    """A censored ray counts with the distance that it was followed, which keeps A a lower bound."""
+    """A censored ray counts with the distance that it was followed, so that A errs low."""
     return (rays.realised.clip(upper=rays.realised_max) / rays.isotropic_margin).clip(lower=1)
 
 
@@ -39,6 +39,7 @@ def margin_row(rays: pd.DataFrame) -> dict[str, Any]:
         "median_realised": median(rays.realised),
         "censored": share(~crossed),
         "reenters": share(rays.reenters),
+        "crossings_proved": share(rays.crossings_proved),
         "proved": share(rays.guarantee == Guarantee.PROVED),
     }
 
@@ -164,11 +165,16 @@ class Statistics:
 
     @cached_property
     def nearest(self) -> dict[str, Any]:
-        inputs = self._rays.drop_duplicates("sample").dropna(subset="isotropic_margin")
+        """An input near which no other class was found counts as infinitely far from one."""
+        rays = (
+            measured(self._rays) if self._results.info["settings"]["isotropic"] else self._rays[:0]
+        )
+        inputs = rays.drop_duplicates("sample")
         return {
             "n": len(inputs),
-            **with_interval("median", inputs.isotropic_margin, inputs["sample"]),
+            **with_interval("median", inputs.isotropic_margin.fillna(math.inf), inputs["sample"]),
             "deepfool_median": median(inputs.deepfool_margin.fillna(math.inf)),
+            "attack_failed": int(inputs.attack_margin.isna().sum()),
             "from": _tally(inputs.isotropic_from),
         }
 

@@ -85,8 +85,9 @@ def _share(parts: list[Tensor]) -> tuple[Tensor, int]:
 def _warn_near_chance(accuracy: float, count: int, classes: int) -> None:
     chance = 1 / classes
     if accuracy <= chance + 0.3 * (1 - chance):
+        how = "NEAR CHANCE" if accuracy < 3 * chance + 0.05 else "VERY LOW"
         warn(
-            f"CLEAN ACCURACY IS NEAR CHANCE: {accuracy:.1%} of {count:,} inputs, where guessing "
+            f"CLEAN ACCURACY IS {how}: {accuracy:.1%} of {count:,} inputs, where guessing "
             f"gives {chance:.1%}. Likely causes: inverted polarity (dark on light, or light on "
             "dark); the wrong scale (0 to 255, or 0 to 1); normalisation missing or applied "
             "twice; labels numbered differently from the model's classes; unloaded weights."

@@ -11,6 +11,7 @@ from rayprobe.interfaces import Model
 
 _MOST_DEFAULT_TAPS = 12
 _CHANGE_NOTHING = (nn.Identity, nn.Flatten, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
+_PAST_THE_LOGITS = (nn.Softmax, nn.LogSoftmax, nn.Sigmoid, nn.LogSigmoid)
 
 
 def choose_taps(network: Network, model: Model, patterns: Sequence[str] | None) -> list[str]:
@@ -44,6 +45,8 @@ def _follow_tree(network: Network, module: nn.Module) -> list[str]:
         if name != INPUT_TAP
         and not isinstance(module.get_submodule(name.partition("#")[0]), _CHANGE_NOTHING)
     ]
+    if names and isinstance(module.get_submodule(names[-1].partition("#")[0]), _PAST_THE_LOGITS):
+        names.pop()
     ancestors = {name: [other for other in names if name.startswith(f"{other}.")] for name in names}
     parents = {other for above in ancestors.values() for other in above}
     chosen: list[str] = []

@@ -56,7 +56,7 @@ def race(*sides, rounds=3):
 
 
 def bare_speed(module, example, sizes, points):
-    """A function that puts `points` inputs through `module` at its best batch size, and that size."""
+    """A function that runs `points` inputs at the module's best batch size, and that size."""
 
     def forward(size, total):
         batch = torch.rand(size, *example.shape)

@@ -4,8 +4,9 @@ import argparse
 
 import ladders
 import searches
-import studies
 import torch
+
+import studies
 
 _ALL = (
     *(searches.margins, ladders.scan, searches.deepfool, searches.best, ladders.probes),

@@ -72,7 +72,7 @@ function short(value, digits = 4) {
 
 for (const { sample, name, x, maps } of EXPLORER.gallery) {
   const tiles = maps.map(({ direction, kind, margin, values }) =>
-    thumbnail(`${direction}\n${kind}, ${margin === null ? "no flip" : `ε ${short(margin, 3)}`}`, drawSigned, values),
+    thumbnail(`${direction.replaceAll("_", "_\u200b")}\n${kind}, ${margin === null ? "no flip" : `ε ${short(margin, 3)}`}`, drawSigned, values),
   );
   const input = thumbnail(`sample ${sample}\nclass ${name}`, drawInput, x);
   document.getElementById("gallery").append(element("div", { className: "thumbs" }, input, ...tiles));
