@@ -51,7 +51,7 @@ class DeepFool(_Attack):
     method = "deepfool"
     steps: int = 50
     overshoot: float = 0.02
-    rivals: int = 9
+    rivals: int = 5
     kept_rivals: int = 2
 
 

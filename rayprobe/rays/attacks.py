@@ -62,7 +62,7 @@ def deepfool(
     *,
     steps: int = 50,
     overshoot: float = 0.02,
-    rivals: int = 9,
+    rivals: int = 5,
     kept_rivals: int = 2,
 ) -> Tensor:
     """Moosavi-Dezfooli et al. 2016. After the first step only the nearest rivals are followed."""
@@ -70,23 +70,25 @@ def deepfool(
     rows, total = torch.arange(len(x), device=x.device), torch.zeros_like(x)
     logits, pullback = network.linearise(x)
     leader, candidates = logits.argmax(1), _top_rivals(logits, rivals)
-    point = x
+    point, going = x, torch.ones_like(leader, dtype=torch.bool)
     for _ in range(steps):
         gradients, distances = _boundaries(logits, pullback, candidates, leader)
         distances, order = distances.topk(min(kept_rivals, candidates.shape[1]), largest=False)
+        going = going & distances[:, 0].isfinite()
+        if not going.any():
+            break
         gradient = gradients[torch.arange(len(rows), device=x.device), order[:, 0]]
         gain = (distances[:, 0] + _NUDGE) * norms(gradient)
         total = total + _step(point, gradient, gain, bounds)
-        perturbation = _inside(x, (1 + overshoot) * total, bounds)
-        flipped = network.logits(x + perturbation).argmax(1).to(x.device) != leader
-        result[rows[flipped]] = perturbation[flipped]
-        going = ~flipped & distances[:, 0].isfinite()
-        if not going.any():
-            break
         candidates = candidates.gather(1, order)[going]
         rows, x, total, leader = rows[going], x[going], total[going], leader[going]
-        point = x + perturbation[going]
-        logits, pullback = network.linearise(point)
+        perturbation = _inside(x, (1 + overshoot) * total, bounds)
+        point = x + perturbation
+        logits, pullback = network.linearise(point)  # One pass checks this step and aims the next.
+        going = logits.argmax(1) == leader
+        result[rows[~going]] = perturbation[~going]
+        if not going.any():
+            break
     return result
 
 

@@ -2,15 +2,14 @@
 
 import argparse
 
+import commands
 import ladders
 import searches
 import torch
 
-import studies
-
 _ALL = (
     *(searches.margins, ladders.scan, searches.deepfool, searches.best, ladders.probes),
-    *(ladders.resnet_scan, studies.resnet_run, studies.scale, studies.workers),
+    *(ladders.resnet_scan, commands.resnet_run, commands.scale, commands.workers),
 )
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _ALL}
 

@@ -10,6 +10,13 @@ from typing import NamedTuple
 
 from measuring import Row, essay_weights, test_data
 
+# A child starts with its parent's peak memory as its own, so a small process stands between.
+_LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 
 class Cost(NamedTuple):
     seconds: float
@@ -22,15 +29,12 @@ def _analyze(*arguments, cache, **environment):
         command = [sys.executable, "-m", "rayprobe", "analyze", "--quiet", "--out", out]
         environment = {**os.environ, "RAYPROBE_CACHE": cache, **environment}
         start = time.perf_counter()
-        with subprocess.Popen(
-            [*command, *map(str, arguments)], env=environment, stdout=subprocess.DEVNULL
-        ) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit(f"rayprobe failed with status {status}.")
+        printed = subprocess.check_output(
+            [sys.executable, "-c", _LAUNCHER, *command, *map(str, arguments)], env=environment
+        )
         seconds, report = time.perf_counter() - start, Path(out, "report.html").stat().st_size
         # Linux counts the peak in kibibytes, and macOS in bytes.
-        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        peak = int(printed) * (1 if sys.platform == "darwin" else 1024)
         return Cost(seconds, peak / 1e9, report / 1e6)
 
 
