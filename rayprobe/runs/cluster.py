@@ -26,6 +26,7 @@ from rayprobe.runs.sampling import Batch
 
 try:
     import cloudpickle
+    import dask
     import distributed
 except ImportError as error:
     raise RayprobeError(
@@ -34,6 +35,10 @@ except ImportError as error:
 
 
 CONNECT_SECONDS = 15
+
+# Dask has glibc return freed memory at once. Every activation is then paged in anew, which makes a
+# worker take half as long again.
+_KEEP_FREED_MEMORY = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
 
 
 class _Resident(distributed.WorkerPlugin):
@@ -107,6 +112,7 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Any]:
     with ExitStack() as stack:
         address: Any = scheduler
         if workers:
+            stack.enter_context(dask.config.set(_KEEP_FREED_MEMORY))
             address = stack.enter_context(
                 distributed.LocalCluster(
                     n_workers=workers,
