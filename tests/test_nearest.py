@@ -46,6 +46,15 @@ def test_the_point_found_has_another_class(method, curved):
     assert model(short_of_it).argmax(1).equal(model(x).argmax(1))
 
 
+def test_the_point_found_is_clear_of_rounding_at_a_shallow_crossing():
+    # The lead grows by one float32 step of the logits for each 3e-5 along the ray.
+    layer, x = linear([[0], [0.004]], [1, 1]), -1 - torch.rand(50, 1)
+    found = rayprobe.nearest(layer, x)
+    stay, flip = layer(points(x, found)).T
+    assert (flip - stay > 4 * torch.finfo(torch.float32).eps).all()
+    torch.testing.assert_close(found.distance, -x[:, 0], atol=5e-4, rtol=0)
+
+
 def test_best_is_never_worse_than_deepfool():
     model, x = mlp(10, 32, 32, 4), 3 * torch.randn(50, 10)
     best, deepfool = (rayprobe.nearest(model, x, name).distance for name in ("best", "deepfool"))

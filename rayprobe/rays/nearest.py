@@ -17,6 +17,7 @@ from rayprobe.rays.search import Search, classify
 # The boundary is usually just short of the perturbation's end. The last point is a little past
 # the end, where the rounding of another batch cannot undo the flip.
 _FRACTIONS = torch.tensor([0.95, 1 / 1.001, 1], dtype=torch.float64)
+_ROUNDING = 16 * torch.finfo(torch.float32).eps  # As a share of the largest logit.
 
 
 def attack(network: Network, bounds: Bounds, x: Tensor, method: str, **options: Any) -> Tensor:
@@ -49,9 +50,7 @@ def nearest_boundary(
     eps, new_class = search.first_seen()
     flips = (new_class >= 0).nonzero()[:, 0]
     rows, eps, new_class = rows[flips], eps[flips], new_class[flips]
-    # That point may be across by rounding alone, which the caller's own arithmetic could undo.
-    further = eps + 0.25 * tolerance(eps)
-    eps = further.where(classify(rays.logits(flips, further)) == new_class, eps)
+    eps = _clear_of_rounding(rays, flips, eps, new_class)
     direction = rays.u[flips]
     if bounds:  # The point that was evaluated is the clipped one.
         moved = rays.at(flips, eps, torch.float64).cpu() - rays.x[flips].cpu()
@@ -64,3 +63,19 @@ def nearest_boundary(
     best, second = clean.topk(2).values.T
     result.distance[best == second] = 0
     return result
+
+
+def _clear_of_rounding(rays: Rays, rows: Tensor, eps: Tensor, new_class: Tensor) -> Tensor:
+    """Moves on from points that may be across by rounding alone, which a caller's could undo.
+
+    The shallower the crossing, the further a point must go.
+    """
+    cleared, pending = eps.clone(), torch.arange(len(rows))
+    for share in (0.25, 1, 4):
+        further = (eps + share * tolerance(eps))[pending]
+        logits = rays.logits(rows[pending], further)
+        holds = classify(logits) == new_class[pending]
+        cleared[pending[holds]] = further[holds]
+        first, second = logits.topk(2).values.T
+        pending = pending[~holds | (first - second <= _ROUNDING * logits.abs().amax(1))]
+    return cleared
