@@ -78,11 +78,14 @@ class Logistic(_Affine):
             return {"weight": weight, "bias": bias, "converged": torch.tensor(True)}
 
         scale = (spreads**2 + 0.3 * spreads[-1] ** 2).rsqrt()
-        solver = LogisticRegression(C=self.C, max_iter=self.max_iter)
+        solver = LogisticRegression(max_iter=self.max_iter)
+        # A weight of C on every input poses the same problem as the argument C, which
+        # scikit-learn 1.10 deprecates for one that earlier versions lack.
+        weights = torch.full((len(coordinates),), float(self.C))
         # On problems this small, BLAS threads cost more than they save.
         with warnings.catch_warnings(), threadpool_limits(1, "blas"):
             warnings.simplefilter("ignore", ConvergenceWarning)
-            solver.fit((coordinates * scale).numpy(), data.labels.numpy())
+            solver.fit((coordinates * scale).numpy(), data.labels.numpy(), weights.numpy())
         coefficients, intercepts = torch.tensor(solver.coef_), torch.tensor(solver.intercept_)
         named = present[1:] if len(present) == 2 else present  # A binary fit has one row.
         weight[named] = (coefficients.float() * scale) @ axes.T
