@@ -12,11 +12,11 @@ import torch
 from torch import nn
 
 from rayprobe.interfaces import Model
+from rayprobe.models import as_model
 from rayprobe.rays.proof import DEFAULT_BUDGET
 from rayprobe.run import Run, finish
-from rayprobe.runs.execute import executed
-from rayprobe.runs.models import as_model
 from rayprobe.runs.settings import Settings
+from rayprobe.study import executed
 
 
 def analyze(

@@ -9,9 +9,9 @@ import pandas as pd
 
 from rayprobe.errors import RayprobeError, suggest
 from rayprobe.report import comparison
+from rayprobe.results.pairing import Pairing
+from rayprobe.results.store import write_report
 from rayprobe.run import Run, load
-from rayprobe.runs.pairing import Pairing
-from rayprobe.runs.store import write_report
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

@@ -11,12 +11,12 @@ import pandas as pd
 from rayprobe import registry
 from rayprobe.errors import RayprobeError, describe, suggest, warn
 from rayprobe.interfaces import Section
-from rayprobe.rays.ladder import Ladder
+from rayprobe.probes.ladder import Ladder
 from rayprobe.report import figures, page
 from rayprobe.report.findings import Findings
-from rayprobe.runs.results import Results, as_csv
-from rayprobe.runs.statistics import Statistics
-from rayprobe.runs.store import REPORT, TABLE, Store, chunk_name, write_report
+from rayprobe.results.rows import Results, as_csv
+from rayprobe.results.statistics import Statistics
+from rayprobe.results.store import REPORT, TABLE, Store, chunk_name, write_report
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from rayprobe.report.numbers import number, percent
-from rayprobe.runs import medians
-from rayprobe.runs.statistics import accuracy_curve
+from rayprobe.results import medians
+from rayprobe.results.statistics import accuracy_curve
 from studies import analyze, tabular
 
 INF = math.inf

@@ -129,8 +129,8 @@ def analyze(
     """
     from rayprobe.analysis import analyze_into
     from rayprobe.rays.proof import DEFAULT_BUDGET
+    from rayprobe.results.store import REPORT
     from rayprobe.runs.settings import Settings
-    from rayprobe.runs.store import REPORT
 
     settings = Settings(
         data=data,

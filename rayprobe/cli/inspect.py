@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 def _example(model: "rayprobe.Model", data: Path | None) -> "Tensor":
     import torch
 
-    from rayprobe.runs.sampling import first_input
-    from rayprobe.runs.sources import as_data
+    from rayprobe.data.sampling import first_input
+    from rayprobe.data.sources import as_data
 
     if data is not None or model.data is not None:
         return first_input(as_data(data, model).analysed, model)
@@ -51,7 +51,7 @@ def taps(
 ) -> None:
     """List the layers that --tap can name, in the order in which they run."""
     from rayprobe.graph.network import open_network
-    from rayprobe.runs.taps import choose_taps
+    from rayprobe.probes.taps import choose_taps
 
     loaded = rayprobe.load_model(plugin, model, weights)
     with open_network(loaded.module, _example(loaded, data)) as network:

@@ -71,7 +71,7 @@ def check(
     if on is None:
         outcomes = run_checks(name, kind, model=model, weights=weights)
     else:
-        from rayprobe.runs.models import load_model
+        from rayprobe.models import load_model
 
         outcomes = run_checks(name, kind, on=load_model(on, model, weights))
     for title, of_offer in groupby(outcomes, lambda each: f"{each.kind} {each.name}"):

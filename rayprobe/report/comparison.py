@@ -11,7 +11,7 @@ from plotly.subplots import make_subplots
 from rayprobe.report import page, style
 from rayprobe.report.numbers import MISSING, anisotropy, interval, number, percent, reentry
 from rayprobe.report.style import MUTED, colour, log_axis, styled, text, whiskers
-from rayprobe.runs.pairing import NEAREST, Pairing
+from rayprobe.results.pairing import NEAREST, Pairing
 
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 _BOUND = {"estimate": "", "at least": "> ", "at most": "< "}

@@ -10,11 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from rayprobe.errors import RayprobeError
+from rayprobe.probes.rungs import NETWORK_RUNG
 from rayprobe.rays.results import Status
-from rayprobe.rays.rungs import NETWORK_RUNG
 from rayprobe.report.figures import rung_colours
-from rayprobe.runs.results import Results
-from rayprobe.runs.statistics import measured
+from rayprobe.results.rows import Results
+from rayprobe.results.statistics import measured
 
 MOST_CHOSEN, MOST_ADDED = 24, 100
 _GALLERY_INPUTS, _GALLERY_DIRECTIONS = 3, 16

@@ -8,11 +8,11 @@ import plotly.graph_objects as go
 from plotly.colors import sample_colorscale
 from plotly.subplots import make_subplots
 
-from rayprobe.rays.ladder import Ladder
+from rayprobe.probes.ladder import Ladder
 from rayprobe.report import style
 from rayprobe.report.style import MUTED, colour, log_axis, styled, text, whiskers
-from rayprobe.runs.results import Results
-from rayprobe.runs.statistics import Statistics, least_anisotropy, measured
+from rayprobe.results.rows import Results
+from rayprobe.results.statistics import Statistics, least_anisotropy, measured
 
 _MOST_CLASSES = 24
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from rayprobe.probes.scan import AFTER, BEFORE
 from rayprobe.rays.results import MEASURED, Guarantee, Status
-from rayprobe.rays.scan import AFTER, BEFORE
 from rayprobe.report.numbers import anisotropy, count, interval, number, percent, reentry
-from rayprobe.runs.results import Results
-from rayprobe.runs.statistics import Statistics, measured
+from rayprobe.results.rows import Results
+from rayprobe.results.statistics import Statistics, measured
 
 _MOST_DESCRIBED = 3
 _MEANINGS = {

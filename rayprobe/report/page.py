@@ -13,7 +13,7 @@ from plotly.offline import get_plotlyjs
 from rayprobe.interfaces import Section
 from rayprobe.report.explorer import explorer_data
 from rayprobe.report.findings import Findings
-from rayprobe.runs.results import Results
+from rayprobe.results.rows import Results
 
 _WIDTH = 100
 _MOST_FAULTS = 100

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rayprobe.attacks.nearest import attack
 from rayprobe.errors import RayprobeError
 from rayprobe.graph.network import Network
 from rayprobe.interfaces import Aim, Context, Model, digest
 from rayprobe.options import Choice
 from rayprobe.rays.geometry import Bounds
 from rayprobe.rays.inputs import as_tensor
-from rayprobe.rays.nearest import attack
 
 
 def seed_for(*key: object) -> int:

@@ -10,22 +10,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rayprobe.attacks.nearest import nearest_boundary
+from rayprobe.data.sampling import Batch, groups, input_hash
 from rayprobe.errors import describe
+from rayprobe.graph.isolation import isolated
+from rayprobe.probes.ladder import Ladder, prediction_depth
+from rayprobe.probes.rungs import Rungs, gamma
+from rayprobe.probes.scan import depth_by_ratio, scan
 from rayprobe.rays import margins
 from rayprobe.rays.geometry import Rays, finite_rows, is_heavy, unit
 from rayprobe.rays.inputs import check_within
-from rayprobe.rays.ladder import Ladder, prediction_depth
-from rayprobe.rays.nearest import nearest_boundary
 from rayprobe.rays.proof import Proof, prove
 from rayprobe.rays.results import MEASURED, Guarantee, Status
-from rayprobe.rays.rungs import Rungs, gamma
-from rayprobe.rays.scan import depth_by_ratio, scan
 from rayprobe.rays.search import Search
 from rayprobe.runs.aiming import aim, seed_for
-from rayprobe.runs.isolation import isolated
 from rayprobe.runs.job import Course, Job
 from rayprobe.runs.records import Arrays, Record, pack
-from rayprobe.runs.sampling import Batch, groups, input_hash
 
 
 @dataclass

@@ -14,15 +14,15 @@ from typing import Any
 import torch
 
 import rayprobe
+from rayprobe.data.sampling import Batch
 from rayprobe.errors import RayprobeError, describe, noting_warnings, warn
 from rayprobe.graph.borrow import borrowed
 from rayprobe.graph.network import Network, resolve_device
-from rayprobe.rays.rungs import Rungs
+from rayprobe.probes.rungs import Rungs
 from rayprobe.registry import plugins
 from rayprobe.runs import chunk
 from rayprobe.runs.job import Job
 from rayprobe.runs.records import Arrays
-from rayprobe.runs.sampling import Batch
 
 try:
     import cloudpickle

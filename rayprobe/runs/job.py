@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from rayprobe.data.classes import Classes
 from rayprobe.graph.network import Network
 from rayprobe.interfaces import Model, Probe, Tap
 from rayprobe.options import Choice
+from rayprobe.probes.rungs import Rungs
 from rayprobe.rays.geometry import Bounds
-from rayprobe.rays.rungs import Rungs
-from rayprobe.runs.classes import Classes
 
 
 @dataclass(frozen=True)

@@ -7,22 +7,22 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from rayprobe.attacks.nearest import attack
+from rayprobe.data.classes import Classes
+from rayprobe.data.sampling import read_batches
 from rayprobe.errors import RayprobeError, blamed, describe
+from rayprobe.graph.isolation import isolated
 from rayprobe.graph.network import Network
 from rayprobe.interfaces import Model, Split
 from rayprobe.options import Choice
 from rayprobe.rays import margins
 from rayprobe.rays.geometry import Bounds, Rays, is_heavy
-from rayprobe.rays.nearest import attack
 from rayprobe.rays.proof import Proof, within_reach
 from rayprobe.rays.results import Status
 from rayprobe.rays.search import Search
 from rayprobe.runs import signatures
 from rayprobe.runs.aiming import aim, seed_for
-from rayprobe.runs.classes import Classes
-from rayprobe.runs.isolation import isolated
 from rayprobe.runs.job import Course
-from rayprobe.runs.sampling import read_batches
 from rayprobe.runs.settings import Settings
 
 _REACH = 1000  # The pilot looks this many input norms away.

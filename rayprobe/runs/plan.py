@@ -10,22 +10,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rayprobe.data import sampling
+from rayprobe.data.classes import Classes, check_classes
 from rayprobe.errors import RayprobeError
+from rayprobe.fingerprints import code_hash, weights_hash
 from rayprobe.graph.network import Network
 from rayprobe.interfaces import Data, Model, Split, digest
 from rayprobe.options import Choice, choose
+from rayprobe.probes import fitting as probing
+from rayprobe.probes import scoring as survey
+from rayprobe.probes.taps import choose_taps
+from rayprobe.progress import track
 from rayprobe.rays.geometry import is_heavy
 from rayprobe.rays.inputs import as_bounds, check_within
 from rayprobe.rays.jacobian import jacobian_errors
-from rayprobe.runs import probing, sampling, signatures, survey
-from rayprobe.runs.classes import Classes, check_classes
+from rayprobe.results.store import FORMAT, Store, plain
+from rayprobe.runs import signatures
 from rayprobe.runs.job import Course, Job
-from rayprobe.runs.models import code_hash, weights_hash
 from rayprobe.runs.pilot import Pilot, pilot_inputs
-from rayprobe.runs.progress import track
 from rayprobe.runs.settings import AUTO, Settings
-from rayprobe.runs.store import FORMAT, Store, plain
-from rayprobe.runs.taps import choose_taps
 
 _MANY_CLASSES = 20
 # By whether the model is heavy.

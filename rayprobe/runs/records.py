@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rayprobe.rays.ladder import Ladder
+from rayprobe.probes.ladder import Ladder
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
+from rayprobe.attacks.searches import METHODS
 from rayprobe.errors import RayprobeError, suggest
 from rayprobe.interfaces import Model
-from rayprobe.rays.attacks import METHODS
 from rayprobe.rays.inputs import check_eps_max
 
 AUTO = "auto"

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rayprobe.probes.rungs import Rungs
 from rayprobe.rays.geometry import unit
-from rayprobe.rays.rungs import Rungs
-from rayprobe.runs.store import Store
+from rayprobe.results.store import Store
 
 _CLASSES = 16
 

@@ -8,13 +8,13 @@ from searches import essay_rays
 from sklearn.linear_model import LogisticRegression
 
 import rayprobe
+from rayprobe.data.sources import as_data
 from rayprobe.graph.network import open_network
+from rayprobe.probes.rungs import Rungs
+from rayprobe.probes.scan import Points
 from rayprobe.rays.geometry import Rays
 from rayprobe.rays.proof import Proof
-from rayprobe.rays.rungs import Rungs
-from rayprobe.rays.scan import Points
 from rayprobe.rays.search import Search
-from rayprobe.runs.sources import as_data
 from rayprobe_lenet_mnist.mnist import read_split
 from rayprobe_standard.probes import Logistic, Logit
 from rayprobe_standard.taps import Pool, flatten

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rayprobe.attacks.searches import METHODS
 from rayprobe.errors import RayprobeError, suggest
 from rayprobe.graph.network import Network
 from rayprobe.options import configure
-from rayprobe.rays.attacks import METHODS
 from rayprobe.rays.geometry import Bounds, Rays, finite_rows, norms, tolerance, unit
 from rayprobe.rays.proof import Proof
 from rayprobe.rays.results import Nearest

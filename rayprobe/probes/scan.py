@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rayprobe.probes.ladder import Floats, Ladder, first_zeros
+from rayprobe.probes.rungs import NETWORK_RUNG, Rungs, gamma
 from rayprobe.rays.geometry import grid, is_heavy, tolerance
-from rayprobe.rays.ladder import Floats, Ladder, first_zeros
-from rayprobe.rays.rungs import NETWORK_RUNG, Rungs, gamma
 from rayprobe.rays.search import NOT_FINITE, Search, classify
 
 # Multiples of a ray's own margin. Nearer to 1, a probe's rounding would decide whether it locks.

@@ -7,13 +7,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from rayprobe.attacks.nearest import nearest_boundary
 from rayprobe.errors import RayprobeError
 from rayprobe.graph.network import open_network
 from rayprobe.graph.pieces import breakpoints
 from rayprobe.graph.verdict import Verdict
 from rayprobe.rays import inputs, margins
 from rayprobe.rays.geometry import Rays, default_grid, finite_rows, grid
-from rayprobe.rays.nearest import nearest_boundary
 from rayprobe.rays.proof import DEFAULT_BUDGET, Proof, prove
 from rayprobe.rays.results import Margins, Nearest, Pieces
 from rayprobe.rays.search import Search, is_provable

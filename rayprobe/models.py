@@ -1,8 +1,6 @@
-"""Loads a model plugin, and identifies a model and the code of a plugin."""
+"""Loads a model plugin."""
 
-import inspect
 import os
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +8,8 @@ from typing import Any
 from torch import nn
 
 from rayprobe.errors import RayprobeError, blamed
-from rayprobe.interfaces import Model, digest
-from rayprobe.options import Choice, choose
+from rayprobe.interfaces import Model
+from rayprobe.options import choose
 
 
 def load_model(
@@ -44,23 +42,3 @@ def as_model(model: Model | nn.Module) -> Model:
             "rayprobe.load_model gives a plugin's."
         )
     return Model(model, type(model).__name__)
-
-
-def weights_hash(module: nn.Module) -> str:
-    tensors = (*module.named_parameters(), *module.named_buffers())
-    return digest(*(part for named in tensors for part in named))
-
-
-def code_hash(choice: Choice) -> str:
-    """Changes when a plugin is edited, so that a run of the old code is not taken for a new one."""
-    target = inspect.unwrap(choice.value)
-    # The default repr holds only an address, so a plain object's simple attributes stand in.
-    settings: object = repr(target)
-    if " at 0x" in repr(target):
-        state = getattr(target, "__dict__", {})
-        settings = {k: v for k, v in state.items() if isinstance(v, float | str) and k[0] != "_"}
-    owner = target if inspect.isroutine(target) else type(target)
-    source = None
-    with suppress(OSError, TypeError):  # Code that was typed at a prompt has no source.
-        source = inspect.getsource((inspect.getmodule(owner) if choice.version else None) or owner)
-    return digest(choice.version, source, settings)[:12]

@@ -10,11 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from rayprobe.errors import RayprobeError, suggest
-from rayprobe.rays.ladder import Ladder
-from rayprobe.rays.rungs import NETWORK_RUNG
-from rayprobe.rays.scan import AFTER, BEFORE, NOT_SCANNED
+from rayprobe.probes.ladder import Ladder
+from rayprobe.probes.rungs import NETWORK_RUNG
+from rayprobe.probes.scan import AFTER, BEFORE, NOT_SCANNED
+from rayprobe.results.store import Store
 from rayprobe.runs.records import Record, rows_of, unpack
-from rayprobe.runs.store import Store
 
 _COLUMNS = {
     "sample": "int64",

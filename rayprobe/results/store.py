@@ -13,7 +13,7 @@ import filelock
 import numpy as np
 
 from rayprobe.errors import RayprobeError, warn
-from rayprobe.runs.files import PARTIAL_SUFFIX, write_atomically
+from rayprobe.files import PARTIAL_SUFFIX, write_atomically
 from rayprobe.runs.records import Arrays
 
 FORMAT = 1

@@ -8,18 +8,19 @@ from typing import Any
 
 import torch
 
+from rayprobe.data import sampling
+from rayprobe.data.classes import check_classes, classes_of
+from rayprobe.data.sources import as_data, with_class_map
 from rayprobe.errors import RayprobeError, noting_warnings, warn
 from rayprobe.graph.network import open_network, resolve_device
 from rayprobe.interfaces import Model
+from rayprobe.progress import track
 from rayprobe.rays.inputs import announce
-from rayprobe.runs import chunk, sampling
-from rayprobe.runs.classes import check_classes, classes_of
+from rayprobe.results.store import Store
+from rayprobe.runs import chunk
 from rayprobe.runs.job import Job
 from rayprobe.runs.plan import Plan, choose_directions
-from rayprobe.runs.progress import track
 from rayprobe.runs.settings import Settings
-from rayprobe.runs.sources import as_data, with_class_map
-from rayprobe.runs.store import Store
 
 
 def default_name(plan: Plan) -> str:

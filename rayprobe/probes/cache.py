@@ -11,8 +11,8 @@ from safetensors.torch import save
 from torch import Tensor
 
 from rayprobe.errors import warn
+from rayprobe.files import write_atomically
 from rayprobe.interfaces import digest
-from rayprobe.runs.files import write_atomically
 
 States = dict[str, dict[str, Tensor]]
 

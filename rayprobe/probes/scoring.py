@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rayprobe.data.classes import Classes
+from rayprobe.data.sampling import groups, input_hash, read_batch
 from rayprobe.errors import RayprobeError, describe, warn
+from rayprobe.graph.isolation import isolated
 from rayprobe.interfaces import Split
 from rayprobe.options import Choice
+from rayprobe.probes.fitting import ProbeSet
+from rayprobe.probes.rungs import Rungs, gamma
+from rayprobe.progress import track
 from rayprobe.rays.geometry import finite_rows
-from rayprobe.rays.rungs import Rungs, gamma
-from rayprobe.runs.classes import Classes
-from rayprobe.runs.isolation import isolated
-from rayprobe.runs.probing import ProbeSet
-from rayprobe.runs.progress import track
-from rayprobe.runs.sampling import groups, input_hash, read_batch
 
 _MOST_PROBED = 2000
 

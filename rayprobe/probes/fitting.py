@@ -7,18 +7,18 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from rayprobe.data.classes import Classes
+from rayprobe.data.sampling import groups, input_hash, read_batch, read_batches
 from rayprobe.errors import RayprobeError, blamed, describe, warn
+from rayprobe.fingerprints import code_hash
+from rayprobe.graph.isolation import isolated
 from rayprobe.graph.network import Network
 from rayprobe.interfaces import ProbeData, Split, digest
 from rayprobe.options import Choice
+from rayprobe.probes import cache as probe_cache
+from rayprobe.probes.rungs import read_features
+from rayprobe.progress import track
 from rayprobe.rays.geometry import finite_rows
-from rayprobe.rays.rungs import read_features
-from rayprobe.runs import probe_cache
-from rayprobe.runs.classes import Classes
-from rayprobe.runs.isolation import isolated
-from rayprobe.runs.models import code_hash
-from rayprobe.runs.progress import track
-from rayprobe.runs.sampling import groups, input_hash, read_batch, read_batches
 
 MAX_FEATURE_BYTES = 4 * 2**30
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from rayprobe.errors import RayprobeError
+from rayprobe.probes.scan import AFTER, BEFORE, NOT_SCANNED
 from rayprobe.rays.results import Guarantee
-from rayprobe.rays.scan import AFTER, BEFORE, NOT_SCANNED
-from rayprobe.runs import medians, statistics
-from rayprobe.runs.results import Results
+from rayprobe.results import medians, statistics
+from rayprobe.results.rows import Results
 
 NEAREST = "nearest boundary"
 _KEY = ["sample", "direction", "draw"]

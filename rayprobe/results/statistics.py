@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from rayprobe.probes.scan import AFTER, BEFORE, NEVER_LOCKS, NOT_SCANNED
 from rayprobe.rays.results import MEASURED, Guarantee, Status
-from rayprobe.rays.scan import AFTER, BEFORE, NEVER_LOCKS, NOT_SCANNED
-from rayprobe.runs.medians import median, with_interval
-from rayprobe.runs.results import Results
+from rayprobe.results.medians import median, with_interval
+from rayprobe.results.rows import Results
 
 
 def measured(rays: pd.DataFrame) -> pd.DataFrame:

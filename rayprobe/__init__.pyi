@@ -1,0 +1,35 @@
+from .analysis import analyze as analyze
+from .checkpoints import load_weights as load_weights
+from .comparison import Comparison as Comparison
+from .comparison import compare as compare
+from .errors import RayprobeError as RayprobeError
+from .errors import RayprobeWarning as RayprobeWarning
+from .graph.verdict import Verdict as Verdict
+from .hookspecs import hookimpl as hookimpl
+from .interfaces import Aim as Aim
+from .interfaces import Context as Context
+from .interfaces import Data as Data
+from .interfaces import Direction as Direction
+from .interfaces import Model as Model
+from .interfaces import Probe as Probe
+from .interfaces import ProbeData as ProbeData
+from .interfaces import Section as Section
+from .interfaces import Split as Split
+from .interfaces import Tap as Tap
+from .interfaces import digest as digest
+from .models import load_model as load_model
+from .probes.ladder import Ladder as Ladder
+from .questions import jacobian as jacobian
+from .questions import margin as margin
+from .questions import nearest as nearest
+from .questions import pieces as pieces
+from .questions import verify as verify
+from .rays.results import Guarantee as Guarantee
+from .rays.results import Margins as Margins
+from .rays.results import Nearest as Nearest
+from .rays.results import Pieces as Pieces
+from .rays.results import Status as Status
+from .run import Run as Run
+from .run import load as load
+
+__version__: str

@@ -1,0 +1,1 @@
+"""Probes at the layers of a model, and the ladders that they give along a ray."""

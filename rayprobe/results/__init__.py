@@ -1,0 +1,1 @@
+"""Run folders, the rows in them, and the statistics that follow from the rows."""
