@@ -29,6 +29,7 @@ class Split:
             on it.
         labels: The model's class index for each input; -1 where an input has none.
         paths: Where each input came from, for the reader of `rays.csv`.
+        feature_names: For a table, the name of each value of an input, which the report shows.
     """
 
     size: int
@@ -36,6 +37,7 @@ class Split:
     fingerprint: str
     labels: Tensor | None = None
     paths: Sequence[str] | None = None
+    feature_names: Sequence[str] | None = None
 
     @classmethod
     def of(cls, x: Tensor, labels: Tensor | None = None) -> Split:
