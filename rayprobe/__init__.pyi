@@ -4,6 +4,7 @@ from .comparison import Comparison as Comparison
 from .comparison import compare as compare
 from .errors import RayprobeError as RayprobeError
 from .errors import RayprobeWarning as RayprobeWarning
+from .graph.borrow import watching as watching
 from .graph.verdict import Verdict as Verdict
 from .hookspecs import hookimpl as hookimpl
 from .interfaces import Aim as Aim

@@ -44,11 +44,16 @@ def blamed(culprit: str) -> Iterator[None]:
         raise RayprobeError(f"{culprit} failed: {describe(error)}") from error
 
 
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    return "".join(
+        f"Did you mean {match!r}? " for match in get_close_matches(name, sorted(known), 1)
+    )
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The sentences that follow "there is no such name"."""
     names = sorted(known)
-    nearest = "".join(f"Did you mean {match!r}? " for match in get_close_matches(name, names, 1))
-    return f"{nearest}Choose from: {', '.join(names) or 'nothing'}."
+    return f"{did_you_mean(name, names)}Choose from: {', '.join(names) or 'nothing'}."
 
 
 def describe(error: BaseException) -> str:

@@ -25,5 +25,7 @@ def code_hash(choice: Choice) -> str:
     owner = target if inspect.isroutine(target) else type(target)
     source = None
     with suppress(OSError, TypeError):  # Code that was typed at a prompt has no source.
-        source = inspect.getsource((inspect.getmodule(owner) if choice.version else None) or owner)
+        source = inspect.getsource(
+            (inspect.getmodule(owner) if choice.installed else None) or owner
+        )
     return digest(choice.version, source, settings)[:12]

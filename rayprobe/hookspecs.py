@@ -27,6 +27,11 @@ def rayprobe_directions() -> Offers | None:
 
 
 @_hookspec
+def rayprobe_attacks() -> Offers | None:
+    """Values of `--attack`: each a `Direction` whose vectors reach another class, or are NaN."""
+
+
+@_hookspec
 def rayprobe_taps() -> Offers | None:
     """Values of `--features`: each a `Tap`."""
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from rayprobe.errors import RayprobeError
+from rayprobe.rays.threat import Threat
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -131,6 +132,8 @@ class Context:
         gradient: `gradient(x, weights)` is the gradient at `x` of `(weights * logits).sum()`.
         attack: `attack(x, method, **options)` is the direction that `rayprobe.nearest` finds, in
             the run's domain. It is NaN where the attack fails.
+        threat: What a perturbation may do, and how its size is measured.
+        linearise: `linearise(x)` gives the logits, and a function from weights to that gradient.
     """
 
     model: Model
@@ -140,6 +143,8 @@ class Context:
     batch_size: int
     gradient: Callable[[Tensor, Tensor], Tensor]
     attack: Callable[..., Tensor]
+    threat: Threat = field(default_factory=Threat)
+    linearise: Any = None
 
     @property
     def prediction(self) -> Tensor:

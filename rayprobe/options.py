@@ -27,6 +27,10 @@ class Choice:
     version: str | None  # Of the distribution that offers it; None for a plain object.
 
     @property
+    def installed(self) -> bool:
+        return self.version is not None
+
+    @property
     def label(self) -> str:
         options = ",".join(f"{key}={value}" for key, value in sorted(self.options.items()))
         return f"{self.name}:{options}" if options else self.name

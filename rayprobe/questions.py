@@ -7,16 +7,27 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from rayprobe.attacks.aiming import Scene, choose_attack
 from rayprobe.attacks.nearest import nearest_boundary
 from rayprobe.errors import RayprobeError
 from rayprobe.graph.network import open_network
 from rayprobe.graph.pieces import breakpoints
 from rayprobe.graph.verdict import Verdict
-from rayprobe.rays import inputs, margins
-from rayprobe.rays.geometry import Rays, default_grid, finite_rows, grid
-from rayprobe.rays.proof import DEFAULT_BUDGET, Proof, prove
+from rayprobe.interfaces import Model
+from rayprobe.rays import inputs
+from rayprobe.rays.effort import Effort
+from rayprobe.rays.geometry import Rays, default_grid, grid
+from rayprobe.rays.measure import (
+    Grid,
+    clean_logits,
+    direction_faults,
+    input_faults,
+    measure,
+    with_faults,
+)
 from rayprobe.rays.results import Margins, Nearest, Pieces
-from rayprobe.rays.search import Search, is_provable
+from rayprobe.rays.threat import Threat
+from rayprobe.rays.vectors import finite_rows
 
 Result = TypeVar("Result", Margins, Nearest)
 
@@ -35,7 +46,7 @@ def margin(
     *,
     clip: bool | tuple[float, float] = False,
     all_crossings: bool = False,
-    budget: int = DEFAULT_BUDGET,
+    budget: int = Effort.budget,
     require_exact: bool = False,
 ) -> Margins:
     """How far each ray x + εu runs before the class changes.
@@ -50,28 +61,21 @@ def margin(
         budget: The cells that a proof may spend on each crossing. 0 searches a grid instead.
         require_exact: Refuses a model that is not verified piecewise linear.
     """
-    x, u, bounds = _checked_rays(x, u, eps_max, clip)
-    if budget < 0:
-        raise RayprobeError(f"budget must not be negative; it is {budget}.")
+    x, u, threat = _checked_rays(x, u, eps_max, clip)
+    effort = Effort(budget, all_crossings)
+    effort.check()
     with open_network(module, inputs.an_example(x)) as network:
-        inputs.announce(network.verdict, require_exact)
-        clean = margins.clean_logits(network, x)
-        pairs = zip(margins.input_faults(clean), margins.direction_faults(u), strict=True)
+        inputs.warn_of_verdict(network.verdict, require_exact)
+        clean = clean_logits(network, x)
+        pairs = zip(input_faults(clean), direction_faults(u), strict=True)
         faults = [of_input or of_direction for of_input, of_direction in pairs]
         rows = [row for row, fault in enumerate(faults) if fault is None]
         measured = None
         if rows:
-            rays, start = Rays(network, x[rows], u[rows], bounds), clean[rows]
+            rays = Rays(network, threat, x[rows], u[rows], clean[rows])
             ends = torch.full((len(rows),), eps_max, dtype=torch.float64)
-            proof = Proof.of_nothing(len(rays))
-            if is_provable(rays, start, ends, budget):
-                proof = prove(rays, start.argmax(1), ends, budget, all_crossings)
-            search = Search(rays, start, ends, proof)
-            search.sweep(grid(default_grid(network)), all_crossings)
-            search.narrow(all_crossings)
-            search.finish()
-            measured = margins.conclude(search, start)
-        result = margins.with_faults(network, measured, faults, clean)
+            measured = measure(rays, ends, effort, Grid(grid(default_grid(network)), all_crossings))
+        result = with_faults(network, measured, faults, clean)
     if not all_crossings:
         result = replace(result, crossings=[found[:1] for found in result.crossings])
     return _like(x, result)
@@ -95,18 +99,23 @@ def nearest(
         options: `steps` for any method; `overshoot`, `rivals` and `kept_rivals` for `deepfool`;
             `gamma` for `ddn`; `rivals` for `best`.
     """
-    x, bounds = inputs.as_batch(x, "x"), inputs.as_bounds(clip)
-    inputs.check_within(x, bounds)
+    x, threat = inputs.as_batch(x, "x"), Threat.of(clip)
+    threat.check(x)
     with open_network(module, inputs.an_example(x)) as network:
-        clean = margins.clean_logits(network, x)
-        return _like(x, nearest_boundary(network, bounds, x, clean, method, **options))
+        clean = clean_logits(network, x)
+        return _like(
+            x,
+            nearest_boundary(
+                Scene(network, Model(module), threat), x, clean, choose_attack((method, options))
+            ),
+        )
 
 
 def jacobian(module: nn.Module, x: Tensor | ArrayLike) -> Tensor:
     """The analytic Jacobian of a verified model, of shape (inputs, classes, *input shape)."""
     x = inputs.as_batch(x, "x")
     with open_network(module, inputs.an_example(x)) as network:
-        inputs.announce(network.verdict, require_exact=True)
+        inputs.warn_of_verdict(network.verdict, require_exact=True)
         blocks = []
         for group in x.split(network.group_size):
             _, pullback = network.linearise(group)
@@ -128,18 +137,18 @@ def pieces(
 
     A ray with more than `limit` pieces is refused.
     """
-    x, u, bounds = _checked_rays(x, u, eps_max, clip)
-    if not finite_rows(x).all() or any(margins.direction_faults(u)):
+    x, u, threat = _checked_rays(x, u, eps_max, clip)
+    if not finite_rows(x).all() or any(direction_faults(u)):
         raise RayprobeError("Pieces need finite inputs and finite directions of some length.")
     with open_network(module, x[0]) as network:
-        inputs.announce(network.verdict, require_exact=True)
-        rays = Rays(network, x, u, bounds)
+        inputs.warn_of_verdict(network.verdict, require_exact=True)
+        rays = Rays(network, threat, x, u, clean_logits(network, x))
         return [_pieces(rays, row, eps_max, limit) for row in range(len(rays))]
 
 
 def _pieces(rays: Rays, row: int, eps_max: float, limit: int) -> Pieces:
     ends = torch.tensor([0, eps_max], dtype=torch.float64)
-    for bound in rays.bounds or ():
+    for bound in rays.threat.box or ():
         stops = ((bound - rays.x[row].cpu().double()) / rays.u[row]).flatten()
         ends = torch.cat([ends, stops[(stops > 0) & (stops < eps_max)]]).unique()
 
@@ -152,13 +161,13 @@ def _pieces(rays: Rays, row: int, eps_max: float, limit: int) -> Pieces:
 
 def _checked_rays(
     x: Any, u: Any, eps_max: float, clip: bool | tuple[float, float]
-) -> tuple[Tensor, Tensor, tuple[float, float] | None]:
-    x, u, bounds = inputs.as_batch(x, "x"), inputs.as_batch(u, "u"), inputs.as_bounds(clip)
+) -> tuple[Tensor, Tensor, Threat]:
+    x, u, threat = inputs.as_batch(x, "x"), inputs.as_batch(u, "u"), Threat.of(clip)
     if x.shape != u.shape:
         raise RayprobeError(f"u must have the shape of x, {tuple(x.shape)}, not {tuple(u.shape)}.")
     inputs.check_eps_max(eps_max)
-    inputs.check_within(x, bounds)
-    return x, u, bounds
+    threat.check(x)
+    return x, u, threat
 
 
 def _like(x: Tensor, result: Result) -> Result:

@@ -1,7 +1,7 @@
 """Carries a run from its settings to its last chunk, skipping what is already done."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,10 @@ from rayprobe.errors import RayprobeError, noting_warnings, warn
 from rayprobe.graph.network import open_network, resolve_device
 from rayprobe.interfaces import Model
 from rayprobe.progress import track
-from rayprobe.rays.inputs import announce
+from rayprobe.rays.inputs import warn_of_verdict
+from rayprobe.results.migrations import FORMAT
 from rayprobe.results.store import Store
-from rayprobe.runs import chunk
+from rayprobe.runs import chunk, signatures
 from rayprobe.runs.job import Job
 from rayprobe.runs.plan import Plan, choose_directions
 from rayprobe.runs.settings import Settings
@@ -29,27 +30,31 @@ def default_name(plan: Plan) -> str:
 
 
 @contextmanager
-def executed(model: Model, settings: Settings, place: Callable[[str], Path]) -> Iterator[Store]:
-    """Yields the store, still locked. `place` turns the run's default name into its folder."""
+def executed(model: Model, settings: Settings, parent: Path) -> Iterator[Store]:
+    """Yields the store, still locked."""
     settings = settings.completed(model)
     choose_directions(settings)  # A misspelt name is found before any data is read.
     with ExitStack() as held:
         with ExitStack() as working:
             warned = working.enter_context(noting_warnings())
             plan = _plan(model, settings, working)
-            store = Store(place(default_name(plan)))
+            store = Store(Path(settings.out or parent / default_name(plan)).expanduser())
             earlier = store.earlier_run(plan.identity) if store.folder.is_dir() else None
             if earlier:  # A second process is turned away before the slow part.
                 held.enter_context(store.locked())
             client = working.enter_context(_cluster(settings))
-            job, info = plan.prepare(store, earlier)
+            job, info = plan.prepare(earlier)
+            if earlier and (change := signatures.change(earlier["signatures"], info["signatures"])):
+                raise store.different_run(change)
             if not earlier:  # A mistake in the settings leaves no folder behind.
                 held.enter_context(store.locked())
                 earlier = store.earlier_run(plan.identity)
             if earlier:
                 info = earlier
             else:
-                store.write_info(info | {"warnings": list(dict.fromkeys(warned))})
+                store.write_info(
+                    {"format": FORMAT} | info | {"warnings": list(dict.fromkeys(warned))}
+                )
             _compute(plan, job, store, info["plan"]["chunk_size"], client)
         yield store
 
@@ -69,7 +74,7 @@ def _plan(model: Model, settings: Settings, stack: ExitStack) -> Plan:
             check_classes(model, whole.classes, [data.analysed])
     network = stack.enter_context(open_network(model.module, example, device, kept))
     network.batch_size = settings.batch_size or network.batch_size
-    announce(network.verdict, settings.require_exact)
+    warn_of_verdict(network.verdict, settings.require_exact)
     return Plan(network, model, settings, data, probe_data, example, kept)
 
 

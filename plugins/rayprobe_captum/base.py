@@ -42,7 +42,13 @@ class AttributionDirection(ABC):
     def __call__(self, x: Tensor, context: Context) -> Aim:
         explained = Explained(self.network(context), context, self.target)
         maps = []
-        with self.refusing(), quiet(), restored(explained), restored(context.module):
+        with (
+            self.refusing(),
+            quiet(),
+            restored(explained),
+            restored(context.module),
+            explained.hooks,
+        ):
             explained.eval()
             baseline = _like_one_input(self.reference(x, context), x)
             self.prepare(explained, x[:1])

@@ -1,6 +1,7 @@
 """The function that Captum is asked to explain, held to the run's batch size."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, Literal
 
 import torch
@@ -26,6 +27,7 @@ class Explained(nn.Module):
         self.context = context
         self.target = target
         self.may_split = True
+        self.hooks = ExitStack()
         # A layer rather than a subtraction, since LRP propagates relevance only through layers.
         self.readout = nn.Linear(context.logits.shape[1], 1, bias=False, device="meta")
         self.select(0)

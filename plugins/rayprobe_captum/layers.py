@@ -1,19 +1,17 @@
 """Finds the layer that Grad-CAM reads, and brings a layer's map to the input's shape."""
 
 import math
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
-from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from captum.attr import LayerAttribution
 from torch import Tensor, nn
 
-from rayprobe import RayprobeError
+from rayprobe import RayprobeError, watching
 from rayprobe_captum.explained import Explained
-from rayprobe_captum.isolation import restored
 
 Interpolation = Literal["linear", "nearest"]
 _LINEAR_MODES = {3: "linear", 4: "bilinear", 5: "trilinear"}
@@ -48,7 +46,7 @@ def route_layer(explained: Explained, x: Tensor, wanted: str | None) -> nn.Modul
             return window(output.movedim(-1, 1)).movedim(1, -1)
         return window(output)
 
-    _watch(explained, through_window)
+    explained.hooks.enter_context(_watch(explained, through_window))
     return window
 
 
@@ -59,8 +57,7 @@ def _choose(explained: Explained, x: Tensor, wanted: str | None) -> str:
         last = _channels_last(output.shape, x.shape)
         shapes[name] = (output.movedim(-1, 1) if last else output).shape
 
-    with restored(explained):
-        _watch(explained, record)
+    with _watch(explained, record):
         explained(x)
     spatial = [name for name, shape in shapes.items() if _is_spatial(shape, x.shape)]
     if wanted is None:
@@ -94,24 +91,15 @@ def _default(explained: Explained, x: Tensor, spatial: dict[str, torch.Size]) ->
     return candidates[-1]
 
 
-def _watch(explained: Explained, on_output: Callable[[str, Tensor], Tensor | None]) -> None:
-    """Shows `on_output` each output under its tap name. A tensor that it returns replaces it."""
-    calls: Counter[str] = Counter()
-
-    def start(_module: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor | None:
-        calls.clear()
-        return on_output("input", inputs[0])
-
-    def leave(name: str, _module: nn.Module, _inputs: Any, output: Any) -> Tensor | None:
-        calls[name] += 1
-        if not isinstance(output, Tensor):
-            return None
-        return on_output(name if calls[name] == 1 else f"{name}#{calls[name]}", output)
-
-    explained.register_forward_pre_hook(start)
-    for name, part in explained.context.model.module.named_modules():
-        if name and not isinstance(part, torch.jit.ScriptModule):
-            part.register_forward_hook(partial(leave, name))
+@contextmanager
+def _watch(
+    explained: Explained, on_output: Callable[[str, Tensor], Tensor | None]
+) -> Iterator[None]:
+    with (
+        explained.register_forward_pre_hook(lambda _, inputs: on_output("input", inputs[0])),
+        watching(explained.context.model.module, on_output),
+    ):
+        yield
 
 
 def _channels_last(shape: torch.Size, inputs: torch.Size) -> bool:

@@ -14,15 +14,7 @@ def rayprobe_models() -> dict[str, str]:
 
 @hookimpl
 def rayprobe_directions() -> dict[str, str]:
-    return _offers(
-        "directions",
-        gaussian="Gaussian",
-        mfgm="mfgm",
-        fgsm="fgsm",
-        deepfool="DeepFool",
-        ddn="DDN",
-        best="Best",
-    )
+    return _offers("directions", gaussian="Gaussian", mfgm="mfgm", fgsm="fgsm")
 
 
 @hookimpl

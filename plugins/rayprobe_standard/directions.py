@@ -1,7 +1,4 @@
-"""Random, gradient and attack directions."""
-
-from dataclasses import asdict, dataclass
-from typing import ClassVar
+"""Random and gradient directions."""
 
 import torch
 from torch import Tensor
@@ -33,41 +30,3 @@ def fgsm(x: Tensor, context: Context) -> Tensor:
     # That gradient is this one times 1 - p, which underflows to zero on a confident input.
     others = context.logits.masked_fill(own.bool(), -torch.inf).softmax(1)
     return context.gradient(x, others - own).sign()
-
-
-@dataclass
-class _Attack:
-    attack: ClassVar[bool] = True
-    method: ClassVar[str]
-
-    def __call__(self, x: Tensor, context: Context) -> Tensor:
-        return context.attack(x, self.method, **asdict(self))
-
-
-@dataclass
-class DeepFool(_Attack):
-    """The direction of DeepFool's final perturbation."""
-
-    method = "deepfool"
-    steps: int = 50
-    overshoot: float = 0.02
-    rivals: int = 5
-    kept_rivals: int = 2
-
-
-@dataclass
-class DDN(_Attack):
-    """The direction of the decoupled direction and norm attack."""
-
-    method = "ddn"
-    steps: int = 100
-    gamma: float = 0.05
-
-
-@dataclass
-class Best(_Attack):
-    """The direction of the tightest bound that rayprobe finds for its time."""
-
-    method = "best"
-    steps: int = 30
-    rivals: int = 4

@@ -1,18 +1,16 @@
 """Turns an attack's perturbation into a checked upper bound on the nearest boundary."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from rayprobe.attacks.searches import METHODS
-from rayprobe.errors import RayprobeError, suggest
-from rayprobe.graph.network import Network
-from rayprobe.options import configure
-from rayprobe.rays.geometry import Bounds, Rays, finite_rows, norms, tolerance, unit
-from rayprobe.rays.proof import Proof
+from rayprobe.attacks.aiming import Scene
+from rayprobe.options import Choice
+from rayprobe.rays.effort import NO_PROOF
+from rayprobe.rays.geometry import Rays, tolerance
+from rayprobe.rays.measure import Grid, measure
 from rayprobe.rays.results import Nearest
 from rayprobe.rays.search import Search, classify
+from rayprobe.rays.vectors import finite_rows, norms, unit
 
 # The boundary is usually just short of the perturbation's end. The last point is a little past
 # the end, where the rounding of another batch cannot undo the flip.
@@ -20,18 +18,8 @@ _FRACTIONS = torch.tensor([0.95, 1 / 1.001, 1], dtype=torch.float64)
 _ROUNDING = 16 * torch.finfo(torch.float32).eps  # As a share of the largest logit.
 
 
-def attack(network: Network, bounds: Bounds, x: Tensor, method: str, **options: Any) -> Tensor:
-    """Perturbations that change the class of each input; NaN where none was found."""
-    if method not in METHODS:
-        raise RayprobeError(f"There is no method {method!r}. {suggest(method, METHODS)}")
-    search = configure(f"method {method!r}", METHODS[method], options)
-    groups = network.place(x).split(network.group_size)
-    return torch.cat([search(network, group, bounds) for group in groups])
-
-
-def nearest_boundary(
-    network: Network, bounds: Bounds, x: Tensor, clean: Tensor, method: str, **options: Any
-) -> Nearest:
+def nearest_boundary(scene: Scene, x: Tensor, clean: Tensor, attack: Choice) -> Nearest:
+    network, threat = scene.network, scene.threat
     result = Nearest(
         torch.full((len(x),), torch.nan, dtype=torch.float64),
         torch.full(x.shape, torch.nan, dtype=torch.float64),
@@ -40,19 +28,23 @@ def nearest_boundary(
     rows = finite_rows(clean).nonzero()[:, 0]
     if not len(rows):
         return result
-    perturbation = attack(network, bounds, x[rows], method, **options).cpu().double()
+    groups = rows.split(network.group_size)
+    perturbation = torch.cat([scene.aim(attack, x[part], part.tolist())[0] for part in groups])
     found = norms(perturbation) > 0
     rows, perturbation = rows[found], perturbation[found]
-    rays = Rays(network, x[rows], perturbation, bounds)
-    search = Search(rays, clean[rows], 1.001 * norms(perturbation), Proof.of_nothing(len(rays)))
-    search.sweep(_FRACTIONS, every=False)
-    search.narrow(every=False, share=0.25)
-    eps, new_class = search.first_seen()
+    rays, seen = Rays(network, threat, x[rows], perturbation, clean[rows]), []
+
+    def look(search: Search) -> None:
+        Grid(_FRACTIONS, share=0.25, exact=False)(search)
+        seen.extend(search.first_seen())
+
+    measure(rays, 1.001 * threat.distance(perturbation), NO_PROOF, look)
+    eps, new_class = seen
     flips = (new_class >= 0).nonzero()[:, 0]
     rows, eps, new_class = rows[flips], eps[flips], new_class[flips]
     eps = _clear_of_rounding(rays, flips, eps, new_class)
     direction = rays.u[flips]
-    if bounds:  # The point that was evaluated is the clipped one.
+    if threat.box:  # The point that was evaluated is the clipped one.
         moved = rays.at(flips, eps, torch.float64).cpu() - rays.x[flips].cpu()
         eps, direction = norms(moved), unit(moved)
     result.distance[rows], result.direction[rows], result.new_class[rows] = (

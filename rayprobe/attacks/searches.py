@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from rayprobe.graph.network import Network
-from rayprobe.rays.geometry import Bounds, norms, per_row
+from rayprobe.interfaces import Context
+from rayprobe.rays.vectors import norms, per_row
+
+Bounds = tuple[float, float] | None
 
 _NUDGE = 1e-4  # Carries a step that lands exactly on the boundary across it.
 
@@ -56,9 +58,8 @@ def _boundaries(
 
 
 def deepfool(
-    network: Network,
     x: Tensor,
-    bounds: Bounds,
+    context: Context,
     *,
     steps: int = 50,
     overshoot: float = 0.02,
@@ -68,7 +69,7 @@ def deepfool(
     """Moosavi-Dezfooli et al. 2016. After the first step only the nearest rivals are followed."""
     result = torch.full_like(x, torch.nan)
     rows, total = torch.arange(len(x), device=x.device), torch.zeros_like(x)
-    logits, pullback = network.linearise(x)
+    (logits, pullback), bounds = context.linearise(x), context.threat.box
     leader, candidates = logits.argmax(1), _top_rivals(logits, rivals)
     point, going = x, torch.ones_like(leader, dtype=torch.bool)
     for _ in range(steps):
@@ -84,7 +85,7 @@ def deepfool(
         rows, x, total, leader = rows[going], x[going], total[going], leader[going]
         perturbation = _inside(x, (1 + overshoot) * total, bounds)
         point = x + perturbation
-        logits, pullback = network.linearise(point)  # One pass checks this step and aims the next.
+        logits, pullback = context.linearise(point)  # One pass checks this step and aims the next.
         going = logits.argmax(1) == leader
         result[rows[~going]] = perturbation[~going]
         if not going.any():
@@ -107,11 +108,9 @@ class _Shortest:
         return flipped
 
 
-def ddn(
-    network: Network, x: Tensor, bounds: Bounds, *, steps: int = 100, gamma: float = 0.05
-) -> Tensor:
+def ddn(x: Tensor, context: Context, *, steps: int = 100, gamma: float = 0.05) -> Tensor:
     """Rony et al. 2019, with its first radius and step set by the model's own scale."""
-    logits, pullback = network.linearise(x)
+    (logits, pullback), bounds = context.linearise(x), context.threat.box
     leader = logits.argmax(1)
     scale = _boundaries(logits, pullback, _top_rivals(logits, 1), leader)[1][:, 0] + _NUDGE
     scale = scale.nan_to_num(1, 1).clamp(max=1 + norms(x))
@@ -126,7 +125,7 @@ def ddn(
         perturbation = perturbation + _resized(gradient, rate * scale)
         radius = radius * torch.where(flipped, 1 - gamma, 1 + gamma)
         perturbation = _inside(x, _resized(perturbation, radius), bounds)
-        logits, pullback = network.linearise(x + perturbation)
+        logits, pullback = context.linearise(x + perturbation)
         flipped = shortest.offer(perturbation, logits)
     return shortest.perturbation
 
@@ -135,24 +134,22 @@ def _resized(vectors: Tensor, lengths: Tensor) -> Tensor:
     return vectors * per_row((lengths / norms(vectors)).nan_to_num(0, 0, 0), vectors)
 
 
-def best(
-    network: Network, x: Tensor, bounds: Bounds, *, steps: int = 30, rivals: int = 4
-) -> Tensor:
+def best(x: Tensor, context: Context, *, steps: int = 30, rivals: int = 4) -> Tensor:
     """Turns a ray along the boundary of each of the nearest rivals, then polishes the closest.
 
     It also runs DeepFool, so it is never worse.
     """
-    logits, pullback = network.linearise(x)
+    (logits, pullback), bounds = context.linearise(x), context.threat.box
     leader, candidates = logits.argmax(1), _top_rivals(logits, max(9, rivals))
     gradients, distances = _boundaries(logits, pullback, candidates, leader)
     distances, order = distances.topk(min(rivals, candidates.shape[1]), largest=False)
     candidates, rows = candidates.gather(1, order), torch.arange(len(x), device=x.device)
-    shortest = _Shortest(deepfool(network, x, bounds), leader)
+    shortest = _Shortest(deepfool(x, context), leader)
 
     def follow(perturbation: Tensor, rival: Tensor, turns: Tensor) -> Tensor:
         weights = _contrast(logits, rival, leader)
         for turn in turns.tolist():
-            here, back = network.linearise(x + perturbation)
+            here, back = context.linearise(x + perturbation)
             shortest.offer(perturbation, here)
             perturbation = _turned(
                 x, perturbation, back(weights), _dot(weights, here), turn, bounds
@@ -189,4 +186,5 @@ def _turned(
     return _inside(x, moved.nan_to_num(0), bounds)
 
 
-METHODS: dict[str, Callable[..., Tensor]] = {"deepfool": deepfool, "ddn": ddn, "best": best}
+for _search in (deepfool, ddn, best):
+    vars(_search)["attack"] = True

@@ -1,5 +1,8 @@
 """Options that several commands take."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import Field, fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +15,42 @@ def option(panel: str, text: str, *names: str, metavar: str | None = None) -> An
     return typer.Option(
         *names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False
     )
+
+
+def _parameter(field: Field[Any]) -> inspect.Parameter:
+    declared, default = field.metadata["option"], field.default
+    stated = f" Default: {default}." if declared.metavar and default is not None else ""
+    text = declared.help + " Repeat it for several." * declared.repeats + stated
+    flags = declared.flags or [f"--{field.name.replace('_', '-')}"]
+    kind: Any = list[str] if declared.repeats else str if declared.metavar else bool
+    annotation = Annotated[
+        kind | None, option(declared.panel, text, *flags, metavar=declared.metavar)
+    ]
+    return inspect.Parameter(
+        field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def with_flags(settings: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command a flag for each field of `settings`, and hands it the result first."""
+    flagged = [field for field in fields(settings) if field.metadata["option"].flags != ()]
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        def run(**given: Any) -> None:
+            texts = [(field, given.pop(field.name)) for field in flagged]
+            values = {
+                f.name: f.metadata["option"].parse(t) for f, t in texts if t not in (None, [])
+            }
+            command(settings(**values), **given)
+
+        _, *own = inspect.signature(command).parameters.values()
+        parameters = [*own, *map(_parameter, flagged)]
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        run.__name__, run.__doc__ = command.__name__, command.__doc__
+        return run
+
+    return decorate
 
 
 Plugin = Annotated[

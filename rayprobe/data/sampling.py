@@ -10,8 +10,6 @@ from torch import Tensor
 
 from rayprobe.errors import RayprobeError, describe, warn
 from rayprobe.interfaces import Model, Split, digest
-from rayprobe.runs.aiming import seed_for
-from rayprobe.runs.settings import Settings
 
 T = TypeVar("T")
 
@@ -19,22 +17,31 @@ T = TypeVar("T")
 def shuffled(split: Split, seed: int) -> list[int]:
     """Every draw is a prefix of this order, so a larger sample contains a smaller one."""
     # Unlike Generator, RandomState promises the same stream in every NumPy release.
-    return np.random.RandomState(seed_for(seed) % 2**32).permutation(split.size).tolist()
+    return (
+        np.random.RandomState(int(digest(seed)[:15], 16) % 2**32).permutation(split.size).tolist()
+    )
 
 
-def choose_samples(split: Split, settings: Settings, default: int) -> list[int]:
-    if settings.indices is not None:
-        return _checked_indices(settings.indices, split.size)
-    order = shuffled(split, settings.seed)
-    if settings.per_class is not None:
+def choose_samples(
+    split: Split,
+    default: int,
+    seed: int,
+    samples: int | str | None,
+    per_class: int | None,
+    indices: Sequence[int] | None,
+) -> list[int]:
+    if indices is not None:
+        return _checked_indices(indices, split.size)
+    order = shuffled(split, seed)
+    if per_class is not None:
         if split.labels is None:
             raise RayprobeError("--per-class needs labels, and the data has none. Use --samples.")
         labels, taken = split.labels.tolist(), dict[int, list[int]]()
         for index in order:
             taken.setdefault(labels[index], []).append(index)
-        return sorted(i for k, of in taken.items() if k >= 0 for i in of[: settings.per_class])
-    count = split.size if settings.samples == "all" else int(settings.samples or default)
-    if settings.samples is not None and count > split.size:
+        return sorted(i for k, of in taken.items() if k >= 0 for i in of[:per_class])
+    count = split.size if samples == "all" else int(samples or default)
+    if samples is not None and count > split.size:
         warn(
             f"{count:,} samples were asked for, but the data has {split.size:,}. All are analysed."
         )

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -60,31 +61,36 @@ def _disable_tf32(undo: ExitStack) -> None:
 @contextmanager
 def watching(
     module: nn.Module,
-    on_output: Callable[[str, Tensor], None],
+    on_output: Callable[[str, Tensor], Tensor | None],
     stack: list[str] | None = None,
 ) -> Iterator[None]:
-    """Reports each submodule's output during one forward pass; a second call is `name#2`.
+    """Shows `on_output` each submodule's output under its tap name; a second call is `name#2`.
 
-    `stack` is kept equal to the names of the submodules that are running.
+    Args:
+        module: Each call of it starts the count again.
+        on_output: Sees the first entry of a tuple. A tensor that it returns replaces a plain
+            output.
+        stack: Is kept equal to the names of the submodules that are running.
     """
     calls: Counter[str] = Counter()
     running = [] if stack is None else stack
 
-    def hooks(name: str) -> tuple[Callable[..., None], Callable[..., None]]:
-        def leave(_module: nn.Module, _inputs: Any, output: Any) -> None:
-            running.pop()
-            calls[name] += 1
-            if isinstance(output, tuple | list) and output:
-                output = output[0]
-            if isinstance(output, Tensor):
-                on_output(name if calls[name] == 1 else f"{name}#{calls[name]}", output)
+    def leave(name: str, _module: nn.Module, _inputs: Any, output: Any) -> Tensor | None:
+        running.pop()
+        calls[name] += 1
+        first = output[0] if isinstance(output, tuple | list) and output else output
+        if not isinstance(first, Tensor):
+            return None
+        replacement = on_output(name if calls[name] == 1 else f"{name}#{calls[name]}", first)
+        return replacement if first is output else None
 
-        return lambda *_: running.append(name), leave
+    def enter(name: str, *_: Any) -> None:
+        running.append(name) if name else calls.clear()
 
     with ExitStack() as undo:
         for name, part in module.named_modules():
-            if name and not isinstance(part, torch.jit.ScriptModule):
-                enter, leave = hooks(name)
-                undo.callback(part.register_forward_pre_hook(enter).remove)
-                undo.callback(part.register_forward_hook(leave).remove)
+            if not isinstance(part, torch.jit.ScriptModule):
+                undo.callback(part.register_forward_pre_hook(partial(enter, name)).remove)
+                if name:
+                    undo.callback(part.register_forward_hook(partial(leave, name)).remove)
         yield

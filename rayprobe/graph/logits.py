@@ -62,6 +62,7 @@ class Logits(nn.Module):
     """`module`, returning one row of at least two logits per input.
 
     Attributes:
+        squash: The softmax or sigmoid that the module ends in, if any.
         notes: What had to be done to the module's output.
     """
 
@@ -77,7 +78,7 @@ class Logits(nn.Module):
                 output = module(example.clone())
         parts = _parts(output)
         self._key = _choose(parts, squashes, len(example))
-        logits, self._squash = squashes.beneath(parts[self._key])
+        logits, self.squash = squashes.beneath(parts[self._key])
         if logits.numel() % len(example) or sum(size > 1 for size in logits.shape) > 2:
             raise RayprobeError(
                 f"The model returns shape {tuple(logits.shape)} for {len(example)} inputs. "
@@ -86,10 +87,8 @@ class Logits(nn.Module):
         width = logits.numel() // len(example)
         if len(parts) > 1 and self._key != "logits":
             self.notes.append(f"The model returns several values; its logits are [{self._key!r}].")
-        if self._squash:
-            self.notes.append(
-                f"The model ends in a {self._squash}; its logits are read beneath it."
-            )
+        if self.squash:
+            self.notes.append(f"The model ends in a {self.squash}; its logits are read beneath it.")
         if width == 1:
             self.notes.append("The model has one logit: class 1 above zero, class 0 below.")
         self.width = max(width, 2)
@@ -97,7 +96,7 @@ class Logits(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         # Cloned because a model may normalise its input in place.
-        if self._squash:
+        if self.squash:
             with _Squashes() as squashes:
                 logits, _ = squashes.beneath(_parts(self.module(x.clone()))[self._key])
         else:

@@ -32,6 +32,9 @@ class Network:
     """Use it only inside `open_network`.
 
     Attributes:
+        graph: Its operations, if it can be replayed from them, at any precision.
+        boundable: Whether its logits can be bounded on a cell of a ray, which a proof needs.
+        piecewise_linear: Whether it is linear between the points at which its units switch.
         layers: The shape of each submodule call's output for one input, in the order of the calls.
         units: All layers' units together, a measure of the cost of one input.
         group_size: The batch size that suits the model. Directions always use it, since an
@@ -62,7 +65,8 @@ class Network:
             raise RayprobeError("The model gives NaN or infinite logits for a finite input.")
         self.classes = logits.shape[1]
         self.verdict, self.graph = examine(self.module, example)
-        if not self.verdict and look_like_probabilities(logits):
+        self.boundable = self.piecewise_linear = self.verdict.piecewise_linear
+        if not self.graph and look_like_probabilities(logits):
             warn("The model's outputs look like probabilities. Margins and γ expect logits.")
 
         sizes = [math.prod(shape) for shape in self.layers.values()]

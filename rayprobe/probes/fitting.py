@@ -18,7 +18,7 @@ from rayprobe.options import Choice
 from rayprobe.probes import cache as probe_cache
 from rayprobe.probes.rungs import read_features
 from rayprobe.progress import track
-from rayprobe.rays.geometry import finite_rows
+from rayprobe.rays.vectors import finite_rows
 
 MAX_FEATURE_BYTES = 4 * 2**30
 
@@ -94,7 +94,7 @@ class Fitter:
     def fitted(self, data: ProbeSet, model_key: object) -> tuple[probe_cache.States, bool]:
         """Each tap's state, and whether it came from the cache."""
         # A plain object may hold anything, so only installed plugins are cached.
-        cacheable = self.features.version and self.probe.version
+        cacheable = self.features.installed and self.probe.installed
         choices = [(choice.label, code_hash(choice)) for choice in (self.features, self.probe)]
         key = digest(model_key, self.taps, choices, self.seed, data.hashes, data.columns)
         logits = self.network.logits(data.example[None]).float()

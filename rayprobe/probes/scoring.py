@@ -16,12 +16,12 @@ from rayprobe.options import Choice
 from rayprobe.probes.fitting import ProbeSet
 from rayprobe.probes.rungs import Rungs, gamma
 from rayprobe.progress import track
-from rayprobe.rays.geometry import finite_rows
+from rayprobe.rays.vectors import finite_rows
 
 _MOST_PROBED = 2000
 
 
-def survey(
+def score_held_out(
     rungs: Rungs,
     split: Split,
     order: Sequence[int],

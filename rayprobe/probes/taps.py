@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from torch import nn
 
-from rayprobe.errors import RayprobeError, suggest
+from rayprobe.errors import RayprobeError, did_you_mean
 from rayprobe.graph.network import INPUT_TAP, Network
 from rayprobe.interfaces import Model
 
@@ -23,7 +23,7 @@ def choose_taps(network: Network, model: Model, patterns: Sequence[str] | None) 
     for pattern in patterns:
         found = [pattern] if pattern in network.layers else _matching(network, pattern)
         if not found:
-            nearest = suggest(pattern, network.layers).partition("Choose from")[0]
+            nearest = did_you_mean(pattern, network.layers)
             raise RayprobeError(
                 f"No layer matches {pattern!r}. {nearest}`rayprobe taps` lists them."
             )

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from rayprobe.graph.network import Network
-
-Bounds = tuple[float, float] | None
+from rayprobe.rays.threat import Threat
+from rayprobe.rays.vectors import norms, per_row
 
 # Past this many units an evaluation costs milliseconds, and grids are made coarser.
 _HEAVY_UNITS = 500_000
@@ -31,33 +31,19 @@ def grid(points: int) -> Tensor:
     return torch.cat([even, spread]).unique()
 
 
-def per_row(values: Tensor, like: Tensor) -> Tensor:
-    """One value per row, shaped to broadcast against `like`."""
-    return values.reshape(-1, *[1] * (like.ndim - 1))
-
-
-def norms(vectors: Tensor) -> Tensor:
-    return vectors.reshape(len(vectors), vectors.shape[1:].numel()).norm(dim=1)
-
-
-def finite_rows(x: Tensor) -> Tensor:
-    return x.isfinite().reshape(len(x), x.shape[1:].numel()).all(1)
-
-
-def unit(vectors: Tensor) -> Tensor:
-    """In float64 on the CPU; NaN for a vector with no length."""
-    vectors = vectors.detach().cpu().double()
-    return vectors / per_row(norms(vectors), vectors)
-
-
 class Rays:
     """Rows index the rays. Every ε is float64 on the CPU, whatever the model runs in."""
 
-    def __init__(self, network: Network, x: Tensor, u: Tensor, bounds: Bounds) -> None:
-        self.network, self.bounds = network, bounds
+    def __init__(
+        self, network: Network, threat: Threat, x: Tensor, u: Tensor, clean: Tensor
+    ) -> None:
+        """`clean` holds the logits at ε = 0."""
+        self.network, self.threat, self.clean = network, threat, clean.double()
+        self.prediction = clean.argmax(1)
         working = torch.promote_types(network.dtype, torch.float32)
         self.x = network.place(x).to(working)
-        self.u = unit(u)
+        u = u.detach().cpu().double()
+        self.u = u / per_row(threat.distance(u), u)
         self._working_u = self.u.to(working).to(network.device)
         self.norm = norms(self.x).cpu().double()
 
@@ -72,8 +58,7 @@ class Rays:
         return x.addcmul_(per_row(eps, x).to(x.dtype).to(x.device), u)
 
     def at(self, rows: Tensor, eps: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-        points = self.unclipped(rows, eps, dtype)
-        return points.clamp_(*self.bounds) if self.bounds else points
+        return self.threat.clip(self.unclipped(rows, eps, dtype))
 
     def logits(self, rows: Tensor, eps: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         size = self.network.batch_size
@@ -82,8 +67,8 @@ class Rays:
         return torch.cat([torch.empty(0, self.network.classes), *parts]).double()
 
     def realised(self, eps: Tensor) -> Tensor:
-        """The L2 distance that each ray has moved at its own `eps`."""
-        if not self.bounds:
+        """The distance that each ray has moved at its own `eps`."""
+        if not self.threat.box:
             return eps.clone()
         moved = self.at(torch.arange(len(self)), eps, torch.float64).cpu() - self.x.cpu()
-        return norms(moved).where(eps.isfinite(), eps)
+        return self.threat.distance(moved).where(eps.isfinite(), eps)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rayprobe.errors import RayprobeError, warn
 from rayprobe.graph.verdict import Verdict
-from rayprobe.rays.geometry import Bounds, finite_rows
+from rayprobe.rays.vectors import finite_rows
 
 
 def as_tensor(values: Any, name: str) -> Tensor:
@@ -45,37 +45,12 @@ def check_eps_max(eps_max: float) -> None:
         raise RayprobeError(f"eps_max must be a positive, finite number, not {eps_max}.")
 
 
-def as_bounds(clip: bool | tuple[float, float], default: tuple[float, float] = (0, 1)) -> Bounds:
-    if not clip:
-        return None
-    if not isinstance(clip, bool | tuple | list) or (clip is not True and len(clip) != 2):
-        raise RayprobeError(f"clip must be True, False or (low, high), not {clip!r}.")
-    low, high = default if clip is True else clip
-    if not low < high:
-        raise RayprobeError(f"The range to clip to must be (low, high), not {(low, high)}.")
-    return float(low), float(high)
-
-
-def check_within(x: Tensor, bounds: Bounds) -> None:
-    values = x[x.isfinite()]
-    if (
-        bounds
-        and len(values)
-        and (values.min() < bounds[0] - 1e-6 or values.max() > bounds[1] + 1e-6)
-    ):
-        raise RayprobeError(
-            f"Clipping holds rays to [{bounds[0]:g}, {bounds[1]:g}], but the inputs run from "
-            f"{float(values.min()):g} to {float(values.max()):g}. "
-            "Give the right range, or do not clip."
-        )
-
-
 def not_verified(verdict: Verdict) -> str:
     reasons = (reason if len(reason) < 200 else f"{reason[:199]}…" for reason in verdict.reasons)
     return "The model is not verified piecewise linear:" + "".join(f"\n  {r}" for r in reasons)
 
 
-def announce(verdict: Verdict, require_exact: bool) -> None:
+def warn_of_verdict(verdict: Verdict, require_exact: bool) -> None:
     """Tells the user how the output was read, and what the verdict means for the margins."""
     if require_exact and not verdict:
         raise RayprobeError(f"{not_verified(verdict)}\nExact results need one that is.")

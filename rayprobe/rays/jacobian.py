@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from rayprobe.graph.network import Network
-from rayprobe.rays.geometry import norms, per_row, unit
+from rayprobe.rays.vectors import norms, per_row, unit
 
 
 def jacobian_errors(network: Network, x: Tensor) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """Proves where the class changes, by marching cells along each ray from ε = 0."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -8,9 +9,8 @@ from torch import Tensor
 from rayprobe.graph.nodes import Node
 from rayprobe.graph.rules import RULES
 from rayprobe.graph.rules.base import Band, Call, Live
+from rayprobe.rays.effort import Effort
 from rayprobe.rays.geometry import Rays, tolerance
-
-DEFAULT_BUDGET = 500
 
 _SAFETY = 4  # The allowance for rounding, as a multiple of the largest error seen.
 _FLOAT64_GAIN = 2.0**-24  # Of the 29 extra bits, five are kept as a further reserve.
@@ -38,8 +38,8 @@ def _leads(
     """The line from start to end, and its radius, of the leader's lead over each class."""
     program = rays.network.program(dtype)
     cell = Band(*(program.cast(rays.unclipped(rows, eps, dtype)) for eps in (start, end)))
-    if rays.bounds:
-        cell = RULES["clamp.default"].bound(Call(_CLAMP, [Live(cell), *rays.bounds], {}))
+    if rays.threat.box:
+        cell = RULES["clamp.default"].bound(Call(_CLAMP, [Live(cell), *rays.threat.box], {}))
     band = program.leads(cell, leader)
     radius = torch.zeros_like(band.start) if band.radius is None else band.radius.abs()
     first, last, radius = (part.cpu().double() for part in (band.start, band.end, radius))
@@ -47,15 +47,17 @@ def _leads(
     return first.scatter_(1, own, 1e100), last.scatter_(1, own, 1e100), radius.scatter_(1, own, 0)
 
 
-def within_reach(rays: Rays, leader: Tensor, distance: Tensor, budget: int) -> bool:
+def within_reach(rays: Rays, distance: Tensor, budget: int) -> bool:
     """Whether most of these rays have a chance of being proved over `distance`, from one cell each.
 
     In a deep network the bounds grow by a factor at every layer, and fail even on a cell several
     times narrower than the budget could afford. One success says little, as a cell in which no
     unit switches is exact at any depth.
     """
+    if not (rays.network.boundable and budget):
+        return False
     rows, width = torch.arange(len(rays)), distance / (4 * budget)
-    first, _, radius = _leads(rays, rows, width * 0, width, leader, rays.network.dtype)
+    first, _, radius = _leads(rays, rows, width * 0, width, rays.prediction, rays.network.dtype)
     return 2 * int((radius <= first.abs()).all(1).sum()) > len(rays)
 
 
@@ -69,9 +71,12 @@ def _rounding(rays: Rays, eps_max: Tensor) -> float:
     return _SAFETY * float((spread / (1 + rays.norm[rows] + eps)).nan_to_num(0, 0).max())
 
 
-def prove(rays: Rays, leader: Tensor, eps_max: Tensor, budget: int, every: bool) -> Proof:
-    """Marches to each ray's first crossing, or through `every` one, at `budget` cells for each."""
-    return _March(rays, leader, eps_max, budget, every).run()
+class Prover(Protocol):
+    def __call__(self, rays: Rays, eps_max: Tensor, effort: Effort, /) -> Proof: ...
+
+
+def by_bands(rays: Rays, eps_max: Tensor, effort: Effort) -> Proof:
+    return _March(rays, rays.prediction, eps_max, effort.budget, effort.every).run()
 
 
 class _March:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from rayprobe.rays.geometry import Rays, default_grid, grid, is_heavy, tolerance
-from rayprobe.rays.proof import Proof, within_reach
+from rayprobe.rays.geometry import Rays, is_heavy, tolerance
+from rayprobe.rays.proof import Proof
 
 NOT_FINITE = -2
 """The class of a point whose logits are not finite."""
@@ -19,10 +19,9 @@ def classify(logits: Tensor) -> Tensor:
 class Search:
     """The points seen on each ray past its proof, ordered by ray and then by ε."""
 
-    def __init__(self, rays: Rays, clean: Tensor, eps_max: Tensor, proof: Proof) -> None:
-        """`clean` holds the logits at ε = 0."""
+    def __init__(self, rays: Rays, eps_max: Tensor, proof: Proof) -> None:
         self.rays, self.eps_max, self.proof = rays, eps_max, proof
-        self.prediction = clean.argmax(1)
+        self.prediction = rays.prediction
         self.has_proved_crossing = torch.tensor([bool(found) for found in proof.crossings]).bool()
         self.is_proved = self.has_proved_crossing | (proof.reach >= eps_max)
         self._exact: dict[tuple[int, float], float] = {}
@@ -31,7 +30,7 @@ class Search:
         self._class = self.prediction.clone()
         for row in self.has_proved_crossing.nonzero()[:, 0].tolist():
             self._class[row] = proof.crossings[row][-1][1]
-        self._logits = clean.double().where((proof.reach == 0)[:, None], torch.nan)
+        self._logits = rays.clean.where((proof.reach == 0)[:, None], torch.nan)
 
     def add(self, rows: Tensor, eps: Tensor, logits: Tensor) -> None:
         news = (eps > self.proof.reach[rows]) & (eps <= self.eps_max[rows])
@@ -94,7 +93,7 @@ class Search:
 
     def finish(self) -> None:
         """Solves each located margin of a verified model in float64, on its linear piece."""
-        if not self.rays.network.verdict:
+        if not self.rays.network.piecewise_linear:
             return
         changes = self._changes()
         changes = changes[self._is_margin(changes)]
@@ -145,25 +144,3 @@ def _secant(before: Tensor, after: Tensor, leader: Tensor) -> Tensor:
     lead, deficit = before.gather(1, own) - before, after - after.gather(1, own)
     fractions = (lead / (lead + deficit)).where(deficit > 0, torch.inf).amin(1)
     return fractions.nan_to_num(0.5, 0.5).clamp(0, 1)
-
-
-def locate(rays: Rays, clean: Tensor, eps_max: Tensor, fractions: Tensor) -> Search:
-    """Each ray's first change of class on a grid, to the tolerance, with no proof."""
-    search = Search(rays, clean, eps_max, Proof.of_nothing(len(rays)))
-    search.sweep(fractions, every=False)
-    search.narrow(every=False)
-    return search
-
-
-def is_provable(rays: Rays, clean: Tensor, eps_max: Tensor, budget: int) -> bool:
-    """Decides once, from a few rays, whether the model is shallow enough to try proofs on."""
-    if not (rays.network.verdict and budget):
-        return False
-    count = 2 if is_heavy(rays.network) else 8
-    few = Rays(rays.network, rays.x[:count], rays.u[:count], rays.bounds)
-    clean, eps_max = clean[:count], eps_max[:count]
-    if within_reach(few, clean.argmax(1), eps_max, budget):
-        return True
-    # The range may be far longer than the margins, which is all that a proof has to cover.
-    margins = locate(few, clean, eps_max, grid(default_grid(rays.network))).margins()
-    return within_reach(few, clean.argmax(1), torch.minimum(margins, eps_max), budget)

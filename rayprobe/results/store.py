@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,24 +13,11 @@ import numpy as np
 
 from rayprobe.errors import RayprobeError, warn
 from rayprobe.files import PARTIAL_SUFFIX, write_atomically
-from rayprobe.runs.records import Arrays
+from rayprobe.results.migrations import FORMAT, migrated
+from rayprobe.runs.records import Arrays, plain
 
-FORMAT = 1
 INFO, TABLE, REPORT, CHUNKS = "run.json", "rays.csv", "report.html", "ladders"
 _REQUIRED = {"format", "id", "settings", "plan", "model"}
-
-
-def plain(value: Any) -> Any:
-    """Strict JSON has no NaN, which becomes null, and no infinity, which becomes "inf"."""
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, np.generic):
-        return plain(value.item())
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return value if value is None or isinstance(value, bool | int | float | str) else str(value)
 
 
 class Store:
@@ -92,9 +78,9 @@ class Store:
                 f"{self.folder} is in format {version}, written by a newer rayprobe; this one "
                 f"reads up to format {FORMAT}. Upgrade rayprobe to open it."
             )
-        if version != FORMAT or not info.keys() >= _REQUIRED:
+        if version not in range(1, FORMAT + 1) or not info.keys() >= _REQUIRED:
             raise RayprobeError(f"{path} was not written by rayprobe, or is damaged.")
-        return info
+        return migrated(info)
 
     def earlier_run(self, settings: Mapping[str, Any]) -> dict[str, Any] | None:
         """The run in this folder, if any. Anything else that is in the way is refused."""

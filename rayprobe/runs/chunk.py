@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rayprobe.attacks.aiming import choose_attack
 from rayprobe.attacks.nearest import nearest_boundary
 from rayprobe.data.sampling import Batch, groups, input_hash
 from rayprobe.errors import describe
@@ -17,14 +18,11 @@ from rayprobe.graph.isolation import isolated
 from rayprobe.probes.ladder import Ladder, prediction_depth
 from rayprobe.probes.rungs import Rungs, gamma
 from rayprobe.probes.scan import depth_by_ratio, scan
-from rayprobe.rays import margins
-from rayprobe.rays.geometry import Rays, finite_rows, is_heavy, unit
-from rayprobe.rays.inputs import check_within
-from rayprobe.rays.proof import Proof, prove
-from rayprobe.rays.results import MEASURED, Guarantee, Status
-from rayprobe.rays.search import Search
-from rayprobe.runs.aiming import aim, seed_for
-from rayprobe.runs.job import Course, Job
+from rayprobe.rays.geometry import Rays, is_heavy
+from rayprobe.rays.measure import direction_faults, input_faults, measure, tie_guarantee
+from rayprobe.rays.results import MEASURED, Status
+from rayprobe.rays.vectors import finite_rows, unit
+from rayprobe.runs.job import DirectionPlan, Job
 from rayprobe.runs.records import Arrays, Record, pack
 
 
@@ -41,7 +39,7 @@ class _Input:
 @dataclass
 class _Ray:
     start: _Input
-    course: Course
+    course: DirectionPlan
     record: Record
     u: Tensor
 
@@ -97,11 +95,11 @@ class _Chunk:
 
     def _classify(self, inputs: Sequence[_Input]) -> None:
         x = torch.stack([one.x for one in inputs])
-        check_within(x, self.job.bounds)
+        self.job.threat.check(x)
         parts = [self.rungs.scores(part) for part in x.split(self.network.batch_size)]
         clean = torch.cat([logits for logits, _ in parts]).cpu().double()
         (moving,) = gamma(torch.cat([scores for _, scores in parts]), clean.argmax(1))
-        columns = clean, margins.input_faults(clean), prediction_depth(moving.numpy()).tolist()
+        columns = clean, input_faults(clean), prediction_depth(moving.numpy()).tolist()
         for one, logits, fault, depth in zip(inputs, *columns, strict=True):
             one.clean = logits
             if fault is Status.NON_FINITE:
@@ -115,7 +113,7 @@ class _Chunk:
             if label is not None and logits[classes.column(label)] < logits.max():
                 one.row["status"] = Status.MISCLASSIFIED
             elif fault:
-                proved = Guarantee.PROVED if self.network.verdict else Guarantee.BRACKETED
+                proved = tie_guarantee(self.network)
                 one.row |= {"status": fault, "margin": 0.0, "realised": 0.0, "guarantee": proved}
 
     def _rays(self, inputs: Sequence[_Input]) -> Iterator[_Ray]:
@@ -131,19 +129,18 @@ class _Chunk:
         for one in starts:
             one.records[0].keep_preview("x", one.x)
 
-    def _aimed(self, starts: Sequence[_Input], course: Course, draw: int) -> Iterator[_Ray]:
+    def _aimed(self, starts: Sequence[_Input], course: DirectionPlan, draw: int) -> Iterator[_Ray]:
         job, direction = self.job, self.job.directions[course.direction]
 
         def work(part: Sequence[_Input]) -> tuple[Tensor, Tensor | None]:
-            seeds = [seed_for(job.seed, one.sample, direction.name, draw) for one in part]
             x = torch.stack([one.x for one in part])
-            return aim(self.network, job.model, job.bounds, direction, x, seeds)
+            return job.scene(self.network).aim(direction, x, [one.sample for one in part], draw)
 
         for part, result in isolated(self.network, work, starts):
             if isinstance(result, Exception):
                 part[0].records[-1].row |= _failure(result)
                 continue
-            (u, maps), faults = result, margins.direction_faults(result[0])
+            (u, maps), faults = result, direction_faults(result[0])
             for place, (one, fault, vector) in enumerate(zip(part, faults, unit(u), strict=True)):
                 record = one.records[-1]
                 if fault:
@@ -157,16 +154,16 @@ class _Chunk:
     def _measure(self, group: Sequence[_Ray]) -> None:
         job = self.job
         x, u = torch.stack([ray.start.x for ray in group]), torch.stack([ray.u for ray in group])
-        rays = Rays(self.network, x, u, job.bounds)
-        clean = torch.stack([ray.start.clean for ray in group])
+        rays = Rays(self.network, job.threat, x, u, torch.stack([ray.start.clean for ray in group]))
         eps_max = torch.tensor([ray.course.eps_max for ray in group], dtype=torch.float64)
-        provable = torch.tensor([ray.course.provable for ray in group])
-        proof = Proof.of_nothing(len(group))
-        if provable.any():
-            proof = prove(rays, clean.argmax(1), eps_max * provable, job.budget, job.all_crossings)
-        search = Search(rays, clean, eps_max, proof)
-        ladders = scan(search, self.rungs)
-        found = margins.conclude(search, clean)
+        provable, ladders = torch.tensor([ray.course.provable for ray in group]), list[Ladder]()
+        found = measure(
+            rays,
+            eps_max,
+            job.effort,
+            lambda search: ladders.extend(scan(search, self.rungs)),
+            provable,
+        )
         columns = {
             "margin": found.distance.tolist(),
             "realised": found.realised.tolist(),
@@ -223,7 +220,9 @@ class _Chunk:
                 torch.stack([one.x for one in part]),
                 torch.stack([one.clean for one in part]),
             )
-            distances = nearest_boundary(self.network, self.job.bounds, x, clean, method).distance
+            distances = nearest_boundary(
+                self.job.scene(self.network), x, clean, choose_attack(method)
+            ).distance
             for one, distance, found in zip(part, distances, finite_rows(distances), strict=True):
                 if found:
                     one.attacks[method] = float(distance)

@@ -83,28 +83,25 @@ def _compute(name: str, batch: Batch) -> tuple[Arrays, list[str]]:
 def _pickled(job: Job) -> bytes:
     """Code from the user's own files travels by value, as workers may not share this disk."""
     installed = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
-    parts = [*job.model.module.modules(), job.features, job.probe]
-    parts += [direction.value for direction in job.directions.values()]
-    names = {getattr(part, "__module__", None) for part in parts}
-    names |= {base.__module__ for part in parts for base in type(part).__mro__}
+    ours = {"__main__", "torch", "rayprobe"}
+    ours |= {f"rayprobe_{p.name}" for p in plugins() if p.distribution == "rayprobe"}
     with ExitStack() as undo:
-        for top in {str(name).partition(".")[0] for name in names}:
-            file = getattr(sys.modules.get(top), "__file__", None)
-            packaged = not file or file.startswith(installed) or "-packages" in file
-            if not (packaged or top in _first_party() or top == "__main__"):
-                cloudpickle.register_pickle_by_value(sys.modules[top])
-                undo.callback(cloudpickle.unregister_pickle_by_value, sys.modules[top])
+        for name, module in list(sys.modules.items()):
+            # A plain getattr would wake the modules that import themselves lazily.
+            about = getattr(module, "__dict__", {})
+            file = str(about.get("__file__"))
+            local = (
+                file.endswith(".py") and not file.startswith(installed) and "-packages" not in file
+            )
+            if local and about.get("__name__") == name and name.partition(".")[0] not in ours:
+                cloudpickle.register_pickle_by_value(module)
+                undo.callback(cloudpickle.unregister_pickle_by_value, module)
         try:
             return cloudpickle.dumps(job)
         except Exception as error:
             raise RayprobeError(
                 f"The model cannot be sent to workers: {describe(error)}"
             ) from error
-
-
-def _first_party() -> set[str]:
-    ours = (plugin.name for plugin in plugins() if plugin.distribution == "rayprobe")
-    return {"rayprobe", *(f"rayprobe_{name}" for name in ours)}
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rayprobe.attacks.aiming import Scene
 from rayprobe.data import sampling
 from rayprobe.data.classes import Classes, check_classes
 from rayprobe.errors import RayprobeError
@@ -18,23 +19,23 @@ from rayprobe.graph.network import Network
 from rayprobe.interfaces import Data, Model, Split, digest
 from rayprobe.options import Choice, choose
 from rayprobe.probes import fitting as probing
-from rayprobe.probes import scoring as survey
+from rayprobe.probes import scoring
 from rayprobe.probes.taps import choose_taps
 from rayprobe.progress import track
 from rayprobe.rays.geometry import is_heavy
-from rayprobe.rays.inputs import as_bounds, check_within
 from rayprobe.rays.jacobian import jacobian_errors
-from rayprobe.results.store import FORMAT, Store, plain
+from rayprobe.rays.threat import Threat
 from rayprobe.runs import signatures
-from rayprobe.runs.job import Course, Job
+from rayprobe.runs.job import DirectionPlan, Job
 from rayprobe.runs.pilot import Pilot, pilot_inputs
+from rayprobe.runs.records import plain
 from rayprobe.runs.settings import AUTO, Settings
 
 _MANY_CLASSES = 20
 # By whether the model is heavy.
 _SAMPLES = {False: 500, True: 50}
 _PROBE_SAMPLES = {False: 5000, True: 2000}
-_SURVEYED = {False: 10_000, True: 200}
+_HELD_OUT = {False: 10_000, True: 200}
 
 
 def choose_directions(settings: Settings) -> dict[str, Choice]:
@@ -42,7 +43,7 @@ def choose_directions(settings: Settings) -> dict[str, Choice]:
     for choice in (choose("direction", spec) for spec in settings.directions):
         if not callable(choice.value):
             raise RayprobeError(f"A direction must be a name or a callable, not {choice.value!r}.")
-        if choice.label in chosen and not choice.version:
+        if choice.label in chosen and not choice.installed:
             raise RayprobeError(f"Two directions are called {choice.label!r}. Give each a `.name`.")
         chosen[choice.label] = choice
     return chosen
@@ -71,14 +72,21 @@ class Plan:
         )
         check_classes(model, network.module.width, [self.split, self.training])
         self.classes = Classes(kept or list(range(network.classes)))
-        self.bounds = as_bounds(settings.clip, model.bounds)
+        self.threat = Threat.of(settings.clip, model.bounds)
         self.directions = choose_directions(settings)
         self.features, self.probe = choose("tap", settings.features), self._choose_probe()
         self.model = replace(model, taps=choose_taps(network, model, settings.taps))
         self.taps = list(self.model.taps or ()) if self.probe else []
         shares = self.probe is not None and self.training is None
         default = min(_SAMPLES[self.heavy], max(1, self.split.size // 2) if shares else math.inf)
-        self.samples = sampling.choose_samples(self.split, settings, int(default))
+        self.samples = sampling.choose_samples(
+            self.split,
+            int(default),
+            settings.seed,
+            settings.samples,
+            settings.per_class,
+            settings.indices,
+        )
         self.probe_samples = settings.probe_samples or _PROBE_SAMPLES[self.heavy]
         self.identity = plain(self._identity())
         self.id = digest(self.identity)[:12]
@@ -106,7 +114,7 @@ class Plan:
             "draws": settings.draws if random else 1,
             "baseline": digest(self.model.baseline)[:8],
             "eps_max": float(settings.eps_max) if settings.eps_max else AUTO,
-            "clip": self.bounds,
+            "clip": self.threat.box,
             "all_crossings": settings.all_crossings,
             "budget": settings.budget,
             "isotropic": settings.isotropic,
@@ -119,9 +127,7 @@ class Plan:
             "plugin_code": {choice.name: code_hash(choice) for choice in choices},
         }
 
-    def prepare(
-        self, store: Store, earlier: Mapping[str, Any] | None
-    ) -> tuple[Job, dict[str, Any]]:
+    def prepare(self, earlier: Mapping[str, Any] | None) -> tuple[Job, dict[str, Any]]:
         """The job, and the content of `run.json`. An `earlier` attempt's decisions are kept."""
         settings = self.settings
         decisions, aims, jacobian = self._pilot()
@@ -133,14 +139,13 @@ class Plan:
             classes=self.classes,
             restricted=self.restricted,
             directions=self.directions,
-            courses=[Course(**course) for course in decisions["courses"]],
+            courses=[DirectionPlan(**course) for course in decisions["courses"]],
             features=self.features.value,
             probe=self.probe.value if self.probe else None,
             states={},
-            bounds=self.bounds,
+            threat=self.threat,
             isotropic=settings.isotropic,
-            all_crossings=settings.all_crossings,
-            budget=settings.budget,
+            effort=settings.effort,
             seed=int(settings.seed),
             device=str(settings.device or self.network.device),
             batch_size=settings.batch_size,
@@ -148,11 +153,8 @@ class Plan:
         job, measured = self._with_probes(job)
         scores = signatures.of_rungs(job.rungs(self.network), self.example)
         behaviour = {"directions": aims, "rungs": scores}
-        if earlier:
-            signatures.require_same(store, earlier["signatures"], behaviour)
         packages = ("rayprobe", "torch", "numpy", "scikit-learn")
         return job, {
-            "format": FORMAT,
             "id": self.id,
             "complete": False,
             "versions": {"python": platform.python_version()} | {p: version(p) for p in packages},
@@ -186,8 +188,10 @@ class Plan:
         network, settings, chosen = self.network, self.settings, set(self.samples)
         order = [i for i in sampling.shuffled(self.split, settings.seed) if i in chosen]
         inputs = pilot_inputs(network, self.split, order, self.classes, self.example)
-        pilot = Pilot(network, self.model, settings, self.bounds, *inputs)
-        check_within(pilot.x, self.bounds)
+        pilot = Pilot(
+            Scene(network, self.model, self.threat, int(settings.seed)), settings, *inputs
+        )
+        self.threat.check(pilot.x)
         pilot.check_isotropic()
         directions = list(self.directions.values())
         tried = [
@@ -207,7 +211,7 @@ class Plan:
         return (
             decisions,
             aims,
-            jacobian_errors(network, few) if network.verdict and len(few) else None,
+            jacobian_errors(network, few) if network.graph and len(few) else None,
         )
 
     def _with_probes(self, job: Job) -> tuple[Job, dict[str, Any]]:
@@ -224,10 +228,10 @@ class Plan:
         if self.probe and self.training is None:
             used = set(data.samples)
             order = [sample for sample in order if sample not in used]
-        clean, scores = survey.survey(
+        clean, scores = scoring.score_held_out(
             job.rungs(self.network),
             self.split,
-            order[: _SURVEYED[self.heavy]],
+            order[: _HELD_OUT[self.heavy]],
             fitted_on,
             self.classes,
             self.example,
@@ -240,7 +244,7 @@ class Plan:
                     self.taps, fitter.widths(self.example), scores, strict=True
                 )
             ]
-            survey.warn_about_probes(self.probe, data, taps, self.classes)
+            scoring.warn_about_probes(self.probe, data, taps, self.classes)
             about = {"fitted_on": len(data.samples), "cached": cached, "taps": taps}
         return job, {"held_out": clean, "probes": about}
 

@@ -76,3 +76,16 @@ def unpack(arrays: Mapping[str, NDArray[Any]], row: int) -> Record:
     names = [name for name in arrays if name + _OWNER in arrays]
     parts = {name: arrays[name][arrays[name + _OWNER] == row] for name in names}
     return Record(rows_of(arrays)[row], {name: part for name, part in parts.items() if len(part)})
+
+
+def plain(value: Any) -> Any:
+    """Strict JSON has no NaN, which becomes null, and no infinity, which becomes "inf"."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, np.generic):
+        return plain(value.item())
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value if value is None or isinstance(value, bool | int | float | str) else str(value)

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from rayprobe.probes.rungs import Rungs
-from rayprobe.rays.geometry import unit
-from rayprobe.results.store import Store
+from rayprobe.rays.vectors import unit
 
 _CLASSES = 16
 
@@ -25,16 +24,17 @@ def of_rungs(rungs: Rungs, example: Tensor) -> list[list[float]]:
     return rungs.scores(example[None])[1][0, :, :_CLASSES].nan_to_num(0, 0, 0).tolist()
 
 
-def require_same(store: Store, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+def change(before: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
     *probes, logits = (
         math.dist(old, new) / (math.hypot(*old) or 1) if len(old) == len(new) else math.inf
         for old, new in zip(before["rungs"], now["rungs"], strict=True)
     )
     if logits > 1e-3:
-        raise store.different_run("model: the same weights, but other logits")
+        return "model: the same weights, but other logits"
     # A solver stops at a slightly different point on another device or number of threads.
     if max(probes, default=0) > 0.1:
-        raise store.different_run("probes: the same names, but other scores")
+        return "probes: the same names, but other scores"
     for name, signature in now["directions"].items():
         if math.dist(signature, before["directions"].get(name, signature)) > 0.1:
-            raise store.different_run(f"direction {name}: the same name, but other rays")
+            return f"direction {name}: the same name, but other rays"
+    return None

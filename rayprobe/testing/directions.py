@@ -7,9 +7,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from rayprobe.attacks.aiming import Scene
 from rayprobe.graph.network import open_network
 from rayprobe.interfaces import Aim, Context
-from rayprobe.runs import aiming
+from rayprobe.rays.threat import Threat
 from rayprobe.testing import evidence
 from rayprobe.testing.evidence import Failure
 from rayprobe.testing.samples import BATCH, inputs_for, small_model
@@ -31,7 +32,7 @@ class DirectionChecks(Suite):
         with open_network(model.module, self.inputs[0]) as network:
             x = network.place(self.inputs[list(rows)])
             generators = [evidence.generator(seed * BATCH + row) for row in rows]
-            context = aiming.context(network, model, x, generators)
+            context = Scene(network, model, Threat()).context(x, generators)
             with torch.enable_grad():
                 yield x, context
 
@@ -119,3 +120,7 @@ class DirectionChecks(Suite):
         evidence.require_independent(
             lambda rows: self.rays(rows, dtype=torch.float64), BATCH, tolerance
         )
+
+
+class AttackChecks(DirectionChecks):
+    kind = "attack"

@@ -1,10 +1,8 @@
 """Checks for model plugins."""
 
-import inspect
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 from functools import cached_property
 from itertools import pairwise
 
@@ -12,7 +10,6 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-import rayprobe
 from rayprobe.errors import RayprobeError, suggest
 from rayprobe.graph.borrow import borrowed, watching
 from rayprobe.graph.logits import Logits, look_like_probabilities
@@ -88,8 +85,11 @@ class ModelChecks(Suite):
     def logits(self) -> None:
         with self.opened() as (logits, x):
             outputs = logits(x)
-        squashed = any(note.startswith("The model ends in") for note in logits.notes)
-        if squashed or look_like_probabilities(outputs) or look_like_probabilities(outputs.exp()):
+        if (
+            logits.squash
+            or look_like_probabilities(outputs)
+            or look_like_probabilities(outputs.exp())
+        ):
             raise Failure("It returns probabilities, or their logarithms")
 
     @check("Normalise out of place: `x = x - mean`, not `x -= mean`.")
@@ -174,6 +174,4 @@ class ModelChecks(Suite):
     @check("`defaults` holds arguments of `analyze`, and `facts` holds JSON values.")
     def settings(self) -> None:
         json.dumps(dict(self.model.facts))
-        arguments = inspect.signature(rayprobe.analyze).parameters
-        unset = {field.name: arguments[field.name].default for field in fields(Settings)}
-        Settings(**unset).completed(self.model)
+        Settings().completed(self.model)

@@ -11,7 +11,7 @@ from rayprobe import registry
 from rayprobe.errors import RayprobeError, suggest
 from rayprobe.interfaces import Model
 from rayprobe.options import configure, name_of, parse
-from rayprobe.testing.directions import DirectionChecks
+from rayprobe.testing.directions import AttackChecks, DirectionChecks
 from rayprobe.testing.evidence import Failure
 from rayprobe.testing.extensions import ReaderChecks, RuleChecks, SectionChecks
 from rayprobe.testing.models import ModelChecks
@@ -24,6 +24,7 @@ SUITES = {
     for suite in (
         ModelChecks,
         DirectionChecks,
+        AttackChecks,
         TapChecks,
         ProbeChecks,
         ReaderChecks,

@@ -15,6 +15,7 @@ from rayprobe.probes.scan import Points
 from rayprobe.rays.geometry import Rays
 from rayprobe.rays.proof import Proof
 from rayprobe.rays.search import Search
+from rayprobe.rays.threat import Threat
 from rayprobe_lenet_mnist.mnist import read_split
 from rayprobe_standard.probes import Logistic, Logit
 from rayprobe_standard.taps import Pool, flatten
@@ -68,8 +69,8 @@ def _scan_row(work, model, tap, probe, states, x, u, per_ray, sizes, target):
     def scan():
         with open_network(model.module, x[0]) as network:
             ends = torch.full((len(x),), 30.0, dtype=torch.float64)
-            rays = Rays(network, x, u, None)
-            search = Search(rays, network.logits(x).double(), ends, Proof.of_nothing(len(x)))
+            rays = Rays(network, Threat(), x, u, network.logits(x))
+            search = Search(rays, ends, Proof.of_nothing(len(x)))
             points = Points(search, Rungs(network, tap, probe, states))
             points.evaluate_table(ends[:, None] * torch.linspace(0, 1, per_ray))
             return points.by_ray()
