@@ -1,4 +1,5 @@
 from .analysis import analyze as analyze
+from .analysis import evaluate as evaluate
 from .checkpoints import load_weights as load_weights
 from .comparison import Comparison as Comparison
 from .comparison import compare as compare
@@ -14,11 +15,14 @@ from .interfaces import Direction as Direction
 from .interfaces import Model as Model
 from .interfaces import Probe as Probe
 from .interfaces import ProbeData as ProbeData
+from .interfaces import References as References
 from .interfaces import Section as Section
 from .interfaces import Split as Split
 from .interfaces import Tap as Tap
 from .interfaces import digest as digest
 from .models import load_model as load_model
+from .planes import Plane as Plane
+from .planes import plane as plane
 from .probes.ladder import Ladder as Ladder
 from .questions import jacobian as jacobian
 from .questions import margin as margin
@@ -30,6 +34,7 @@ from .rays.results import Margins as Margins
 from .rays.results import Nearest as Nearest
 from .rays.results import Pieces as Pieces
 from .rays.results import Status as Status
+from .rays.threat import Threat as Threat
 from .run import Run as Run
 from .run import load as load
 

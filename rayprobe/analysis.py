@@ -4,6 +4,7 @@ import shutil
 import tempfile
 import weakref
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
@@ -11,7 +12,7 @@ from rayprobe.interfaces import Model
 from rayprobe.models import as_model
 from rayprobe.run import Run, finish
 from rayprobe.runs.options import taking
-from rayprobe.runs.settings import Settings
+from rayprobe.runs.settings import Evaluation, Settings
 from rayprobe.study import executed
 
 
@@ -21,14 +22,34 @@ def analyze(module: nn.Module | Model, settings: Settings) -> Run:
 
     `module` is any classifier, or what `load_model` gives; it is left as it was found. `data` is a
     path, a batch of inputs, `(inputs, labels)`, a `Dataset`, a `Split` or a `Data`. Tensors are
-    taken as they are, in the model's units. A direction, probe or `features` is a name,
-    `"name:key=value"`, an object, or a pair of one of those and a dict of options.
+    taken as they are, in the model's units.
+
+    A direction, attack, probe or `features` is a name, `"name:key=value"`, an object, or a pair of
+    one of those and a dict of options. A direction may also be a tensor, in the shape of one input
+    or of all the data, and `directions` a dictionary from names to any of these.
+
+    The other arguments are the command line's options. `clip`, `scale`, `mask` and `target` also
+    take what they take in `margin`, with the data as the batch.
     """
+    return _run(as_model(module), settings)
+
+
+@taking(Evaluation)
+def evaluate(module: nn.Module | Model, settings: Evaluation) -> Run:
+    """Measures robust accuracy at every budget at once. It is an upper bound on the true one.
+
+    `module` and `data` are as for `analyze`, and the other arguments are the command line's
+    options. `run.table("robust_accuracy")` has a row for each budget in `at`.
+    """
+    return _run(as_model(module), settings.as_settings())
+
+
+def _run(model: Model, settings: Settings) -> Run:
     if settings.out is not None:
-        return analyze_into(as_model(module), settings)
+        return analyze_into(model, settings)
     scratch = tempfile.mkdtemp(prefix="rayprobe-")
     try:
-        with executed(as_model(module), settings, Path(scratch)) as store:
+        with executed(model, settings, Path(scratch)) as store:
             run = finish(store)
     except BaseException:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -37,9 +58,11 @@ def analyze(module: nn.Module | Model, settings: Settings) -> Run:
     return run
 
 
-def analyze_into(model: Model, settings: Settings, parent: Path = Path()) -> Run:
+def analyze_into(
+    model: Model, settings: Settings, parent: Path = Path(), client: Any = None
+) -> Run:
     """Without `out`, the run gets a folder in `parent` that is named by its settings."""
-    with executed(model, settings, parent) as store:
+    with executed(model, settings, parent, client) as store:
         run = finish(store)
         run.report()
     return run

@@ -16,7 +16,7 @@ from rayprobe.run import Run, load
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-_TABLES = ("by_direction", "accuracy", "depth")
+_TABLES = ("by_direction", "by_class", "accuracy", "robust_accuracy", "worse", "depth", "series")
 
 
 class Comparison:
@@ -34,10 +34,17 @@ class Comparison:
         return list(self._pairing.caveats)
 
     def table(self, name: str = "by_direction") -> pd.DataFrame:
-        """Statistics for each run: `by_direction`, `accuracy` or `depth`."""
+        """Statistics for each run.
+
+        `by_direction`, `by_class`, `accuracy`, `robust_accuracy`, `depth`, `worse` (the inputs that
+        got worse) or `series` (each run against its step).
+        """
         if name not in _TABLES:
             raise RayprobeError(f"There is no table {name!r}. {suggest(name, _TABLES)}")
-        return getattr(self._pairing, name).copy()
+        base = self._pairing.runs[self._pairing.baseline]
+        domain = {run: results.domain for run, results in self._pairing.runs.items()}
+        table = getattr(self._pairing, name)
+        return table.assign(norm=base.norm, domain=table["run"].map(domain) if len(table) else "")
 
     def figures(self) -> "dict[str, Figure]":
         """The report's Plotly figures, by name."""
@@ -53,7 +60,9 @@ class Comparison:
 
 
 def compare(*runs: Run | str | os.PathLike[str]) -> Comparison:
-    """Pairs the rays of runs, or of run folders. Ratios are relative to the first.
+    """Pairs the rays of runs, or of run folders.
+
+    Ratios are relative to the first, or, for the checkpoints of one series, to the last.
 
     Raises:
         RayprobeError: If the runs are not comparable.
@@ -66,6 +75,9 @@ def compare(*runs: Run | str | os.PathLike[str]) -> Comparison:
         names = [run.folder.resolve().name for run in opened]
     if max(Counter(names).values()) > 1:
         names = [f"{name} ({place})" for place, name in enumerate(names, 1)]
-    return Comparison(
-        Pairing({name: run._results for name, run in zip(names, opened, strict=True)})
+    steps = [run.info["model"]["facts"].get("step") for run in opened]
+    order = (
+        list(range(len(runs))) if None in steps else sorted(range(len(runs)), key=steps.__getitem__)
     )
+    baseline = names[order[0 if None in steps else -1]]
+    return Comparison(Pairing({names[place]: opened[place]._results for place in order}, baseline))

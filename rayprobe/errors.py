@@ -1,5 +1,6 @@
 """What rayprobe raises and warns."""
 
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ _NOTED: ContextVar[list[str]] = ContextVar("noted")
 
 
 def warn(message: str) -> None:
+    message = printable(message)
     _NOTED.get([]).append(message)
     warnings.warn(message, RayprobeWarning, stacklevel=3)
 
@@ -54,6 +56,11 @@ def suggest(name: str, known: Iterable[str]) -> str:
     """The sentences that follow "there is no such name"."""
     names = sorted(known)
     return f"{did_you_mean(name, names)}Choose from: {', '.join(names) or 'nothing'}."
+
+
+def printable(text: str) -> str:
+    """Control characters, such as those of an escape code in a file's name, are shown and not obeyed."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
 def describe(error: BaseException) -> str:

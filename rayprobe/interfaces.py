@@ -95,7 +95,8 @@ class Model:
         prepare_array: Turns one item of an array file into one input. Bytes have already been
             scaled to [0, 1], and channels moved first.
         baseline: The input that shows nothing, for attributions. Broadcasts against one input.
-        bounds: The range that `clip` holds inputs to.
+        bounds: The range that `clip` holds inputs to: numbers, or tensors that broadcast against
+            one input.
         data: Loads the data to use when the user names none.
         defaults: Arguments of `analyze` that suit this model. The user's own take precedence.
         notes: Lines for the summary and the report.
@@ -111,11 +112,26 @@ class Model:
     prepare_image: Callable[[Image], Tensor] | None = None
     prepare_array: Callable[[Tensor], Tensor] | None = None
     baseline: float | Tensor = 0.0
-    bounds: tuple[float, float] = (0.0, 1.0)
+    bounds: tuple[Any, Any] = (0.0, 1.0)
     data: Callable[[], Data] | None = None
     defaults: Mapping[str, Any] = field(default_factory=dict)
     notes: Sequence[str] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class References:
+    """Other inputs of the data, on the CPU.
+
+    Attributes:
+        inputs: A batch.
+        classes: The model's class for each.
+        samples: The place of each in the data.
+    """
+
+    inputs: Tensor
+    classes: Tensor
+    samples: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -130,10 +146,15 @@ class Context:
             so that its ray does not depend on the rest of the batch.
         batch_size: The most inputs to put through `module` at once.
         gradient: `gradient(x, weights)` is the gradient at `x` of `(weights * logits).sum()`.
-        attack: `attack(x, method, **options)` is the direction that `rayprobe.nearest` finds, in
-            the run's domain. It is NaN where the attack fails.
+        attack: `attack(x, method, **options)` is the perturbation that an attack finds for these
+            inputs under the run's threat, or NaN. The option `subspace` holds it to a `Threat`'s.
         threat: What a perturbation may do, and how its size is measured.
         linearise: `linearise(x)` gives the logits, and a function from weights to that gradient.
+            With `gradient=False` it is quicker, and gives only the logits.
+        samples: The place of each input in the data.
+        references: Other inputs, for an attack, or a direction that asks for them.
+        budgets: The distances at which robust accuracy was asked for.
+        seed: The run's.
     """
 
     model: Model
@@ -145,6 +166,10 @@ class Context:
     attack: Callable[..., Tensor]
     threat: Threat = field(default_factory=Threat)
     linearise: Any = None
+    samples: Sequence[int] = ()
+    references: References | None = None
+    budgets: Sequence[float] = ()
+    seed: int = 0
 
     @property
     def prediction(self) -> Tensor:
@@ -153,7 +178,9 @@ class Context:
 
     @property
     def rival(self) -> Tensor:
-        """The runner-up of each input."""
+        """The target of each input, if there is one, and otherwise its runner-up."""
+        if self.threat.target is not None:
+            return self.threat.target.to(self.logits.device).expand(len(self.logits))
         return self.logits.scatter(1, self.prediction[:, None], -torch.inf).argmax(1)
 
 
@@ -173,8 +200,12 @@ class Aim:
 class Direction(Protocol):
     """Chooses where the rays from a batch of inputs point.
 
-    Two optional attributes describe it. `random = True` makes it take `draws` rays per input.
-    `attack = True` says that it searches for the nearest boundary.
+    Optional attributes describe it:
+
+    - `random = True` makes it take `draws` rays per input.
+    - `attack = True` says that it searches for the nearest boundary.
+    - `path = True` says that its vector is the whole path, so that the ray ends there.
+    - `references = True` asks for `Context.references`; a list of samples asks for those.
     """
 
     def __call__(self, x: Tensor, context: Context, /) -> Tensor | Aim:
@@ -197,12 +228,14 @@ class ProbeData:
         labels: The class of each row: its label, or the model's prediction if it has none.
         logits: The model's logits for each row.
         seed: For any randomness in the fit.
+        groups: If some rows were made from others, a group for each. Hold out whole groups.
     """
 
     features: Tensor
     labels: Tensor
     logits: Tensor
     seed: int
+    groups: Tensor | None = None
 
     @property
     def classes(self) -> int:
@@ -214,7 +247,7 @@ class Probe(Protocol):
     """Reads a class from one tap's features.
 
     A probe that never reads `ProbeData.labels` may set `uses_labels = False`, which silences the
-    warning about classes that the probe data lacks.
+    warning about classes that the probe data lacks, and gets it more pictures to fit on.
     """
 
     def fit(self, data: ProbeData, /) -> dict[str, Tensor]:
@@ -235,8 +268,10 @@ class Section:
         title: The heading.
         text: A paragraph.
         table: Shown under the paragraph.
+        in_summary: Whether the terminal shows it too.
     """
 
     title: str
     text: str = ""
     table: DataFrame | None = None
+    in_summary: bool = True

@@ -12,15 +12,20 @@ from rayprobe.data import sampling
 from rayprobe.data.classes import check_classes, classes_of
 from rayprobe.data.sources import as_data, with_class_map
 from rayprobe.errors import RayprobeError, noting_warnings, warn
-from rayprobe.graph.network import open_network, resolve_device
+from rayprobe.graph.devices import resolve_device
+from rayprobe.graph.network import open_network
 from rayprobe.interfaces import Model
+from rayprobe.planes import add_planes
+from rayprobe.probes.rungs import Rungs
 from rayprobe.progress import track
 from rayprobe.rays.inputs import warn_of_verdict
 from rayprobe.results.migrations import FORMAT
 from rayprobe.results.store import Store
 from rayprobe.runs import chunk, signatures
+from rayprobe.runs.directions import choose_directions
 from rayprobe.runs.job import Job
-from rayprobe.runs.plan import Plan, choose_directions
+from rayprobe.runs.plan import Plan
+from rayprobe.runs.preparing import prepare
 from rayprobe.runs.settings import Settings
 
 
@@ -30,8 +35,8 @@ def default_name(plan: Plan) -> str:
 
 
 @contextmanager
-def executed(model: Model, settings: Settings, parent: Path) -> Iterator[Store]:
-    """Yields the store, still locked."""
+def executed(model: Model, settings: Settings, parent: Path, client: Any = None) -> Iterator[Store]:
+    """Yields the store, still locked. Without `out`, it lies in `parent` under a default name."""
     settings = settings.completed(model)
     choose_directions(settings)  # A misspelt name is found before any data is read.
     with ExitStack() as held:
@@ -42,8 +47,8 @@ def executed(model: Model, settings: Settings, parent: Path) -> Iterator[Store]:
             earlier = store.earlier_run(plan.identity) if store.folder.is_dir() else None
             if earlier:  # A second process is turned away before the slow part.
                 held.enter_context(store.locked())
-            client = working.enter_context(_cluster(settings))
-            job, info = plan.prepare(earlier)
+            client = client or working.enter_context(cluster_for(settings))
+            job, info = prepare(plan, earlier)
             if earlier and (change := signatures.change(earlier["signatures"], info["signatures"])):
                 raise store.different_run(change)
             if not earlier:  # A mistake in the settings leaves no folder behind.
@@ -56,6 +61,7 @@ def executed(model: Model, settings: Settings, parent: Path) -> Iterator[Store]:
                     {"format": FORMAT} | info | {"warnings": list(dict.fromkeys(warned))}
                 )
             _compute(plan, job, store, info["plan"]["chunk_size"], client)
+            add_planes(plan, job, store)
         yield store
 
 
@@ -88,7 +94,7 @@ def _local_device(settings: Settings) -> torch.device | None:
 
 
 @contextmanager
-def _cluster(settings: Settings) -> Iterator[Any]:
+def cluster_for(settings: Settings) -> Iterator[Any]:
     if not (settings.workers or settings.scheduler):
         yield None
         return
@@ -100,18 +106,20 @@ def _cluster(settings: Settings) -> Iterator[Any]:
 
 def _compute(plan: Plan, job: Job, store: Store, size: int, client: Any) -> None:
     chunks = sampling.groups(plan.samples, size)
-    missing = [index for index in range(len(chunks)) if store.read_chunk(plan.id, index) is None]
-    batches = ((i, sampling.read_batch(plan.split, chunks[i], plan.example)) for i in missing)
+    missing = [index for index in range(len(chunks)) if not store.is_final(plan.id, index)]
+    tasks = ((index, plan.task(chunks[index])) for index in missing)
     if client:
         from rayprobe.runs import cluster
 
-        results: Any = cluster.compute_all(client, job, batches, plan.settings.workers)
+        results: Any = cluster.compute_all(client, job, tasks, plan.settings.workers)
     else:
-        rungs = job.rungs(plan.network)
-        results = ((index, chunk.compute(job, rungs, batch)) for index, batch in batches)
+        rungs = Rungs(plan.network, job.probes)
+        results = ((index, chunk.compute(job, rungs, task)) for index, task in tasks)
     done = len(chunks) - len(missing)
     title = "Resuming rays" if done else "Following rays"
     shown: Any = track(results, title, len(chunks), plan.settings.progress, done)
     with closing(results), closing(shown):
         for index, arrays in shown:
             store.write_chunk(plan.id, index, arrays)
+            if job.effort.watch.stopped:
+                raise KeyboardInterrupt

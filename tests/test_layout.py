@@ -8,7 +8,7 @@ import rayprobe
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     "cli testing scaffold __main__",
-    "analysis comparison questions run series study zoo",
+    "analysis comparison questions planes run series study zoo",
     "report",
     "results",
     "runs",

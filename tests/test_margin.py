@@ -11,7 +11,7 @@ import rayprobe
 from networks import linear, linear_margins, mlp, tent
 from rayprobe import RayprobeError, RayprobeWarning
 from rayprobe.graph.program import Program
-from rayprobe.rays import proof
+from rayprobe.rays.provers import march as proof
 from rayprobe_lenet_mnist import mnist, network, wolfram
 
 ORIGIN, RIGHT = torch.zeros(1, 1), torch.ones(1, 1)

@@ -14,7 +14,7 @@ from networks import Apply, linear, linear_margins, linear_nearest, mlp, with_st
 from operations import SHAPE, around
 from rayprobe import RayprobeError, RayprobeWarning
 from rayprobe.graph.network import open_network
-from rayprobe.rays import proof
+from rayprobe.rays.provers import march as proof
 
 pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
 

@@ -9,8 +9,8 @@ from operations import OPERATIONS, SHAPE, around
 from rayprobe.graph.network import open_network
 from rayprobe.graph.rules import RULES
 from rayprobe.graph.rules.base import Band
-from rayprobe.rays import proof
 from rayprobe.rays.jacobian import jacobian_errors
+from rayprobe.rays.provers import march as proof
 
 every_operation = pytest.mark.parametrize("operation", OPERATIONS)
 

@@ -42,12 +42,20 @@ def _by_digit(run: Run) -> tuple[pd.DataFrame, pd.DataFrame] | None:
         return None
     if settings["eps_max"] != 30 or settings["clip"] or settings["classes"]:
         return None
+    if settings["norm"] != "l2" or any(
+        settings[name] is not None for name in ("scale", "mask", "target")
+    ):
+        return None
     table = run.table("by_class").set_index("class")
     mfgm, gaussian = (table[table.direction == name] for name in ("mfgm", "gaussian"))
     enough = all(
         len(rows) == 10 and rows.inputs.min() >= _LEAST_PER_DIGIT for rows in (mfgm, gaussian)
     )
     return (mfgm, gaussian) if enough else None
+
+
+def _is_the_essays(run: Run) -> bool:
+    return run.info["model"]["facts"]["network"] == "essay"
 
 
 def _values(mfgm: pd.DataFrame, gaussian: pd.DataFrame) -> list[float]:
@@ -72,14 +80,14 @@ def figures(run: Run) -> Section | None:
         for figure, value in rows
     )
     text = "As in the essay, these medians leave out censored rays, which makes them too low."
-    if run.info["model"]["facts"]["network"] == "essay":
+    if _is_the_essays(run):
         inside = [figure.low <= value <= figure.high for figure, value in rows]
         table["95% band at 50 per digit"] = [f"{f.low:g} to {f.high:g}" for f in FIGURES]
         table["in band"] = ["yes" if holds else "no" for holds in inside]
         text = f"{sum(inside)} of {len(inside)} lie in their sampling bands. {text}"
     else:
         text = f"This is not the essay's network, so its sampling bands do not apply. {text}"
-    return Section("The essay's figures", text, table)
+    return Section("The essay's figures", text, table, _is_the_essays(run))
 
 
 def claims(run: Run) -> Section | None:
@@ -92,7 +100,9 @@ def claims(run: Run) -> Section | None:
         "definition, so a jump is judged by whether most probes switch within 10% of the margin m."
     )
     table = pd.DataFrame(rows, columns=["claim", "holds", "this run"])
-    return Section("The essay's claims", text if run.info["probes"] else "", table)
+    return Section(
+        "The essay's claims", text if run.info["probes"] else "", table, _is_the_essays(run)
+    )
 
 
 def _about_margins(mfgm: pd.DataFrame, gaussian: pd.DataFrame) -> Iterator[tuple[str, bool, str]]:

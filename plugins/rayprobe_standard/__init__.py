@@ -14,7 +14,13 @@ def rayprobe_models() -> dict[str, str]:
 
 @hookimpl
 def rayprobe_directions() -> dict[str, str]:
-    return _offers("directions", gaussian="Gaussian", mfgm="mfgm", fgsm="fgsm")
+    return {
+        **_offers("directions", gaussian="Gaussian", mfgm="mfgm", fgsm="fgsm"),
+        **_offers(
+            "paths", blur="Blur", brightness="Brightness", contrast="Contrast", toward="Toward"
+        ),
+        **_offers("frequency", frequency="Frequency"),
+    }
 
 
 @hookimpl

@@ -19,6 +19,19 @@ def _require_positive(**options: float) -> None:
             raise RayprobeError(f"The probe's option {name!r} must be positive, not {value}.")
 
 
+def _standardised(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The features with no unit of their own, their means, and the factor on each; 0 if constant.
+
+    The deviation alone would magnify a unit that seldom fires, so its range has an equal say.
+    """
+    mean, (low, high) = features.mean(0), (features.amin(0), features.amax(0))
+    centred, width = features - mean, high - low
+    varies = width > 1e-6 * torch.maximum(low.abs(), high.abs())
+    centred *= (1 / width).where(varies, 0)
+    factor = (centred.square().mean(0) ** -0.25).where(varies, 0)
+    return centred.mul_(factor), mean, (factor / width).where(varies, 0)
+
+
 def _principal_axes(centred: Tensor, count: int, seed: int) -> tuple[Tensor, Tensor, Tensor]:
     """Up to `count` leading axes as columns, the rows' coordinates on them, and their spreads."""
     rows, width = centred.shape
@@ -36,11 +49,26 @@ def _principal_axes(centred: Tensor, count: int, seed: int) -> tuple[Tensor, Ten
     return axes if basis is None else basis @ axes, coordinates @ axes, spreads
 
 
+def _affine(weight: Tensor, bias: Tensor, axes: Tensor, mean: Tensor) -> dict[str, Tensor]:
+    """`weight` reads coordinates on `axes`. The two are multiplied out unless that takes more room."""
+    if len(weight) * len(axes) > weight.numel() + axes.numel() > 0:
+        return {
+            "weight": weight.contiguous(),
+            "bias": bias,
+            "axes": axes.contiguous(),
+            "mean": mean,
+        }
+    whole = weight @ axes.T
+    return {"weight": whole, "bias": bias - whole @ mean}
+
+
 class _Affine:
     """Keeping a probe one affine map keeps its γ piecewise linear along a ray."""
 
     def scores(self, state: Mapping[str, Tensor], features: Tensor) -> Tensor:
         weight = state["weight"]
+        if "axes" in state:
+            features = (features - state["mean"]) @ state["axes"]
         if not features.is_cpu or len(features) < 64:
             return features @ weight.T + state["bias"]
         # With few classes and many features, a 1×1 convolution is three times as fast.
@@ -67,15 +95,13 @@ class Logistic(_Affine):
         present, counts = data.labels.unique(return_counts=True)
         if len(present) < 2:
             raise RayprobeError("A logistic probe needs probe data from at least two classes.")
-        mean = data.features.mean(0)
-        axes, coordinates, spreads = _principal_axes(
-            data.features - mean, self.components, data.seed
-        )
-        weight = torch.zeros(data.classes, len(mean))
+        features, mean, factor = _standardised(data.features)
+        axes, coordinates, spreads = _principal_axes(features, self.components, data.seed)
+        weight = torch.zeros(data.classes, len(spreads))
         bias = torch.full((data.classes,), -torch.inf)
         if not len(spreads):  # Constant features: only the classes' frequencies are left.
             bias[present] = counts.log()
-            return {"weight": weight, "bias": bias, "converged": torch.tensor(True)}
+            return _affine(weight, bias, axes, mean) | {"converged": torch.tensor(True)}
 
         scale = (spreads**2 + 0.3 * spreads[-1] ** 2).rsqrt()
         solver = LogisticRegression(max_iter=self.max_iter)
@@ -88,18 +114,18 @@ class Logistic(_Affine):
             solver.fit((coordinates * scale).numpy(), data.labels.numpy(), weights.numpy())
         coefficients, intercepts = torch.tensor(solver.coef_), torch.tensor(solver.intercept_)
         named = present[1:] if len(present) == 2 else present  # A binary fit has one row.
-        weight[named] = (coefficients.float() * scale) @ axes.T
+        weight[named] = coefficients.float() * scale
         bias[present] = 0
-        bias[named] = intercepts.float() - weight[named] @ mean
+        bias[named] = intercepts.float()
         converged = torch.tensor(bool(solver.n_iter_.max() < self.max_iter))
-        return {"weight": weight, "bias": bias, "converged": converged}
+        return _affine(weight, bias, axes * factor[:, None], mean) | {"converged": converged}
 
 
 @dataclass
 class Logit(_Affine):
     """Ridge regression on the model's own logits. It covers every class and needs no labels.
 
-    The penalty is chosen by generalised cross-validation.
+    The penalty is chosen by generalised cross-validation, or on a held-out group if rows have them.
     """
 
     components: int = 2048
@@ -109,25 +135,47 @@ class Logit(_Affine):
         _require_positive(components=self.components)
 
     def fit(self, data: ProbeData) -> dict[str, Tensor]:
-        rows, mean = len(data.features), data.features.mean(0)
-        targets = data.logits - data.logits.mean(1, keepdim=True)
-        offset = targets.mean(0)
-        targets = targets - offset
-        axes, coordinates, spreads = _principal_axes(
-            data.features - mean, self.components, data.seed
-        )
-        if not len(spreads):
-            return {"weight": torch.zeros(data.classes, len(mean)), "bias": offset}
-        projections = (coordinates / spreads).T @ targets / rows
-        explained = projections.double().square().sum(1)
-        penalties = spreads.square().mean() * torch.logspace(-6, 3, 28)
-        kept = (spreads**2 / (spreads**2 + penalties[:, None])).double()
-        unexplained = (targets.double().square().sum() / rows - explained.sum()).clamp(min=0)
-        residual = unexplained + (1 - kept) ** 2 @ explained
-        freedom = (1 - (1 + kept.sum(1)) / rows).clamp(min=1 / rows)
-        shrinkage = kept[(residual / freedom**2).argmin()].float()
-        weight = (axes @ (projections * (shrinkage / spreads)[:, None])).T.contiguous()
-        return {"weight": weight, "bias": offset - weight @ mean}
+        offset = data.logits.median(0).values
+        # The median ignores masked classes, whose logits may be huge and all rounding.
+        targets = (data.logits - offset).where(offset > -1e8, 0)
+        targets = targets - targets.median(1, keepdim=True).values
+        targets = targets - (shift := targets.mean(0))
+        features, mean, factor = _standardised(data.features)
+        axes, coordinates, spreads = _principal_axes(features, self.components, data.seed)
+        weight = torch.zeros(data.classes, 0)
+        if len(spreads):
+            projections = (coordinates / spreads).T @ targets / len(targets)
+            penalties = spreads.square().mean() * torch.logspace(-6, 3, 28)
+            if data.groups is None or len(data.groups.unique()) < 2:
+                errors = _generalised_errors(targets, projections, spreads, penalties)
+            else:
+                errors = _held_out_errors(
+                    targets, coordinates, data.groups == data.groups[0], penalties
+                )
+            weight = (
+                projections * (spreads / (spreads**2 + penalties[errors.argmin()]))[:, None]
+            ).T
+        return _affine(weight, offset + shift, axes * factor[:, None], mean)
+
+
+def _generalised_errors(
+    targets: Tensor, projections: Tensor, spreads: Tensor, penalties: Tensor
+) -> Tensor:
+    rows, explained = len(targets), projections.double().square().sum(1)
+    kept = (spreads**2 / (spreads**2 + penalties[:, None])).double()
+    unexplained = (targets.double().square().sum() / rows - explained.sum()).clamp(min=0)
+    freedom = (1 - (1 + kept.sum(1)) / rows).clamp(min=1 / rows)
+    return (unexplained + (1 - kept) ** 2 @ explained) / freedom**2
+
+
+def _held_out_errors(
+    targets: Tensor, coordinates: Tensor, held: Tensor, penalties: Tensor
+) -> Tensor:
+    fitted = coordinates[~held]
+    variances, axes = torch.linalg.eigh(fitted.T @ fitted / len(fitted))
+    moments, rotated = (fitted @ axes).T @ targets[~held] / len(fitted), coordinates[held] @ axes
+    guesses = (rotated / (variances.clamp(min=0) + penalty) @ moments for penalty in penalties)
+    return torch.stack([(guess - targets[held]).square().sum() for guess in guesses])
 
 
 @dataclass
@@ -144,10 +192,10 @@ class NearestNeighbours:
         _require_positive(k=self.k)
 
     def fit(self, data: ProbeData) -> dict[str, Tensor]:
-        mean = data.features.mean(0)
-        points = data.features - mean
+        points, mean, factor = _standardised(data.features)
         return {
             "mean": mean,
+            "factor": factor,
             "points": points,
             "squares": points.square().sum(1),
             "labels": data.labels,
@@ -156,7 +204,10 @@ class NearestNeighbours:
 
     def scores(self, state: Mapping[str, Tensor], features: Tensor) -> Tensor:
         k = min(self.k, len(state["labels"]))
-        distances = state["squares"] - 2 * (features - state["mean"]) @ state["points"].T
+        distances = (
+            state["squares"]
+            - 2 * ((features - state["mean"]) * state["factor"]) @ state["points"].T
+        )
         voters = state["labels"][distances.topk(k, largest=False).indices]
         votes = state["prior"].repeat(len(features), 1)
         votes.scatter_add_(1, voters, torch.ones_like(voters, dtype=votes.dtype))

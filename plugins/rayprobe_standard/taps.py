@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -40,4 +41,15 @@ class Pool:
             return flatten(activation)
         by_channel = activation.movedim(self.channel_axis, 1)
         grid = [min(self.size, length) for length in by_channel.shape[2:]]
-        return flatten(_AVERAGE[axes](by_channel, grid))
+        if by_channel.is_cpu or by_channel.is_cuda:
+            return flatten(_AVERAGE[axes](by_channel, grid))
+        # MPS refuses a grid that does not divide the map, so each axis is averaged by slices.
+        for axis, cells in enumerate(grid, 2):
+            length = by_channel.shape[axis]
+            ends = [
+                (cell * length // cells, -(-(cell + 1) * length // cells)) for cell in range(cells)
+            ]
+            by_channel = torch.cat(
+                [by_channel.narrow(axis, a, b - a).mean(axis, True) for a, b in ends], axis
+            )
+        return flatten(by_channel)

@@ -2,7 +2,12 @@
 
 from rayprobe.hookspecs import hookimpl
 
-_ATTACKS = {name: f"{__name__}.searches:{name}" for name in ("deepfool", "ddn", "best")}
+_ATTACKS = {
+    "deepfool": f"{__name__}.classic:DeepFool",
+    "ddn": f"{__name__}.classic:DDN",
+    "best": f"{__name__}.best:Best",
+    "strong": f"{__name__}.strong:Strong",
+}
 
 
 @hookimpl

@@ -1,7 +1,7 @@
 """Calls a direction or an attack with its context, and checks what it returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -9,10 +9,10 @@ from torch import Tensor
 
 from rayprobe.errors import RayprobeError
 from rayprobe.graph.network import Network
-from rayprobe.interfaces import Aim, Context, Model, digest
+from rayprobe.interfaces import Aim, Context, Model, References, digest
 from rayprobe.options import Choice, choose
-from rayprobe.rays.inputs import as_tensor
 from rayprobe.rays.threat import Threat
+from rayprobe.rays.vectors import as_tensor
 
 
 def choose_attack(spec: Any) -> Choice:
@@ -21,39 +21,54 @@ def choose_attack(spec: Any) -> Choice:
 
 @dataclass(frozen=True)
 class Scene:
-    """All that a direction's context is made from, but for the inputs."""
+    """All that a direction's context is made from, but for the inputs and their threat."""
 
     network: Network
     model: Model
-    threat: Threat
     seed: int = 0
+    references: References | None = None
+    budgets: Sequence[float] = ()
 
-    def context(self, x: Tensor, generators: Sequence[torch.Generator]) -> Context:
+    def context(
+        self,
+        threat: Threat,
+        x: Tensor,
+        samples: Sequence[int],
+        generators: Sequence[torch.Generator],
+    ) -> Context:
         network = self.network
 
-        def attack(points: Tensor, method: str, **options: Any) -> Tensor:
-            found = self.aim(choose_attack((method, options)), points, range(len(points)))[0]
-            return network.place(found)
+        def attack(points: Tensor, method: str, subspace: Any = None, **options: Any) -> Tensor:
+            places = samples if len(points) == len(samples) else range(len(points))
+            within = replace(threat, subspace=subspace or threat.subspace)
+            return network.place(
+                self.aim(within, choose_attack((method, options)), points, places)[0]
+            )
 
-        logits, gradient = network.place(network.logits(x)), torch.no_grad()(network.gradient)
         return Context(
             self.model,
             network.module,
-            logits,
+            network.place(network.logits(x)),
             generators,
             network.batch_size,
-            gradient,
+            torch.no_grad()(network.gradient),
             attack,
-            self.threat,
+            threat,
             torch.no_grad()(network.linearise),
+            list(samples),
+            self.references,
+            self.budgets,
+            self.seed,
         )
 
     def aim(
-        self, direction: Choice, x: Tensor, samples: Sequence[int], draw: int = 0
+        self, threat: Threat, direction: Choice, x: Tensor, samples: Sequence[int], draw: int = 0
     ) -> tuple[Tensor, Tensor | None]:
         """The direction's vectors for `x`, and the maps behind them if it has any, on the CPU."""
         seeds = (int(digest(self.seed, i, direction.name, draw)[:15], 16) for i in samples)
-        given = self.context(x, [torch.Generator().manual_seed(seed) for seed in seeds])
+        given = self.context(
+            threat, x, samples, [torch.Generator().manual_seed(seed) for seed in seeds]
+        )
         with torch.enable_grad():
             result = direction.value(self.network.place(x).clone(), given)
 

@@ -9,7 +9,7 @@ import typer
 
 import rayprobe
 from rayprobe.cli import analyze, inspect, plugins, reports
-from rayprobe.errors import RayprobeError, RayprobeWarning
+from rayprobe.errors import RayprobeError, RayprobeWarning, printable
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -17,11 +17,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(analyze.analyze)
+_SERIES = {"allow_extra_args": True}  # A shell turns --weights *.pt into several words.
+app.command(context_settings=_SERIES)(analyze.analyze)
+app.command(context_settings=_SERIES)(analyze.evaluate)
 app.command()(inspect.verify)
 app.command()(inspect.taps)
 app.command()(reports.report)
 app.command()(reports.compare)
+app.command()(reports.export)
 app.add_typer(plugins.app, name="plugins")
 
 
@@ -62,5 +65,5 @@ def main() -> None:
         try:
             app(prog_name="rayprobe")
         except RayprobeError as error:
-            typer.secho(f"Error: {error}", err=True, fg="red")
+            typer.secho(printable(f"Error: {error}"), err=True, fg="red")
             sys.exit(2)

@@ -14,10 +14,9 @@ if TYPE_CHECKING:
 
 
 def _example(model: "rayprobe.Model", data: Path | None) -> "Tensor":
-    import torch
-
     from rayprobe.data.sampling import first_input
     from rayprobe.data.sources import as_data
+    from rayprobe.testing.samples import random_inputs
 
     if data is not None or model.data is not None:
         return first_input(as_data(data, model).analysed, model)
@@ -26,9 +25,7 @@ def _example(model: "rayprobe.Model", data: Path | None) -> "Tensor":
             f"The shape of the inputs of {model.name} is unknown. Give --data, or state it, as in "
             '--plugin "torch:input_shape=(3,32,32)".'
         )
-    return torch.empty(model.input_shape).uniform_(
-        *model.bounds, generator=torch.Generator().manual_seed(0)
-    )
+    return random_inputs(model, 1)[0]
 
 
 def verify(
@@ -41,7 +38,8 @@ def verify(
         typer.echo(f"{loaded.name} is verified piecewise linear.")
     else:
         typer.echo(f"{loaded.name} is not verified piecewise linear:")
-    for line in (*verdict.reasons, *verdict.notes):
+    provable = ["Its margins can still be proved."] * (verdict.provable and not verdict)
+    for line in (*verdict.reasons, *provable, *verdict.notes):
         typer.echo(f"- {line}")
     raise typer.Exit(0 if verdict else 1)
 

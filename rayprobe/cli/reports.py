@@ -31,21 +31,66 @@ def report(
             metavar="RAY",
         ),
     ] = None,
+    fragile: Annotated[
+        int | None,
+        typer.Option(
+            help="Add the rays of this many of the most fragile inputs.", metavar="N", min=1
+        ),
+    ] = None,
+    of_class: Annotated[
+        str | None,
+        typer.Option(
+            "--class",
+            help="Add the most fragile inputs of this class: ten, or --fragile.",
+            metavar="CLASS",
+        ),
+    ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="Default: report.html in the run folder.", metavar="FILE")
+        Path | None,
+        typer.Option(
+            help="Where to write it. Default: report.html in the run folder.", metavar="FILE"
+        ),
     ] = None,
 ) -> None:
     """Write a run's report again, and print its summary."""
     added = [_ray(text) for text in ray or ()]
     run = rayprobe.load(folder)
-    path = run.report(out, added)
+    path = run.report(out, added, fragile=fragile, of_class=of_class)
     typer.echo(f"{run.summary()}\n\nReport: {path}")
+
+
+def export(
+    folder: Annotated[Path, typer.Argument(help="A run folder.", metavar="DIR")],
+    at: Annotated[str, typer.Option(help="The budget, such as 0.5 or 8/255.", metavar="EPS")],
+    to: Annotated[
+        Path,
+        typer.Option(help="A .npz file for arrays, or a folder for PNG files.", metavar="PATH"),
+    ],
+    quantise: Annotated[
+        bool, typer.Option("--quantise", help="Keep arrays to 8 bits, as PNG files always are.")
+    ] = False,
+) -> None:
+    """Save the adversarial point of every input that is not robust at a budget."""
+    from rayprobe.results.exporting import export_points
+    from rayprobe.runs.options import budget
+
+    written, lost = export_points(
+        rayprobe.load(folder)._results, budget(at), to.expanduser(), quantise
+    )
+    typer.echo(f"Wrote {written:,} adversarial points to {to}.")
+    if lost:
+        typer.echo(
+            f"Left out {lost:,} that do not flip within the budget once they are rounded to 8 bits."
+        )
 
 
 def compare(
     folders: Annotated[
         list[Path],
-        typer.Argument(help="Run folders. The first is the baseline.", metavar="DIR DIR..."),
+        typer.Argument(
+            help="Run folders. The first is the baseline, or the last step of a series.",
+            metavar="DIR DIR...",
+        ),
     ],
     out: Annotated[
         Path | None,
@@ -55,7 +100,10 @@ def compare(
     ] = None,
 ) -> None:
     """Compare runs of different models on the same inputs, ray by ray."""
-    runs = [rayprobe.load(folder) for folder in folders]
+    show_comparison([rayprobe.load(folder) for folder in folders], out)
+
+
+def show_comparison(runs: "list[rayprobe.Run]", out: Path | None) -> None:
     comparison = rayprobe.compare(*runs)
     if out is None or out.suffix.lower() not in (".html", ".htm"):
         name = rayprobe.digest(*(run.info["id"] for run in runs))[:8]

@@ -20,6 +20,8 @@ def option(panel: str, text: str, *names: str, metavar: str | None = None) -> An
 def _parameter(field: Field[Any]) -> inspect.Parameter:
     declared, default = field.metadata["option"], field.default
     stated = f" Default: {default}." if declared.metavar and default is not None else ""
+    if declared.flags and "/" in declared.flags[0]:
+        stated = f" Default: {'yes' if default else 'no'}."
     text = declared.help + " Repeat it for several." * declared.repeats + stated
     flags = declared.flags or [f"--{field.name.replace('_', '-')}"]
     kind: Any = list[str] if declared.repeats else str if declared.metavar else bool
@@ -57,7 +59,8 @@ Plugin = Annotated[
     str,
     option(
         "Model",
-        "lenet_mnist, timm, torchvision, torch, or another from `rayprobe plugins`. Its options "
+        "Where the model comes from: torch (your own), timm, torchvision, huggingface, onnx, "
+        "lenet_mnist, or another from `rayprobe plugins`. Its options "
         "follow a colon, as in timm:num_classes=10.",
         metavar="NAME",
     ),
@@ -71,8 +74,11 @@ ModelName = Annotated[
         metavar="NAME",
     ),
 ]
-Weights = Annotated[Path | None, option("Model", "A checkpoint to load.", metavar="FILE")]
+Weights = Annotated[
+    Path | None,
+    option("Model", "A checkpoint to load: a file, or a folder of shards.", metavar="PATH"),
+]
 DataPath = Annotated[
     Path | None,
-    option("Data", "A folder of pictures, a .npz or .npy file, or IDX files.", metavar="PATH"),
+    option("Data", "Inputs, which give the shape that the model is tried on.", metavar="PATH"),
 ]

@@ -1,5 +1,6 @@
 """Draws inputs from a split by the seed, and reads them in batches."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rayprobe.errors import RayprobeError, describe, warn
+from rayprobe.faults import PassingFault, causes, stop_if_of_the_machine
 from rayprobe.interfaces import Model, Split, digest
 
 T = TypeVar("T")
@@ -79,37 +81,67 @@ class Batch:
         return [sample for sample in self.samples if sample not in self.unreadable]
 
 
-def read_batch(split: Split, samples: Sequence[int], example: Tensor) -> Batch:
-    inputs, unreadable = [], {}
-    for sample in samples:
+class Reader:
+    """Reads a split in batches. An input that cannot be read is named; a passing fault is raised.
+
+    Attributes:
+        example: An input, whose shape and precision all others get.
+    """
+
+    def __init__(self, split: Split, example: Tensor) -> None:
+        self.split, self.example = split, example
+        self._once_read: int | None = None
+
+    def read(self, samples: Sequence[int]) -> Batch:
+        split, inputs, unreadable = self.split, [], {}
+        for sample in samples:
+            try:
+                inputs.append(self._one(sample))
+                self._once_read = sample
+            except Exception as error:
+                self._stop_unless_its_own(error)
+                unreadable[sample] = describe(error)
+        labels = (
+            [-1] * len(samples) if split.labels is None else split.labels[list(samples)].tolist()
+        )
+        return Batch(
+            list(samples),
+            torch.stack(inputs) if inputs else self.example.new_empty(0, *self.example.shape),
+            dict(zip(samples, labels, strict=True)),
+            {sample: str(split.paths[sample]) for sample in samples} if split.paths else {},
+            unreadable,
+        )
+
+    def batches(self, samples: Sequence[int], size: int) -> Iterator[Batch]:
+        return map(self.read, groups(samples, size))
+
+    def _one(self, sample: int) -> Tensor:
+        x = torch.as_tensor(self.split.read(sample)).detach().cpu()
+        if x.shape != self.example.shape:
+            raise RayprobeError(
+                f"Its shape is {tuple(x.shape)}, but the first input's is "
+                f"{tuple(self.example.shape)}."
+            )
+        return x.to(self.example.dtype)
+
+    def _stop_unless_its_own(self, error: Exception) -> None:
+        stop_if_of_the_machine(error)
+        files = [
+            cause.filename
+            for cause in causes(error)
+            if isinstance(cause, OSError) and cause.filename
+        ]
+        if any(not os.access(os.path.dirname(file) or ".", os.X_OK) for file in files):
+            raise PassingFault.of(error) from error
         try:
-            x = torch.as_tensor(split.read(sample)).detach().cpu()
-            if x.shape != example.shape:
-                raise RayprobeError(
-                    f"Its shape is {tuple(x.shape)}, but the first input's is "
-                    f"{tuple(example.shape)}."
-                )
-            inputs.append(x.to(example.dtype))
-        except Exception as error:
-            unreadable[sample] = describe(error)
-    labels = [-1] * len(samples) if split.labels is None else split.labels[list(samples)].tolist()
-    return Batch(
-        list(samples),
-        torch.stack(inputs) if inputs else example.new_empty(0, *example.shape),
-        dict(zip(samples, labels, strict=True)),
-        {sample: str(split.paths[sample]) for sample in samples} if split.paths else {},
-        unreadable,
-    )
+            if self._once_read is not None:
+                self._one(self._once_read)
+        except Exception as also:
+            raise PassingFault.of(also) from also
 
 
 def groups(items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-def read_batches(
-    split: Split, samples: Sequence[int], example: Tensor, size: int
-) -> Iterator[Batch]:
-    return (read_batch(split, group, example) for group in groups(samples, size))
 
 
 def input_hash(x: Tensor) -> str:

@@ -1,5 +1,6 @@
 """Puts a user's module in the state that analysis needs, and hands it back as it was."""
 
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -8,6 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from rayprobe.errors import RayprobeError
+from rayprobe.graph.devices import make_cuda_repeatable, use_full_precision
 
 
 @contextmanager
@@ -18,11 +23,15 @@ def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
         undo.enter_context(torch.no_grad())
         if device.type in ("cpu", "cuda"):
             undo.enter_context(torch.autocast(device.type, enabled=False))
-        _disable_tf32(undo)
+        use_full_precision(device, undo)
+        if device.type == "cuda":
+            make_cuda_repeatable(module, undo)
         for part in module.modules():
             undo.callback(setattr, part, "training", part.training)
+            part.training = False
             _substitute_tensors(part, device, undo)
-        module.eval()
+        with suppress(NotImplementedError):  # An exported module's mode was fixed by its export.
+            module.eval()
         yield
 
 
@@ -33,29 +42,29 @@ def _substitute_tensors(part: nn.Module, device: torch.device, undo: ExitStack) 
         for name, tensor in list(table.items()):
             if tensor is None:
                 continue
+            if is_lazy(tensor):
+                raise RayprobeError(
+                    f"The model's {type(part).__name__} has no weights yet. Load them, or run the "
+                    "model once."
+                )
             undo.callback(table.__setitem__, name, tensor)
             is_parameter = isinstance(tensor, nn.Parameter)
             stand_in = tensor.detach().to(device, copy=tensor.is_inference() or not is_parameter)
             table[name] = nn.Parameter(stand_in, requires_grad=False) if is_parameter else stand_in
+    for name, value in list(vars(part).items()):
+        if not name.startswith("_flat_weights") and (moved := _moved(value, device)) is not value:
+            undo.callback(vars(part).__setitem__, name, value)
+            vars(part)[name] = moved
 
 
-def _disable_tf32(undo: ExitStack) -> None:
-    backends: Any = torch.backends
-    switches = []
-    if hasattr(backends.cudnn, "conv"):  # The per-operator switches of torch 2.9 and later.
-        switches = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
-        switches += [backends.mkldnn.matmul, backends.mkldnn.conv]
-    for switch in switches:
-        undo.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
-    # Reading an older switch raises once the user has set a newer one.
-    with suppress(RuntimeError):
-        undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-        torch.set_float32_matmul_precision("highest")
-    with suppress(RuntimeError):
-        undo.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
-        backends.cudnn.allow_tf32 = False
-    for switch in switches:
-        switch.fp32_precision = "ieee"
+def _moved(value: Any, device: torch.device) -> Any:
+    """A plain attribute on `device`, which `Module.to` would leave behind."""
+    if isinstance(value, Tensor):
+        return value.to(device)
+    if type(value) in (list, tuple) and any(isinstance(item, Tensor) for item in value[:1]):
+        items = [_moved(item, device) for item in value]
+        return value if all(map(operator.is_, items, value)) else type(value)(items)
+    return value
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -21,7 +22,7 @@ _IDENTITIES = {"detach", "alias", "lift_fresh"}
 _RESHAPES = {"view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze"}
 _SHAPE_ONLY = {"zero", "fill", "empty_like", "zeros_like", "ones_like", "full_like"}
 _SHAPE_ONLY |= {"new_empty", "new_empty_strided", "new_zeros", "new_ones", "new_full"}
-_LEAVES_TORCH = {"tolist", "numpy", "__array__", "__dlpack__"}
+_LEAVES_TORCH = {"tolist", "numpy", "__array__", "__dlpack__", "apply_", "map_", "map2_"}
 _READS_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor", "new"}
 
 BRANCH = "reads a value that depends on the input into Python, where it can steer a branch"
@@ -88,7 +89,9 @@ class _Recorder(TorchDispatchMode):
         return owner is not None and self.nodes[owner.node.index].live
 
     def is_live(self, tensor: Any) -> bool:
-        return id(tensor) in self._aliases and self.nodes[self.ref(tensor).index].live
+        if id(tensor) in self._aliases:
+            return self.nodes[self.ref(tensor).index].live
+        return isinstance(tensor, Tensor) and self._shares_live_memory(tensor)
 
     def offend(self, operation: str, why: str) -> None:
         self.offences.append(Offence(operation, self.modules[-1] if self.modules else "", why))
@@ -131,8 +134,11 @@ class _Recorder(TorchDispatchMode):
                 )
                 self._record(name, part, output, args[0] if op.is_view or in_place_view else None)
         if equivalent and node.live:
+            first = len(self.nodes)
             with self:
                 same = equivalent(*args, **kwargs)
+            for derived in self.nodes[first:]:
+                derived.is_ours = True
             if same is not NotImplemented:
                 for output, value in zip(outputs, leaves(same), strict=False):
                     self._bind(output, self.ref(value))
@@ -270,9 +276,16 @@ class _Exits(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        if name in _LEAVES_TORCH and self._recorder.is_live(args[0]):
+        if name in _LEAVES_TORCH and any(map(self._recorder.is_live, args)):
             self._recorder.offend(name.strip("_"), BRANCH)
             args = (args[0].detach(), *args[1:])
+        if name == "tensor_split" and any(
+            map(self._recorder.is_live, [*args[1:], *(kwargs or {}).values()])
+        ):
+            self._recorder.offend(name, SIZED)
+        if name == "max_pool1d":  # Without a gradient to track, it bypasses the dispatcher.
+            settings = {k: v for k, v in (kwargs or {}).items() if k != "return_indices"}
+            return functional.max_pool1d_with_indices(*args[:6], **settings)[0]
         if name in _READS_LISTS:
             lists = [arg for arg in (*args, *(kwargs or {}).values()) if type(arg) in (list, tuple)]
             if any(map(self._recorder.is_live, leaves(lists))):
@@ -286,8 +299,7 @@ class _Exits(TorchFunctionMode):
 
 def record(logits: Logits, x: Tensor) -> tuple[Graph, list[Offence]]:
     """The graph of one pass over `x`, and the offences that leave no node behind."""
-    # Without a gradient to track, some kernels (max_pool1d) bypass the dispatcher.
-    x = x.clone(memory_format=torch.contiguous_format).requires_grad_()
+    x = x.clone(memory_format=torch.contiguous_format)
     recorder = _Recorder(x)
     taps: dict[str, int] = {}
 
@@ -295,7 +307,7 @@ def record(logits: Logits, x: Tensor) -> tuple[Graph, list[Offence]]:
         taps[name] = recorder.ref(output).index
 
     with (
-        torch.enable_grad(),
+        torch.no_grad(),
         watching(logits.module, on_output, recorder.modules),
         _Exits(recorder),
         recorder,

@@ -3,39 +3,56 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-import torch
-
 from rayprobe.errors import warn
+from rayprobe.faults import PassingFault, is_out_of_memory, stop_if_of_the_machine
 from rayprobe.graph.network import Network
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def is_out_of_memory(error: Exception) -> bool:
-    # The CPU and MPS allocators raise a plain RuntimeError.
-    text = str(error).lower()
-    named = isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
-    return named or "out of memory" in text or "can't allocate memory" in text
-
-
 def isolated(
-    network: Network, work: Callable[[Sequence[Item]], Result], items: Sequence[Item]
+    network: Network,
+    work: Callable[[Sequence[Item]], Result],
+    items: Sequence[Item],
+    control: Callable[[], object] | None = None,
 ) -> Iterator[tuple[Sequence[Item], Result | Exception]]:
-    """Runs `work` on all `items`, or on halves of them until each error belongs to one item."""
+    """Runs `work` on all `items`, or on halves of them until each error belongs to one item.
+
+    An error is the item's own only if it is not of the machine, if the model still works on its
+    example, if `control` (which has worked before) still works, and if it then comes back.
+    """
     if not items:
         return
-    try:
-        result: Result | Exception = work(items)
-    except Exception as error:
-        result = error.with_traceback(None)  # The traceback would keep the batch's memory.
-    if isinstance(result, Exception) and is_out_of_memory(result) and network.batch_size > 1:
+    result = _attempt(work, items)
+    if not isinstance(result, Exception):
+        yield items, result
+    elif is_out_of_memory(result) and network.batch_size > 1:
         network.batch_size //= 2
         network.group_size = min(network.group_size, network.batch_size)
         warn(f"Out of memory; going on with batches of {network.batch_size}.")
-        yield from isolated(network, work, items)
-    elif isinstance(result, Exception) and len(items) > 1:
-        yield from isolated(network, work, items[: len(items) // 2])
-        yield from isolated(network, work, items[len(items) // 2 :])
+        yield from isolated(network, work, items, control)
+    elif len(items) > 1:
+        yield from isolated(network, work, items[: len(items) // 2], control)
+        yield from isolated(network, work, items[len(items) // 2 :], control)
     else:
+        stop_if_of_the_machine(result)
+        try:
+            network.logits(network.example[None])
+            if control:
+                control()
+        except Exception as error:
+            raise PassingFault.of(error) from error
+        result = _attempt(work, items)
+        if isinstance(result, Exception):
+            stop_if_of_the_machine(result)
         yield items, result
+
+
+def _attempt(work: Callable[[Sequence[Item]], Result], items: Sequence[Item]) -> Result | Exception:
+    try:
+        return work(items)
+    except PassingFault:
+        raise
+    except Exception as error:
+        return error.with_traceback(None)  # The traceback would keep the batch's memory.

@@ -1,4 +1,4 @@
-"""Quicker ways to compute a few operations on a CPU. Each gives `None` where it does not apply."""
+"""Quicker ways to compute a few operations on a CPU. A kernel gives `None` where it does not apply."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -75,3 +75,40 @@ def transpose_grey_convolution(
     kernel = shifted.flip(3, 4).flatten(1, 2).transpose(0, 1)
     blocks = functional.conv2d(gradient, kernel, stride=_BLOCK, padding=margins)
     return functional.pixel_shuffle(blocks, _BLOCK)
+
+
+def memory_order(x: Tensor) -> list[int]:
+    """The first axis, then the others from the widest stride to the narrowest."""
+    return [0, *sorted(range(1, x.ndim), key=lambda axis: -x.stride(axis))]
+
+
+def as_rows(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """A matrix with a row per input, and the way back. Neither copies a channels-last tensor."""
+    axes = memory_order(x)
+    shape, back = [x.shape[axis] for axis in axes[1:]], [axes.index(axis) for axis in range(x.ndim)]
+    rows = x.permute(axes).reshape(len(x), x.shape[1:].numel())
+    return rows, lambda rows: rows.reshape(len(rows), *shape).permute(back)
+
+
+def unravelled(flat: Tensor, shape: Sequence[int]) -> list[Tensor]:
+    coordinates: list[Tensor] = []
+    for size in reversed(shape):
+        coordinates.insert(0, flat % size)
+        flat = flat // size
+    return coordinates
+
+
+def positive(x: Tensor) -> Tensor:
+    """NumPy compares, and finds rare true values, several times as fast as torch does on a CPU."""
+    return torch.from_numpy(x.numpy() > 0) if x.is_cpu else x > 0
+
+
+def changes(rows: Tensor, joined: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows and columns at which a matrix differs from its next row, where the two are `joined`."""
+    if not rows.is_cpu:
+        found = ((rows[1:] != rows[:-1]) & joined.to(rows.device)[:, None]).nonzero()
+        return found[:, 0], found[:, 1]
+    differs = rows[1:].numpy() != rows[:-1].numpy()
+    differs[~joined.numpy()] = False
+    flat = torch.from_numpy(np.flatnonzero(differs))
+    return flat // rows.shape[1], flat % rows.shape[1]

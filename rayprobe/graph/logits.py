@@ -25,10 +25,12 @@ _HARMLESS = {"log", "exp", "squeeze", "flatten", "view", "reshape", "contiguous"
 class _Squashes(TorchFunctionMode):
     """Remembers what went into each softmax or sigmoid."""
 
-    def __init__(self) -> None:
+    def __init__(self, audit: bool = False) -> None:
+        """With `audit`, values are compared too, since a write through `.data` leaves no mark."""
         super().__init__()
         # The output is held so that its id is not reused.
         self._seen: dict[int, tuple[Tensor, Tensor, str, int]] = {}
+        self._copies: dict[int, list[Tensor]] | None = {} if audit else None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         output = func(*args, **(kwargs or {}))
@@ -43,19 +45,25 @@ class _Squashes(TorchFunctionMode):
     def _remember(self, output: Tensor, logits: Tensor, squash: str | None) -> None:
         if squash:
             self._seen[id(output)] = (output, logits, squash, output._version + logits._version)
+            if self._copies is not None:
+                self._copies[id(output)] = [output.detach().clone(), logits.detach().clone()]
 
     def beneath(self, output: Tensor) -> tuple[Tensor, str | None]:
         if id(output) in self._seen:
             _, logits, squash, writes = self._seen[id(output)]
             # After a write to either, the two need not agree on the class.
-            if writes == output._version + logits._version:
+            copies = self._copies[id(output)] if self._copies else []
+            unchanged = all(map(torch.equal, copies, (output, logits)))
+            if unchanged and writes == output._version + logits._version:
                 return logits, squash
         return output, None
 
 
 def _over_classes(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-    axis = args[1] if len(args) > 1 else kwargs.get("dim")
-    return "softmax" not in name or axis is None or axis % args[0].ndim == min(1, args[0].ndim - 1)
+    axis = args[1] if len(args) > 1 else kwargs.get("dim", kwargs.get("axis"))
+    if axis is None:  # torch's own default.
+        axis = 0 if args[0].ndim in (0, 1, 3) else 1
+    return "softmax" not in name or (args[0].ndim > 1 and axis % args[0].ndim == 1)
 
 
 class Logits(nn.Module):
@@ -71,7 +79,7 @@ class Logits(nn.Module):
         self.module = module
         self.training = False
         self.notes: list[str] = []
-        with torch.enable_grad(), _Squashes() as squashes:
+        with torch.enable_grad(), _Squashes(audit=True) as squashes:
             try:
                 output = module(example.clone().requires_grad_().clone())
             except RuntimeError:  # Such as `.numpy()` on a tensor that requires a gradient.
@@ -92,6 +100,10 @@ class Logits(nn.Module):
         if width == 1:
             self.notes.append("The model has one logit: class 1 above zero, class 0 below.")
         self.width = max(width, 2)
+        # Arithmetic on -inf gives NaN, so a class that is masked with it gets a finite floor.
+        self._masked = (logits.detach().reshape(len(example), -1) == -torch.inf).all(0)
+        self._floor = max(-1e30, torch.finfo(logits.dtype).min) if self._masked.any() else None
+        self.mask_is_fixed = True
         self._keep = None if keep is None else list(keep)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -102,6 +114,9 @@ class Logits(nn.Module):
         else:
             logits = _parts(self.module(x.clone()))[self._key]
         logits = logits.reshape(len(x), -1)
+        if self._floor is not None:
+            masked = self._masked if self.mask_is_fixed else logits == -torch.inf
+            logits = logits.masked_fill(masked, self._floor)
         if logits.shape[1] == 1:
             logits = torch.cat([torch.zeros_like(logits), logits], 1)
         return logits if self._keep is None else logits[:, self._keep]

@@ -3,16 +3,20 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import chain
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from rayprobe.errors import RayprobeError, describe, warn
+from rayprobe.faults import stop_if_of_the_machine
 from rayprobe.graph.borrow import borrowed, watching
+from rayprobe.graph.devices import has_float64, resolve_device
 from rayprobe.graph.logits import Logits, look_like_probabilities
-from rayprobe.graph.program import Program, pooled_first
+from rayprobe.graph.program import Program
+from rayprobe.graph.steps import units
 from rayprobe.graph.verdict import examine
 
 T = TypeVar("T")
@@ -21,11 +25,18 @@ Linearised = tuple[Tensor, Callable[[Tensor], Tensor]]
 INPUT_TAP = "input"
 # Units in a batch's widest layer. Past this a CPU's caches overflow, and larger batches are slower.
 _UNITS_PER_BATCH = {"cpu": 3_000_000, "cuda": 100_000_000, "mps": 25_000_000}
+# Past this many units an evaluation costs milliseconds, and grids are made coarser.
+_HEAVY_UNITS = 500_000
+_ONE_AT_A_TIME = (
+    "\nIt takes one input at a time. Let it take any batch, as with x.view(len(x), -1), or wrap it "
+    "in a module that returns torch.cat([model(one[None]) for one in x]), whose margins are only "
+    "bracketed."
+)
 
 
 class NoGradient(RayprobeError):
     def __str__(self) -> str:
-        return "The model's logits have no gradient; only gaussian rays can work."
+        return "The model's logits have no gradient; gaussian rays and --attack strong need none."
 
 
 class Network:
@@ -35,6 +46,8 @@ class Network:
         graph: Its operations, if it can be replayed from them, at any precision.
         boundable: Whether its logits can be bounded on a cell of a ray, which a proof needs.
         piecewise_linear: Whether it is linear between the points at which its units switch.
+        recorded: The operations of one pass, even if they cannot be replayed.
+        learnt: What provers have found out about it, which holds for every ray.
         layers: The shape of each submodule call's output for one input, in the order of the calls.
         units: All layers' units together, a measure of the cost of one input.
         group_size: The batch size that suits the model. Directions always use it, since an
@@ -43,7 +56,7 @@ class Network:
     """
 
     def __init__(self, module: nn.Module, example: Tensor, keep: Sequence[int] | None) -> None:
-        self.dtype, self.device = example.dtype, example.device
+        self.example, self.dtype, self.device = example, example.dtype, example.device
         pair = torch.stack([example, example])
         self.layers = {INPUT_TAP: tuple(example.shape)}
 
@@ -58,38 +71,53 @@ class Network:
         except RayprobeError:
             raise
         except Exception as error:
+            stop_if_of_the_machine(error)
             raise RayprobeError(
                 f"The model fails on a batch of shape {tuple(pair.shape)}: {describe(error)}"
+                + _ONE_AT_A_TIME * _takes(module, example[None])
             ) from error
         if not logits.isfinite().all():
             raise RayprobeError("The model gives NaN or infinite logits for a finite input.")
         self.classes = logits.shape[1]
-        self.verdict, self.graph = examine(self.module, example)
-        self.boundable = self.piecewise_linear = self.verdict.piecewise_linear
+        sizes = [math.prod(shape) for shape in self.layers.values()]
+        examination = examine(self.module, example, 1 if sum(sizes) > _HEAVY_UNITS else 12)
+        self.verdict, self.recorded, self.graph = (
+            examination.verdict,
+            examination.recorded,
+            examination.graph,
+        )
+        self.boundable = self.module.mask_is_fixed = self.graph is not None
+        self.piecewise_linear = self.verdict.piecewise_linear
         if not self.graph and look_like_probabilities(logits):
             warn("The model's outputs look like probabilities. Margins and γ expect logits.")
 
-        sizes = [math.prod(shape) for shape in self.layers.values()]
         if self.graph:
             nodes = [self.graph.nodes[index] for index in self.graph.needed([self.graph.output])]
-            sizes = [_units(node.shape) for node in nodes if node.live] or sizes
-        self.units = sum(sizes)
+            sizes = [units(node.shape) for node in nodes if node.live] or sizes
+        self.units, self.widest = sum(sizes), max(sizes)
+        self.is_heavy = self.units > _HEAVY_UNITS
         self.weights = sum(parameter.numel() for parameter in module.parameters())
-        budget = _UNITS_PER_BATCH.get(self.device.type, _UNITS_PER_BATCH["cpu"])
-        self.group_size = self.batch_size = 2 ** min(
-            10, max(2, (budget // max(sizes)).bit_length() - 1)
-        )
+        self.group_size = self.batch_size = self.suitable_batch(self.device.type)
         self._programs: dict[object, Program] = {}
+        self.learnt: dict[object, Any] = {}
+
+    def suitable_batch(self, device_type: str) -> int:
+        budget = _UNITS_PER_BATCH.get(device_type, _UNITS_PER_BATCH["cpu"])
+        return 2 ** min(10, max(2, (budget // self.widest).bit_length() - 1))
 
     def program(self, dtype: torch.dtype | None = None, *, as_written: bool = False) -> Program:
         assert self.graph is not None
         dtype = dtype or self.dtype
         if (dtype, as_written) not in self._programs:
-            no_float64 = dtype == torch.float64 and self.device.type == "mps"
-            device = torch.device("cpu") if no_float64 else self.device
-            graph = self.graph if as_written else pooled_first(self.graph)
-            self._programs[dtype, as_written] = Program(graph, dtype, device)
+            stays = dtype != torch.float64 or has_float64(self.device)
+            device = self.device if stays else torch.device("cpu")
+            self._programs[dtype, as_written] = Program(self.graph, dtype, device, (), as_written)
         return self._programs[dtype, as_written]
+
+    @cached_property
+    def work(self) -> int:
+        """One input's pass through the graph, in multiplications."""
+        return 1 + sum(step.work for step in self.program().steps)
 
     def place(self, x: Tensor) -> Tensor:
         return x.to(self.dtype).to(self.device)
@@ -101,26 +129,14 @@ class Network:
             return torch.cat([self.program(dtype).logits(batch).cpu() for batch in batches])
         return torch.cat([self.module(self.place(batch)).cpu() for batch in batches])
 
-    def linearise(self, x: Tensor) -> Linearised:
+    def linearise(self, x: Tensor, gradient: bool = True) -> Linearised:
         """The logits, and the map from weights on them to a gradient: analytic if verified."""
+        if not gradient:
+            return self.place(self.logits(x)), _no_pullback
         return self.program().linearise(x) if self.graph else self.autograd(x)
 
     def autograd(self, x: Tensor) -> Linearised:
-        x = self.place(x).detach().requires_grad_()
-        try:
-            with torch.enable_grad():
-                logits = self.module(x)
-        except RuntimeError as error:
-            if "requires grad" not in str(error):  # As when the model calls `.numpy()`.
-                raise
-            raise NoGradient from error
-        if not logits.requires_grad:
-            raise NoGradient
-
-        def pullback(weights: Tensor) -> Tensor:
-            return torch.autograd.grad(logits, x, self.place(weights), retain_graph=True)[0]
-
-        return logits.detach(), pullback
+        return by_autograd(self.module, self.place(x))
 
     def gradient(self, x: Tensor, weights: Tensor) -> Tensor:
         groups = zip(x.split(self.group_size), weights.split(self.group_size), strict=True)
@@ -160,16 +176,42 @@ class Network:
         return logits, [readings[name] for name in taps]
 
 
-def _units(shape: Sequence[object]) -> int:
-    return math.prod(size if isinstance(size, int) else getattr(size, "slope", 1) for size in shape)
-
-
-def resolve_device(name: str | torch.device) -> torch.device:
+def by_autograd(module: nn.Module, x: Tensor) -> Linearised:
+    x = x.detach().requires_grad_()
     try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).split(". ")[0].splitlines()[0]
-        raise RayprobeError(f"Device {str(name)!r} cannot be used here: {reason}") from error
+        with torch.enable_grad():
+            logits = module(x)
+    except RuntimeError as error:
+        if "requires grad" not in str(error):  # As when the model calls `.numpy()`.
+            raise
+        raise NoGradient from error
+    if not logits.requires_grad:
+        raise NoGradient
+
+    def pullback(weights: Tensor) -> Tensor:
+        # Unused, if the model detaches its input and only its weights have a gradient.
+        (found,) = torch.autograd.grad(
+            logits,
+            x,
+            weights.to(logits.dtype).to(logits.device),
+            retain_graph=True,
+            allow_unused=True,
+        )
+        return _no_pullback(weights) if found is None else found
+
+    return logits.detach(), pullback
+
+
+def _no_pullback(_: Tensor) -> Tensor:
+    raise NoGradient
+
+
+def _takes(module: nn.Module, batch: Tensor) -> bool:
+    try:
+        module(batch.clone())
+    except Exception:
+        return False
+    return True
 
 
 @contextmanager

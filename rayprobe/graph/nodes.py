@@ -22,6 +22,9 @@ class PerBatch:
     slope: int
     offset: int
 
+    def at(self, batch: int) -> int:
+        return self.slope * batch + self.offset
+
 
 @dataclass
 class Node:
@@ -37,6 +40,7 @@ class Node:
     module: str = ""
     origin: str = ""  # The operation that the model ran; this node may be a part of it.
     value: Tensor | None = None
+    is_ours: bool = False  # Part of a rule's equivalent, so the model never computed it.
 
     def refs(self) -> Iterator[Ref]:
         return (leaf for leaf in leaves([self.args, *self.kwargs.values()]) if type(leaf) is Ref)

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from rayprobe.errors import RayprobeError
 from rayprobe.graph.nodes import PerBatch
-from rayprobe.graph.program import Program, Step
+from rayprobe.graph.program import Program
 from rayprobe.graph.rules.base import Call, Switching
+from rayprobe.graph.steps import Step
 
 _APART = 1e-11  # Nearer breakpoints, relative to the line's length, are one.
 _BATCH = 64
@@ -57,11 +58,10 @@ class _Reader:
         self._batch = _BATCH if step.node.shape[0] == PerBatch(1, 0) else 1
 
     def _input(self, eps: Tensor) -> tuple[Call, Tensor]:
-        def visit(step: Step, call: Call) -> object:
-            return call if step is self._step else call.run(call.filled())
-
-        x = self._program.cast(self._point(eps))
-        call = self._program.walk(x, len(eps), visit, self._step.index)
+        program = self._program
+        earlier = (step for step in program.steps if step.index < self._step.index)
+        values = program.walk({0: program.cast(self._point(eps))}, len(eps), program.run, earlier)
+        call = program.call(self._step, values, len(eps))
         return call, call.args[0].value
 
     def switches(self, cells: Tensor, apart: float) -> Tensor:

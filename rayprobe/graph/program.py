@@ -1,72 +1,86 @@
 """Runs a verified graph: for values, for the Jacobian, or for bounds on a cell of a ray."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from rayprobe.graph import rules
-from rayprobe.graph.nodes import Graph, Node, PerBatch, Ref, leaves, map_leaves
+from rayprobe.graph.constants import Constants
+from rayprobe.graph.nodes import Graph, PerBatch, Ref, map_leaves
 from rayprobe.graph.rules.base import Band, Call, Live, Pullback, Rule
-from rayprobe.graph.rules.selection import Pooling
+from rayprobe.graph.steps import Step, is_convolution_2d, pooled_first, scales_folded
 
 aten = torch.ops.aten
 
 
-@dataclass
-class Step:
-    """A node that is run on every call, with its constants filled in."""
-
-    index: int
-    node: Node
-    rule: Any  # None where the node needs none: it is constant, or only feeds a tap.
-    args: list[Any]
-    kwargs: dict[str, Any]
-    last_uses: list[int]
+# These give a tensor of their own, which the next step may overwrite.
+_FRESH = (aten.convolution.default, aten.add.Tensor, aten.addcmul.default, aten.addmm.default)
 
 
 class Program:
-    """A graph at one precision on one device, cut down to what `outputs` need."""
+    """A graph at one precision on one device, cut down to what its output and `taps` need."""
 
     def __init__(
-        self, graph: Graph, dtype: torch.dtype, device: torch.device, taps: Iterable[int] = ()
+        self,
+        graph: Graph,
+        dtype: torch.dtype,
+        device: torch.device,
+        taps: Iterable[int] = (),
+        as_written: bool = False,
     ) -> None:
-        self.graph, self.dtype, self.device = graph, dtype, device
-        self.steps: list[Step] = []
-        constants: dict[int, Tensor] = {}
-
-        def resolve(leaf: Any) -> Any:
-            if type(leaf) is Ref:
-                return constants.get(leaf.index, leaf)
-            if isinstance(leaf, torch.device):
-                return device
-            return dtype if leaf in (torch.float32, torch.float64) else leaf
-
-        for index in graph.needed([0, graph.output, *taps])[1:]:
-            node = graph.nodes[index]
-            if node.value is not None:
-                constants[index] = self.cast(node.value.detach())
-                continue
-            args = map_leaves(resolve, node.args)
-            kwargs = {key: resolve(value) for key, value in node.kwargs.items()}
-            if "device" in kwargs:
-                kwargs["device"] = device
-            varies = any(type(leaf) in (Ref, PerBatch) for leaf in leaves(args))
-            if not varies and index != graph.output:
-                constants[index] = self.cast(Call(node, args, kwargs).run(args))
-                continue
-            if node.op is aten.convolution.default and getattr(args[1], "ndim", 0) == 4:
+        taps = list(taps)
+        self.graph = graph if as_written or taps else pooled_first(graph)
+        self.dtype, self.device = dtype, device
+        self._constants = Constants(self.graph, self.cast, self._retarget)
+        needed = self.graph.needed([0, graph.output, *taps])[1:]
+        self.steps = [self._step(index) for index in needed if self.graph.nodes[index].live]
+        if not as_written:
+            self.steps = scales_folded(self.steps, {graph.output, *taps})
+        for step in self.steps:
+            # MPS has had silent errors in the channels-last layout.
+            if is_convolution_2d(step) and device.type in ("cpu", "cuda"):
                 # `to`, unlike `contiguous`, also restrides a weight with one input channel.
-                args[1] = args[1].to(memory_format=torch.channels_last)
-            rule = rules.rule_for(node.op) if node.live else None
-            self.steps.append(Step(index, node, rule, args, kwargs, []))
-        last_user = {ref.index: step for step in self.steps for ref in _refs(step)}
+                step.args[1] = step.args[1].to(memory_format=torch.channels_last)
+        users = Counter(index for step in self.steps for index in step.sources)
+        last_user = {index: step for step in self.steps for index in step.sources}
         for index, step in last_user.items():
             if index != graph.output:
                 step.last_uses.append(index)
+        fresh = {step.index for step in self.steps if step.node.op in _FRESH} - {graph.output}
+        self._in_place = {
+            step.index
+            for step in self.steps
+            if step.node.op is aten.relu.default
+            and step.sources[0] in fresh
+            and users[step.sources[0]] == 1
+        }
+        self._head = self._find_head()
+
+    def _retarget(self, leaf: Any) -> Any:
+        if isinstance(leaf, torch.device):
+            return self.device
+        return self.dtype if leaf in (torch.float32, torch.float64) else leaf
+
+    def _step(self, index: int) -> Step:
+        nodes = self.graph.nodes
+
+        def resolve(leaf: Any) -> Any:
+            if type(leaf) is not Ref:
+                return self._retarget(leaf)
+            varies = nodes[leaf.index].live or leaf.index in self._constants.per_batch
+            return leaf if varies else self._constants.value(leaf.index)
+
+        node = nodes[index]
+        kwargs = {key: resolve(value) for key, value in node.kwargs.items()}
+        if "device" in kwargs:
+            kwargs["device"] = self.device
+        sources = [ref.index for ref in node.refs() if nodes[ref.index].live]
+        return Step(
+            index, node, rules.rule_for(node.op), map_leaves(resolve, node.args), kwargs, sources
+        )
 
     def cast(self, tensor: Tensor) -> Tensor:
         if not tensor.is_floating_point():
@@ -76,43 +90,54 @@ class Program:
             return tensor.to(self.device).double()
         return tensor.to(self.dtype).to(self.device)
 
-    def walk(self, x: Any, batch: int, visit: Callable[[Step, Call], Any], until: int) -> Any:
-        """Feeds `x` through the steps, with `visit` running the live ones; gives node `until`."""
-        values, nodes = {0: x}, self.graph.nodes
-
+    def call(self, step: Step, values: Mapping[int, Any], batch: int) -> Call:
         def fill(leaf: Any) -> Any:
-            if type(leaf) is Ref:
-                return Live(values[leaf.index]) if nodes[leaf.index].live else values[leaf.index]
-            return leaf.slope * batch + leaf.offset if type(leaf) is PerBatch else leaf
+            if type(leaf) is not Ref:
+                return leaf.at(batch) if type(leaf) is PerBatch else leaf
+            if self.graph.nodes[leaf.index].live:
+                return Live(values[leaf.index])
+            return self._constants.value(leaf.index, batch)
 
-        for step in self.steps:
-            if step.index > until:
-                break
-            call = Call(step.node, map_leaves(fill, step.args), step.kwargs)
-            if step.node.live:
-                values[step.index] = visit(step, call)
-            else:
-                values[step.index] = self.cast(call.run(call.args))
+        return Call(step.node, map_leaves(fill, step.args), step.kwargs, step.kept)
+
+    def walk(
+        self,
+        values: dict[int, Any],
+        batch: int,
+        visit: Callable[[Step, Call], Any],
+        steps: Iterable[Step],
+    ) -> dict[int, Any]:
+        """Has `visit` run `steps`. `values` holds, by node, whatever a later step still needs."""
+        for step in steps:
+            values[step.index] = visit(step, self.call(step, values, batch))
             for index in step.last_uses:
                 del values[index]
-        return values[until]
+        return values
+
+    def output(self, values: Mapping[int, Any], batch: int) -> Any:
+        index = self.graph.output
+        return (
+            values[index] if self.graph.nodes[index].live else self._constants.value(index, batch)
+        )
+
+    def run(self, step: Step, call: Call) -> Tensor:
+        return (
+            call.args[0].value.relu_() if step.index in self._in_place else call.run(call.filled())
+        )
 
     def logits(self, x: Tensor, on_value: Callable[[int, Tensor], None] | None = None) -> Tensor:
-        seen = {}
+        """`on_value` must copy what it wants to keep."""
 
         def visit(step: Step, call: Call) -> Tensor:
-            value = call.run(call.filled())
+            value = self.run(step, call)
             if on_value:
                 on_value(step.index, value)
-            if step.index == self.graph.output:
-                seen[step.index] = value
             return value
 
         x = self.cast(x)
         if on_value:
             on_value(0, x)
-        last = self.walk(x, len(x), visit, self.steps[-1].index)
-        return seen.get(self.graph.output, last)
+        return self.output(self.walk({0: x}, len(x), visit, self.steps), len(x))
 
     def linearise(self, x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         """The logits, and the map from weights on them to the gradient of their weighted sum."""
@@ -125,22 +150,23 @@ class Program:
             return value
 
         x = self.cast(x)
-        logits = self.walk(x, len(x), visit, self.graph.output)
+        logits = self.output(self.walk({0: x}, len(x), visit, self.steps), len(x))
 
         def pullback(weights: Tensor) -> Tensor:
             gradients = {self.graph.output: self.cast(weights)}
             for step, back in reversed(tape):
-                sources = [ref.index for ref in _refs(step) if self.graph.nodes[ref.index].live]
-                for index, part in zip(sources, back(gradients.pop(step.index)), strict=True):
+                for index, part in zip(step.sources, back(gradients.pop(step.index)), strict=True):
                     gradients[index] = gradients[index] + part if index in gradients else part
             return gradients.get(0, torch.zeros_like(x))
 
         return logits, pullback
 
-    def leads(self, cell: Band, leaders: Tensor) -> Band:
-        """Bounds on how far each input's leading class is ahead of every class, over a cell."""
-        head = self._head()
-        folded = []
+    def leads(self, cell: Band | dict[int, Band], leaders: Tensor, cut: int = 0) -> Band:
+        """Bounds on how far each input's leading class is ahead of every class, over a cell.
+
+        `cell` bounds the input, or else every value that the steps from place `cut` on need.
+        """
+        head, folded = self._head, []
 
         def visit(step: Step, call: Call) -> Band:
             if step is head:
@@ -150,12 +176,13 @@ class Program:
                 call.args[place] = Live(Band(hidden.start, hidden.end))
             return step.rule.bound(call)
 
-        band = self.walk(cell, len(leaders), visit, self.graph.output)
+        values = {0: cell} if isinstance(cell, Band) else cell
+        band = self.output(self.walk(values, len(leaders), visit, self.steps[cut:]), len(leaders))
         if isinstance(band, Tensor):  # The model ignores its input.
             band = Band(band, band)
         leader = leaders.to(self.device)[:, None]
         radius = None if band.radius is None else band.radius + band.radius.gather(1, leader)
-        if head and folded[0] is not None:
+        if head and folded and folded[0] is not None:
             # Subtracting the last layer's rows before taking magnitudes lets them cancel.
             weight, radius = head.args[-1], torch.empty_like(band.start)
             for k in leaders.unique().tolist():
@@ -164,34 +191,15 @@ class Program:
         start, end = (ends.gather(1, leader) - ends for ends in (band.start, band.end))
         return Band(start, end, radius)
 
-    def _head(self) -> Step | None:
+    def _find_head(self) -> Step | None:
         """The last step, if it is a linear layer whose rows are the classes."""
         steps = {step.index: step for step in self.steps}
-        step = steps[self.graph.output]
-        shape = step.node.shape
-        while step.node.op is aten.reshape.default and step.args[0].index in steps:
-            step = steps[step.args[0].index]
-        linear = step.node.op in (aten.addmm.default, aten.mm.default) and not step.kwargs
-        if not linear or step.node.shape != shape or not step.node.live:
+        if (step := steps.get(self.graph.output)) is None:
             return None
-        return step if list(_refs(step)) == [step.args[-2]] else None
-
-
-def _refs(step: Step) -> Iterable[Ref]:
-    return (leaf for leaf in leaves(step.args) if type(leaf) is Ref)
-
-
-def pooled_first(graph: Graph) -> Graph:
-    """The same function with max pooling moved ahead of ReLU, which then has fewer units."""
-    nodes = list(graph.nodes)
-    needed = graph.needed([graph.output])
-    users = Counter(ref.index for index in needed for ref in nodes[index].refs())
-    for index in needed:
-        pool = nodes[index]
-        if pool.live and pool.op is not None and isinstance(rules.rule_for(pool.op), Pooling):
-            source = pool.args[0]
-            relu = nodes[source.index]
-            if relu.op is aten.relu.default and users[source.index] == 1:
-                nodes[source.index] = replace(pool, args=(relu.args[0], *pool.args[1:]))
-                nodes[index] = replace(relu, args=(source,), shape=pool.shape)
-    return Graph(nodes, graph.output)
+        shape = step.node.shape
+        while step.node.op is aten.reshape.default and step.sources[0] in steps:
+            step = steps[step.sources[0]]
+        linear = step.node.op in (aten.addmm.default, aten.mm.default) and not step.kwargs
+        if not linear or step.node.shape != shape or not isinstance(step.args[-1], Tensor):
+            return None
+        return step if [Ref(index) for index in step.sources] == [step.args[-2]] else None

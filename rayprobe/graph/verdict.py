@@ -8,15 +8,19 @@ import torch
 from torch import Tensor
 
 from rayprobe.errors import RayprobeError, describe
+from rayprobe.faults import stop_if_of_the_machine
 from rayprobe.graph import rules
-from rayprobe.graph.capture import Offence, record
+from rayprobe.graph.capture import SIZED, Offence, record
 from rayprobe.graph.logits import Logits
 from rayprobe.graph.nodes import Graph, Node, PerBatch, Ref, leaves
 from rayprobe.graph.program import Program
+from rayprobe.graph.randomness import draws_in_python, is_random
+from rayprobe.graph.rules.curved import Curved
 
 # Multiples of the input's norm at which the graph must agree with the module.
 _CHECKED_AT = (0.0, 0.01, 0.1, 1.0, 4.0)
 _AGREEMENT = 2e-4
+RANDOM = "it is random: it draws random numbers, or answers differently when asked again"
 
 
 @dataclass(frozen=True)
@@ -27,11 +31,15 @@ class Verdict:
         piecewise_linear: False means not verified, which is weaker than shown to be curved.
         reasons: One line per offending operation, with every module that runs it.
         notes: How the model's output was read.
+        random: Whether it draws random numbers, or gives other logits when it is asked again.
+        provable: Whether margins can be proved. Smooth activations allow that too.
     """
 
     piecewise_linear: bool
     reasons: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    random: bool = False
+    provable: bool = False
 
     def __bool__(self) -> bool:
         return self.piecewise_linear
@@ -41,52 +49,103 @@ class _Differs(Exception):
     """Two batch sizes did not run the same operations."""
 
 
-def examine(logits: Logits, example: Tensor) -> tuple[Verdict, Graph | None]:
-    """The verdict and, if it is favourable, a graph that serves any batch size."""
+@dataclass
+class Examination:
+    """Attributes:
+    recorded: One pass over two inputs, whatever the verdict, unless recording failed.
+    graph: The same for any batch size, if it is the model.
+    """
+
+    verdict: Verdict
+    recorded: Graph | None = None
+    graph: Graph | None = None
+
+
+def examine(logits: Logits, example: Tensor, repeats: int) -> Examination:
+    """`repeats` is how often the model is asked the same question."""
     generator = torch.Generator().manual_seed(0)
     noise = torch.randn(example.shape, generator=generator).to(example)
     step = noise * (example.float().norm() + 1) / noise.float().norm()
     points = torch.stack([example + multiple * step for multiple in _CHECKED_AT])
+    recorded, graph, random = None, None, False
     try:
-        graph, reasons = _examine(logits, points)
+        random = _varies(logits, points[:2], repeats)
+        if points.dtype not in (torch.float32, torch.float64):
+            reasons = [f"it computes in {points.dtype}, which rounds too coarsely; use .float()"]
+        else:
+            recorded, offences = record(logits, points[:2])
+            random = random or any(map(is_random, recorded.nodes))
+            graph, reasons = _judge(logits, points, recorded, offences)
     except RayprobeError:
         raise
     except Exception as error:
-        graph, reasons = None, [f"its operations could not be recorded ({describe(error)})"]
-    return Verdict(not reasons, tuple(reasons), tuple(logits.notes)), None if reasons else graph
+        stop_if_of_the_machine(error)
+        reasons = [f"its operations could not be recorded ({describe(error)})"]
+    if random:
+        named = recorded is not None and any(map(is_random, recorded.nodes))
+        graph, reasons = None, reasons if named else [*reasons, RANDOM]
+    verdict = Verdict(not reasons, tuple(reasons), tuple(logits.notes), random, graph is not None)
+    return Examination(verdict, recorded, graph)
 
 
-def _examine(logits: Logits, points: Tensor) -> tuple[Graph | None, list[str]]:
-    if points.dtype not in (torch.float32, torch.float64):
-        return None, [f"it computes in {points.dtype}, which rounds too coarsely; use .float()"]
-    pair, offences = record(logits, points[:2])
-    offences += _objections(pair)
-    if offences:
-        return None, _reasons(offences)
+def _varies(logits: Logits, pair: Tensor, repeats: int) -> bool:
+    first = logits(pair)  # Lazy imports and caches are out of the way after this.
+    if draws_in_python(lambda: logits(pair)):
+        return True
+    return bool(first.isfinite().all()) and not all(
+        _agree(first, logits(pair)) for _ in range(repeats)
+    )
+
+
+def _judge(
+    logits: Logits, points: Tensor, pair: Graph, offences: list[Offence]
+) -> tuple[Graph | None, list[str]]:
+    """The graph if it can be replayed and bounded, and why the model is not piecewise linear."""
+    curves = _curves(pair)
+    if offences := offences + _objections(pair):
+        return None, _reasons(curves + offences)
     triple, offences = record(logits, points[:3])
     try:
         graph = _for_any_batch(pair, triple)
     except _Differs:
-        return None, ["it runs different operations for different batch sizes"]
-    offences += _batch_statistics(pair, triple)
-    if offences:
-        return None, _reasons(offences)
-    return graph, _numerical_check(logits, graph, points)
+        return None, [*_reasons(curves), "it runs different operations for different batch sizes"]
+    if offences := offences + _batch_statistics(pair, triple):
+        return None, _reasons(curves + offences)
+    failures = _numerical_check(logits, graph, points)
+    return None if failures else graph, _reasons(curves) + failures
+
+
+def _curves(graph: Graph) -> list[Offence]:
+    nodes = (graph.nodes[index] for index in graph.needed([graph.output]))
+    return [
+        Offence(node.origin, node.module, "is curved")
+        for node in nodes
+        if node.live and node.op is not None and isinstance(rules.rule_for(node.op), Curved)
+    ]
 
 
 def _objections(graph: Graph) -> list[Offence]:
-    found = [
-        (graph.nodes[index], _objection(graph, index)) for index in graph.needed([graph.output])
-    ]
-    return [Offence(node.origin, node.module, why) for node, why in found if why]
+    needed, found = set(graph.needed([graph.output])), []
+    for index, node in enumerate(graph.nodes):
+        why = (
+            "is random"
+            if is_random(node)
+            else _objection(graph, index)
+            if index in needed
+            else None
+        )
+        # The logits are not computed from it, but Python can read its shape.
+        if index not in needed and node.live and node.op and not rules.has_fixed_shape(node.op):
+            why = why or SIZED
+        if why:
+            found.append(Offence(node.origin, node.module, why))
+    return found
 
 
 def _objection(graph: Graph, index: int) -> str | None:
     node = graph.nodes[index]
     if node.op is None:
         return None
-    if torch.Tag.nondeterministic_seeded in node.op.tags and "attention" not in node.origin:
-        return "is random"
     if not node.live:
         return "overwrites a constant" if node.op._schema.is_mutable else None
     rule = rules.rule_for(node.op)
@@ -164,5 +223,7 @@ def _numerical_check(logits: Logits, graph: Graph, points: Tensor) -> list[str]:
 
 
 def _agree(first: Tensor, second: Tensor) -> bool:
-    size = first.abs().amax(1, keepdim=True)
-    return bool(((first - second).abs() <= _AGREEMENT * (size + 0.01 * size.max())).all())
+    # The leading classes set the scale, so that a masked one hides no error in the others.
+    size = first.topk(2).values.abs().amax(1, keepdim=True)
+    allowed = _AGREEMENT * (first.abs() + size + 0.01 * size.max())
+    return bool(((first - second).abs() <= allowed).all())

@@ -30,9 +30,9 @@ def _checksum(tensors: dict[str, Tensor]) -> str:
 
 
 def recall(key: str, logits: Tensor) -> States | None:
-    """`logits` tell apart two models that have the same weights and different code."""
+    """`logits` are a last check that the model is the same."""
     path = _path(key)
-    if not path.exists():
+    if not os.path.exists(path):  # Unlike Path.exists, this is false in a folder that is closed.
         return None
     try:
         with safetensors.safe_open(path, "pt") as file:

@@ -8,19 +8,23 @@ import torch
 from torch import Tensor
 
 from rayprobe.data.classes import Classes
-from rayprobe.data.sampling import groups, input_hash, read_batch, read_batches
+from rayprobe.data.sampling import Reader, groups, input_hash
 from rayprobe.errors import RayprobeError, blamed, describe, warn
+from rayprobe.faults import PassingFault
 from rayprobe.fingerprints import code_hash
 from rayprobe.graph.isolation import isolated
 from rayprobe.graph.network import Network
-from rayprobe.interfaces import ProbeData, Split, digest
+from rayprobe.interfaces import ProbeData, digest
 from rayprobe.options import Choice
 from rayprobe.probes import cache as probe_cache
+from rayprobe.probes.augmenting import GROUPS, varied
 from rayprobe.probes.rungs import read_features
 from rayprobe.progress import track
 from rayprobe.rays.vectors import finite_rows
 
 MAX_FEATURE_BYTES = 4 * 2**30
+_CONTROL_ROWS = 1000
+_CONTROL = "shuffled/"
 
 
 @dataclass(frozen=True)
@@ -31,25 +35,23 @@ class ProbeSet:
         columns: Each input's label as a column of the network, -1 for none.
     """
 
-    split: Split
-    example: Tensor
+    reader: Reader
     samples: list[int]
     hashes: list[str]
     columns: list[int]
 
 
 def gather(
-    split: Split,
+    reader: Reader,
     order: Sequence[int],
     limit: int,
     analysed: Collection[str],
     classes: Classes,
-    example: Tensor,
 ) -> ProbeSet:
     """The first `limit` usable inputs in `order`. `analysed` holds the hashes to leave out."""
-    found = ProbeSet(split, example, [], [], [])
+    found = ProbeSet(reader, [], [], [])
     overlap, unreadable = 0, []
-    for batch in read_batches(split, order, example, 32):
+    for batch in reader.batches(order, 32):
         unreadable += [f"{batch.paths.get(i, i)} ({why})" for i, why in batch.unreadable.items()]
         for sample, x, finite in zip(batch.readable, batch.x, finite_rows(batch.x), strict=True):
             label, key = batch.labels[sample], input_hash(x)
@@ -86,42 +88,69 @@ class Fitter:
     probe: Choice
     seed: int
     progress: bool
+    made: int = 0  # Rows to add by cropping, flipping and mixing.
 
     def widths(self, example: Tensor) -> list[int]:
         with blamed(f"The features {self.features.label!r}"):
             return [matrix.shape[1] for matrix in self._features(example[None])[1]]
 
-    def fitted(self, data: ProbeSet, model_key: object) -> tuple[probe_cache.States, bool]:
-        """Each tap's state, and whether it came from the cache."""
+    def fitted(
+        self, data: ProbeSet, model_key: object
+    ) -> tuple[probe_cache.States, probe_cache.States, bool]:
+        """Each tap's state, its control's, and whether they came from the cache."""
         # A plain object may hold anything, so only installed plugins are cached.
         cacheable = self.features.installed and self.probe.installed
         choices = [(choice.label, code_hash(choice)) for choice in (self.features, self.probe)]
-        key = digest(model_key, self.taps, choices, self.seed, data.hashes, data.columns)
-        logits = self.network.logits(data.example[None]).float()
-        if cacheable and (cached := probe_cache.recall(key, logits)):
-            return {tap: cached.get(tap, {}) for tap in self.taps}, True
-        states = self.fit(data)
-        if cacheable:
+        key = digest(
+            model_key,
+            self.taps,
+            choices,
+            self.seed,
+            data.hashes,
+            data.columns,
+            self.made,
+            _CONTROL_ROWS,
+        )
+        logits = self.network.logits(data.reader.example[None]).float()
+        cached = probe_cache.recall(key, logits) if cacheable else None
+        states = cached or self._fit(data)
+        if cacheable and not cached:
             probe_cache.remember(key, logits, states)
-        return states, False
+        own, controls = (
+            {tap: states.get(prefix + tap, {}) for tap in self.taps} for prefix in ("", _CONTROL)
+        )
+        return own, controls, bool(cached)
 
-    def fit(self, data: ProbeSet) -> probe_cache.States:
-        logits, matrices, columns = self.extract(data)
+    def _fit(self, data: ProbeSet) -> probe_cache.States:
+        logits, matrices, columns, folds = self._extract(data)
         labels = columns.where(columns >= 0, logits.argmax(1))
-        states = {}
+        source = torch.Generator().manual_seed(self.seed)
+        few = torch.randperm(len(labels), generator=source)[:_CONTROL_ROWS]
+        others = few[torch.randperm(len(few), generator=source)]
+        states, controls = {}, {}
         for tap in track(self.taps, "Fitting probes", len(self.taps), self.progress):
-            with torch.enable_grad(), blamed(f"The probe {self.probe.label!r}, at {tap},"):
-                state = self.probe.value.fit(ProbeData(matrices.pop(0), labels, logits, self.seed))
-            if not isinstance(state, dict) or not all(map(torch.is_tensor, state.values())):
-                raise RayprobeError(
-                    f"The probe {self.probe.label!r} must return a dict of tensors from `fit`."
-                )
-            states[tap] = {name: tensor.detach() for name, tensor in state.items()}
-        return states
+            features = matrices.pop(0)
+            # The control is the same probe fitted to shuffled targets (Hewitt and Liang 2019).
+            controls[tap] = ProbeData(features[few], labels[others], logits[others], self.seed)
+            states[tap] = self._state(
+                tap, ProbeData(features, labels, logits, self.seed, folds if self.made else None)
+            )
+        return states | {
+            _CONTROL + tap: self._state(tap, shuffled) for tap, shuffled in controls.items()
+        }
 
-    def extract(self, data: ProbeSet) -> tuple[Tensor, list[Tensor], Tensor]:
-        """The logits, each tap's features and the labels, for the inputs that the model takes."""
-        widths, count = self.widths(data.example), len(data.samples)
+    def _state(self, tap: str, data: ProbeData) -> dict[str, Tensor]:
+        with torch.enable_grad(), blamed(f"The probe {self.probe.label!r}, at {tap},"):
+            state = self.probe.value.fit(data)
+        if not isinstance(state, dict) or not all(map(torch.is_tensor, state.values())):
+            raise RayprobeError(
+                f"The probe {self.probe.label!r} must return a dict of tensors from `fit`."
+            )
+        return {name: tensor.detach() for name, tensor in state.items()}
+
+    def _extract(self, data: ProbeSet) -> tuple[Tensor, list[Tensor], Tensor, Tensor]:
+        """The logits, each tap's features, the labels and the groups, for what the model takes."""
+        widths, count = self.widths(data.reader.example), len(data.samples) + self.made
         if (size := 4 * count * sum(widths)) > MAX_FEATURE_BYTES:
             raise RayprobeError(
                 f"The features of {count:,} probe inputs would take {size / 2**30:.1f} GiB, and "
@@ -129,36 +158,43 @@ class Fitter:
                 "fewer --probe-samples."
             )
         tables = [torch.empty(count, width) for width in (self.network.classes, *widths)]
-        column_of, columns = dict(zip(data.samples, data.columns, strict=True)), list[int]()
-        failure = "its logits are not finite"
-        for samples, result in self._passes(data):
+        kept, failure = torch.empty(0, dtype=torch.long), "its logits are not finite"
+        for numbers, result in self._passes(data):
             if isinstance(result, Exception):
                 failure = describe(result)
                 continue
             finite = finite_rows(result[0])
-            rows = slice(len(columns), len(columns) + int(finite.sum()))
+            rows = slice(len(kept), len(kept) + int(finite.sum()))
             for table, part in zip(tables, (result[0], *result[1]), strict=True):
                 table[rows] = part if finite.all() else part[finite]
-            columns += [column_of[i] for i, ok in zip(samples, finite.tolist(), strict=True) if ok]
-        if len(columns) < 2:
+            kept = torch.cat([kept, numbers[finite]])
+        if len(kept) < 2:
             raise RayprobeError(f"The model fails on the probe data: {failure}")
-        if len(columns) < count:
-            warn(f"The model fails on {count - len(columns)} probe inputs: {failure}")
-        logits, *matrices = (table[: len(columns)] for table in tables)
-        return logits, matrices, torch.tensor(columns)
+        if len(kept) < count:
+            warn(f"The model fails on {count - len(kept)} probe inputs: {failure}")
+        logits, *matrices = (table[: len(kept)] for table in tables)
+        columns = torch.tensor(data.columns + [-1] * self.made)
+        return logits, matrices, columns[kept], kept % len(data.samples) % GROUPS
 
     def _passes(
         self, data: ProbeSet
-    ) -> Iterable[tuple[Sequence[int], tuple[Tensor, list[Tensor]] | Exception]]:
-        def work(samples: Sequence[int]) -> tuple[Tensor, list[Tensor]]:
-            batch = read_batch(data.split, samples, data.example)
+    ) -> Iterable[tuple[Tensor, tuple[Tensor, list[Tensor]] | Exception]]:
+        """By the numbers of the rows. Those past the inputs' own are made from them, in turn."""
+        source, count = torch.Generator().manual_seed(self.seed), len(data.samples)
+        blocks = groups(range(count), 40 if self.made else max(40, self.network.batch_size))
+        for block in track(blocks, "Reading probe data", len(blocks), self.progress):
+            batch = data.reader.read([data.samples[place] for place in block])
             if batch.unreadable:
-                raise RayprobeError(next(iter(batch.unreadable.values())))
-            return self._features(batch.x)
-
-        batches = groups(data.samples, self.network.batch_size)
-        for samples in track(batches, "Reading probe data", len(batches), self.progress):
-            yield from isolated(self.network, work, samples)
+                raise PassingFault.of(RayprobeError(next(iter(batch.unreadable.values()))))
+            for first in range(0, count + self.made, count):
+                places = torch.tensor(block)
+                x = varied(batch.x, places % GROUPS, source) if first else batch.x
+                wanted = (first + places < count + self.made).nonzero()[:, 0].tolist()
+                for some in groups(wanted, self.network.batch_size):
+                    for part, result in isolated(
+                        self.network, lambda rows, x=x: self._features(x[list(rows)]), some
+                    ):  # type: ignore[misc]
+                        yield first + places[list(part)], result
 
     def _features(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         read = partial(read_features, self.features.value)

@@ -1,17 +1,25 @@
 """Reads every tap's probe, and the network, in one forward pass."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from rayprobe.errors import RayprobeError
+from rayprobe.graph.devices import has_float64
 from rayprobe.graph.network import Network
 from rayprobe.interfaces import Probe, Tap
 
 NETWORK_RUNG = "network"
 States = Mapping[str, Mapping[str, Tensor]]
 """Each tap's fitted probe, in the order of the taps."""
+
+
+def on_device(value: Tensor, device: torch.device) -> Tensor:
+    return (value if value.dtype != torch.float64 or has_float64(device) else value.float()).to(
+        device
+    )
 
 
 def read_features(tap: Tap, name: str, activation: Tensor) -> Tensor:
@@ -25,30 +33,62 @@ def read_features(tap: Tap, name: str, activation: Tensor) -> Tensor:
     return features.float()
 
 
+@dataclass(frozen=True)
+class Probes:
+    """Attributes:
+    sources: For each tap in order, the tap whose probe it uses.
+    states: The fitted probe of each such source.
+    """
+
+    features: Tap
+    probe: Probe | None
+    sources: Mapping[str, str] = field(default_factory=dict)
+    states: States = field(default_factory=dict)
+
+
 class Rungs:
-    def __init__(self, network: Network, tap: Tap, probe: Probe | None, states: States) -> None:
-        self.network, self._tap, self._probe = network, tap, probe
-        self.taps: Sequence[str] = tuple(states)
+    def __init__(self, network: Network, probes: Probes) -> None:
+        self.network, self._probes = network, probes
+        self.taps: Sequence[str] = tuple(probes.sources)
         self._states = {
-            name: {key: value.to(network.device) for key, value in state.items()}
-            for name, state in states.items()
+            name: {key: on_device(value, network.device) for key, value in state.items()}
+            for name, state in probes.states.items()
         }
 
     def scores(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """One batch's logits, and its scores by input, rung and class."""
-        logits, readings = self.network.tapped(x, self.taps, self._read)
-        return logits, torch.stack([*readings, logits.float()], 1)
+        logits, (scores,) = scores_of([self], x)
+        return logits, scores
 
-    def _read(self, name: str, activation: Tensor) -> Tensor:
-        assert self._probe is not None
-        scores = self._probe.scores(self._states[name], read_features(self._tap, name, activation))
-        wanted = (len(activation), self.network.classes)
+    def read(self, name: str, features: Tensor) -> Tensor:
+        assert self._probes.probe is not None
+        scores = self._probes.probe.scores(self._states[name], features)
+        wanted = (len(features), self.network.classes)
         if scores.shape != wanted:
             raise RayprobeError(
                 f"The probe's scores have shape {tuple(scores.shape)}, not {wanted}: it must give "
                 "one column for each class of the model."
             )
         return scores.float()
+
+
+def scores_of(several: Sequence[Rungs], x: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """In one pass, for probes that read the same features of the same taps."""
+    network, probes = several[0].network, several[0]._probes
+
+    def read(name: str, activation: Tensor) -> list[Tensor]:
+        features = read_features(probes.features, name, activation)
+        # Copied, because a score that is a view of the layer's output may be overwritten.
+        return [rungs.read(name, features).clone() for rungs in several]
+
+    logits, readings = network.tapped(x, list(probes.states), read)
+    by_source = dict(zip(probes.states, readings, strict=True))
+    return logits, [
+        torch.stack(
+            [*(by_source[source][place] for source in probes.sources.values()), logits.float()], 1
+        )
+        for place in range(len(several))
+    ]
 
 
 def gamma(scores: Tensor, *classes: Tensor) -> list[Tensor]:

@@ -1,80 +1,103 @@
 """Measures the model and its probes on clean, held-out inputs, and warns of what looks wrong."""
 
-import statistics
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from rayprobe.data.classes import Classes
-from rayprobe.data.sampling import groups, input_hash, read_batch
+from rayprobe.data.sampling import Reader, groups, input_hash
 from rayprobe.errors import RayprobeError, describe, warn
 from rayprobe.graph.isolation import isolated
-from rayprobe.interfaces import Split
 from rayprobe.options import Choice
 from rayprobe.probes.fitting import ProbeSet
-from rayprobe.probes.rungs import Rungs, gamma
+from rayprobe.probes.readability import centred
+from rayprobe.probes.rungs import Rungs, gamma, scores_of
 from rayprobe.progress import track
 from rayprobe.rays.vectors import finite_rows
 
+_WEAK = 0.6
 _MOST_PROBED = 2000
+_MOST_KEPT, _MOST_KEPT_SCORES = 500, 4_000_000
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Attributes:
+    model: Its accuracy and n.
+    taps: Each probe's accuracy and agreement with the model, and its control's.
+    scores: By input, rung and class, for judging which taps can read a ray.
+    """
+
+    model: dict[str, Any]
+    taps: list[dict[str, Any]]
+    scores: Tensor
 
 
 def score_held_out(
     rungs: Rungs,
-    split: Split,
+    controls: Rungs,
+    reader: Reader,
     order: Sequence[int],
     fitted_on: Collection[str],
     classes: Classes,
-    example: Tensor,
     progress: bool,
-) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """The model's accuracy, and each probe's accuracy and agreement with the model."""
-    network = rungs.network
-    correct, probes_correct, probes_agree = [], [], []
+) -> HeldOut:
+    network, outcomes = rungs.network, defaultdict[str, list[Tensor]](list)
+    kept = torch.empty(0, len(rungs.taps) + 1, network.classes)
+    room = min(_MOST_KEPT, max(50, _MOST_KEPT_SCORES // kept.shape[1:].numel()))
     probed, failures = 0, []
 
     def work(samples: Sequence[int]) -> None:
-        nonlocal probed
-        batch = read_batch(split, samples, example)
+        nonlocal probed, kept
+        batch = reader.read(samples)
         finite = finite_rows(batch.x)
         if not finite.any():
             return
         x = batch.x[finite]
         labels = torch.tensor([classes.column(batch.labels[i]) for i in batch.readable])[finite]
         if rungs.taps and probed < _MOST_PROBED:
-            logits, scores = rungs.scores(x)
-            held_out = torch.tensor([input_hash(one) not in fitted_on for one in x])
-            right, agrees = (g[:, :-1] > 0 for g in gamma(scores, labels, logits.argmax(1)))
-            probes_correct.append(right[held_out & (labels >= 0)])
-            probes_agree.append(agrees[held_out])
+            logits, both = scores_of([rungs, controls], x)
+            held_out = (
+                torch.tensor([input_hash(one) not in fitted_on for one in x])
+                & finite_rows(logits).cpu()
+            )
+            for prefix, scores in zip(("", "control_"), both, strict=True):
+                right, agrees = (g[:, :-1] > 0 for g in gamma(scores, labels, logits.argmax(1)))
+                outcomes[f"{prefix}accuracy"].append(right[held_out & (labels >= 0)])
+                outcomes[f"{prefix}agreement"].append(agrees[held_out])
+            kept = torch.cat([kept, both[0].cpu()[held_out][: room - len(kept)]])
             probed += int(held_out.sum())
         else:
             logits = network.logits(x)
-        correct.append((logits.argmax(1).cpu() == labels)[labels >= 0])
+        outcomes["model"].append((logits.argmax(1).cpu() == labels)[labels >= 0])
 
     batches = groups(order, min(network.batch_size, 250))
     for samples in track(batches, "Checking clean inputs", len(batches), progress):
-        if split.labels is not None or (rungs.taps and probed < _MOST_PROBED):
+        if reader.split.labels is not None or (rungs.taps and probed < _MOST_PROBED):
             failures += [error for _, error in isolated(network, work, samples) if error]
-    if failures and not correct:
+    if failures and not outcomes["model"]:
         raise RayprobeError(f"The model or its probes fail on the data: {describe(failures[0])}")
 
-    accuracy, count = _share(correct)
+    accuracy, count = _share(outcomes["model"])
     if count >= 10:
         _warn_near_chance(float(accuracy), count, network.classes)
-    (right, labelled), (agree, held) = _share(probes_correct), _share(probes_agree)
-    probes = [
-        {
-            "accuracy": float(right[place]) if labelled else None,
-            "accuracy_n": labelled,
-            "agreement": float(agree[place]) if held else None,
-            "agreement_n": held,
-        }
-        for place in range(len(rungs.taps))
-    ]
-    return {"accuracy": float(accuracy) if count else None, "n": count}, probes
+    taps: list[dict[str, Any]] = [{} for _ in rungs.taps]
+    for name in ("accuracy", "agreement", "control_accuracy", "control_agreement"):
+        shares, n = _share(outcomes[name])
+        for place, tap in enumerate(taps):
+            tap |= {
+                name: float(shares[place]) if n else None,
+                f"{name.removeprefix('control_')}_n": n,
+            }
+    return HeldOut(
+        {"accuracy": float(accuracy) if count else None, "n": count},
+        taps,
+        centred(kept) if len(kept) else kept,
+    )
 
 
 def _share(parts: list[Tensor]) -> tuple[Tensor, int]:
@@ -97,10 +120,8 @@ def _warn_near_chance(accuracy: float, count: int, classes: int) -> None:
 def warn_about_probes(
     probe: Choice, data: ProbeSet, taps: Sequence[Mapping[str, Any]], classes: Classes
 ) -> None:
-    count, present = len(data.samples), set(data.columns)
-    needed = 2 * statistics.median_high(tap["features"] for tap in taps)
+    present = set(data.columns)
     if getattr(probe.value, "uses_labels", True):
-        needed = 10 * len(present - {-1} or classes.kept)
         missing = [k for column, k in enumerate(classes.kept) if column not in present]
         if missing and -1 not in present:
             listed = ", ".join(map(str, missing[:10])) + ", …" * (len(missing) > 10)
@@ -109,11 +130,13 @@ def warn_about_probes(
                 f"({listed}). No probe can name them, so depth never locks there. Use "
                 "--restrict-classes, or --probe logit."
             )
-    if count < needed:
+    counted = [tap for tap in taps if tap["agreement"] is not None]
+    if weak := [tap for tap in counted if tap["agreement"] < _WEAK]:
+        listed = ", ".join(f"{tap['tap']} {tap['agreement']:.0%}" for tap in weak)
         warn(
-            f"The probes were fitted on {count:,} inputs, too little data to trust them; they need "
-            f"about {needed:,}. Read depth beside their held-out agreement, or give more "
-            "--probe-data."
+            f"Some probes seldom agree with the model on held-out inputs ({listed}), so depth "
+            f"there says little. Those layers may not hold the class yet, or {len(data.samples):,} "
+            "inputs are too little data to find it."
         )
     if stopped := [tap["tap"] for tap in taps if tap["converged"] is False]:
         warn(f"The probes of {', '.join(stopped)} did not converge. Raise the option max_iter.")

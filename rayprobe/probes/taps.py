@@ -1,5 +1,6 @@
 """Chooses the layers to probe."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
@@ -12,6 +13,14 @@ from rayprobe.interfaces import Model
 _MOST_DEFAULT_TAPS = 12
 _CHANGE_NOTHING = (nn.Identity, nn.Flatten, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 _PAST_THE_LOGITS = (nn.Softmax, nn.LogSoftmax, nn.Sigmoid, nn.LogSigmoid)
+_AVERAGE_OR_FLATTEN = {
+    "mean",
+    "avg_pool2d",
+    "avg_pool3d",
+    "_adaptive_avg_pool2d",
+    "_adaptive_avg_pool3d",
+}
+_AVERAGE_OR_FLATTEN |= {"reshape", "permute", "transpose", "clone"}
 
 
 def choose_taps(network: Network, model: Model, patterns: Sequence[str] | None) -> list[str]:
@@ -62,3 +71,34 @@ def _follow_tree(network: Network, module: nn.Module) -> list[str]:
             return chosen if len(chosen) >= 4 else thinned
         chosen = cut
     return chosen or [INPUT_TAP]
+
+
+def read_through(network: Network, taps: Sequence[str]) -> dict[str, str]:
+    """For each tap, the tap whose probe it uses.
+
+    Where the network only averages or flattens one tap into a later one, it can use nothing of the
+    first that the second lacks. Two probes there would differ only by their own settings.
+    """
+    source = {tap: tap for tap in taps}
+    if (graph := network.recorded) is None:
+        return source
+    users = defaultdict(list)
+    for index in graph.needed([graph.output]):
+        for ref in graph.nodes[index].refs():
+            users[ref.index].append(index)
+    places = {tap: graph.taps.get(tap, 0 if tap == INPUT_TAP else -1) for tap in taps}
+    for tap in taps:
+        index = places[tap]
+        while index >= 0:
+            source[tap] = next(
+                (later for later in reversed(taps) if places[later] == index), source[tap]
+            )
+            following = (
+                graph.nodes[users[index][0]]
+                if len(users[index]) == 1 and index != graph.output
+                else None
+            )
+            index = (
+                users[index][0] if following and following.op._opname in _AVERAGE_OR_FLATTEN else -1
+            )
+    return source

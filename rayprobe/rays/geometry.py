@@ -4,24 +4,26 @@ import torch
 from torch import Tensor
 
 from rayprobe.graph.network import Network
-from rayprobe.rays.threat import Threat
-from rayprobe.rays.vectors import norms, per_row
+from rayprobe.rays.threat import Threat, unit_in
+from rayprobe.rays.vectors import like, norms, per_row
 
-# Past this many units an evaluation costs milliseconds, and grids are made coarser.
-_HEAVY_UNITS = 500_000
-
-
-def tolerance(eps: Tensor) -> Tensor:
-    """What margins are good to."""
-    return (1e-5 * eps).clamp(min=1e-4)
+NOT_FINITE = -2
+"""The class of a point whose logits are not finite."""
 
 
-def is_heavy(network: Network) -> bool:
-    return network.units > _HEAVY_UNITS
+def classify(logits: Tensor) -> Tensor:
+    return logits.argmax(1).where(logits.isfinite().all(1), NOT_FINITE)
+
+
+def lead(logits: Tensor, leader: Tensor, target: Tensor | None) -> Tensor:
+    """Positive until the class has left `leader`, or until `target` leads all others."""
+    own = (leader if target is None else target.expand(len(logits))).to(logits.device)[:, None]
+    ahead = logits.gather(1, own)[:, 0] - logits.scatter(1, own, -torch.inf).amax(1)
+    return ahead if target is None else -ahead
 
 
 def default_grid(network: Network) -> int:
-    return 24 if is_heavy(network) else 96
+    return 24 if network.is_heavy else 96
 
 
 def grid(points: int) -> Tensor:
@@ -32,7 +34,11 @@ def grid(points: int) -> Tensor:
 
 
 class Rays:
-    """Rows index the rays. Every ε is float64 on the CPU, whatever the model runs in."""
+    """Rows index the rays. Every ε is float64 on the CPU, whatever the model runs in.
+
+    ε is measured by the threat. Rounding follows Euclidean lengths in the input's own units, so
+    `stride` converts the one to the other.
+    """
 
     def __init__(
         self, network: Network, threat: Threat, x: Tensor, u: Tensor, clean: Tensor
@@ -42,20 +48,41 @@ class Rays:
         self.prediction = clean.argmax(1)
         working = torch.promote_types(network.dtype, torch.float32)
         self.x = network.place(x).to(working)
-        u = u.detach().cpu().double()
-        self.u = u / per_row(threat.distance(u), u)
-        self._working_u = self.u.to(working).to(network.device)
-        self.norm = norms(self.x).cpu().double()
+        self.u = unit_in(threat, u)
+        self._working_u = like(self.u, self.x)
+        self._norm, self.stride = norms(self.x).cpu().double(), norms(self.u)
 
     def __len__(self) -> int:
         return len(self.x)
+
+    @property
+    def rows(self) -> Tensor:
+        return torch.arange(len(self))
+
+    def tolerance(self, rows: Tensor, eps: Tensor) -> Tensor:
+        """What margins are good to."""
+        return torch.maximum(1e-5 * eps, 1e-4 / self.stride[rows].clamp(min=1))
+
+    def size(self, rows: Tensor, eps: Tensor | float) -> Tensor:
+        """A bound on the length of the point at `eps`, and at least 1."""
+        return 1 + self._norm[rows] + eps * self.stride[rows]
+
+    def has_arrived(self, rows: Tensor, classes: Tensor) -> Tensor:
+        """Whether each class is one that ends its ray's margin."""
+        target = self.threat[rows].target
+        if target is None:
+            return classes != self.prediction[rows]
+        return (classes == target) | (classes == NOT_FINITE)
+
+    def lead(self, rows: Tensor, logits: Tensor) -> Tensor:
+        return lead(logits, self.prediction[rows], self.threat[rows].target)
 
     def unclipped(self, rows: Tensor, eps: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         if dtype == torch.float64 != self.x.dtype:
             x, u = self.x[rows].cpu().double(), self.u[rows]
         else:
             x, u = self.x[rows], self._working_u[rows]
-        return x.addcmul_(per_row(eps, x).to(x.dtype).to(x.device), u)
+        return x.addcmul_(like(per_row(eps, x), x), u)
 
     def at(self, rows: Tensor, eps: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         return self.threat.clip(self.unclipped(rows, eps, dtype))
@@ -70,5 +97,5 @@ class Rays:
         """The distance that each ray has moved at its own `eps`."""
         if not self.threat.box:
             return eps.clone()
-        moved = self.at(torch.arange(len(self)), eps, torch.float64).cpu() - self.x.cpu()
+        moved = self.at(self.rows, eps, torch.float64).cpu() - self.x.cpu()
         return self.threat.distance(moved).where(eps.isfinite(), eps)

@@ -1,23 +1,13 @@
 """Checks on what callers pass in."""
 
-import math
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from rayprobe.errors import RayprobeError, warn
 from rayprobe.graph.verdict import Verdict
-from rayprobe.rays.vectors import finite_rows
-
-
-def as_tensor(values: Any, name: str) -> Tensor:
-    try:
-        # The copy frees an array from negative strides and from being read-only.
-        return values.detach() if isinstance(values, Tensor) else torch.tensor(np.array(values))
-    except (TypeError, ValueError) as error:
-        raise RayprobeError(f"{name} must be a tensor or a numeric array: {error}") from error
+from rayprobe.rays.vectors import as_tensor, finite_rows
 
 
 def as_batch(values: Any, name: str) -> Tensor:
@@ -40,9 +30,13 @@ def an_example(x: Tensor) -> Tensor:
     return x[int(finite_rows(x).long().argmax())]
 
 
-def check_eps_max(eps_max: float) -> None:
-    if not 0 < eps_max < math.inf:
-        raise RayprobeError(f"eps_max must be a positive, finite number, not {eps_max}.")
+def as_ends(eps_max: Any, rays: int) -> Tensor:
+    ends = as_tensor(eps_max, "eps_max").cpu().double().reshape(-1)
+    if len(ends) not in (1, rays) or not ((ends > 0) & ends.isfinite()).all():
+        raise RayprobeError(
+            f"eps_max must be a positive, finite number, or one for each ray, not {eps_max}."
+        )
+    return ends.expand(rays).clone()
 
 
 def not_verified(verdict: Verdict) -> str:
@@ -56,5 +50,14 @@ def warn_of_verdict(verdict: Verdict, require_exact: bool) -> None:
         raise RayprobeError(f"{not_verified(verdict)}\nExact results need one that is.")
     for note in verdict.notes:
         warn(note)
-    if not verdict:
+    if verdict.random:
+        warn(
+            f"{not_verified(verdict)}\nIts margins are single draws; another pass may not flip "
+            "there."
+        )
+    elif verdict.provable and not verdict:
+        warn(
+            f"{not_verified(verdict)}\nIts margins can still be proved, to within their tolerance."
+        )
+    elif not verdict:
         warn(f"{not_verified(verdict)}\nIts margins are only bracketed; earlier flips may exist.")

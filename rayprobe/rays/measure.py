@@ -1,17 +1,21 @@
 """The one place that turns rays into margins, and says what was established on each."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from rayprobe.graph.network import Network, NoGradient
-from rayprobe.rays.effort import NO_PROOF, Effort
-from rayprobe.rays.geometry import Rays, default_grid, grid, is_heavy
-from rayprobe.rays.proof import Proof, Prover, by_bands, within_reach
+from rayprobe.rays.effort import Effort
+from rayprobe.rays.geometry import NOT_FINITE, Rays, lead
+from rayprobe.rays.provers.choice import prove_cheaply, prove_the_rest
+from rayprobe.rays.provers.march import March
 from rayprobe.rays.results import Guarantee, Margins, Status
-from rayprobe.rays.search import NOT_FINITE, Search
+from rayprobe.rays.search import Search
+from rayprobe.rays.threat import Threat, allowed
 from rayprobe.rays.vectors import finite_rows, norms
 
 # A margin this small is an input that float32 puts on one side of the boundary and float64 on it.
@@ -27,70 +31,74 @@ def clean_logits(network: Network, x: Tensor) -> Tensor:
     return logits
 
 
-def input_faults(clean: Tensor) -> list[Status | None]:
+def input_faults(clean: Tensor, threat: Threat) -> list[Status | None]:
     """Why no ray can start from each input, if none can."""
-    best, second = clean.topk(2).values.T
+    leads = lead(clean, clean.argmax(1), threat.target).tolist()
     return [
-        Status.NON_FINITE if not finite else Status.TIE if tied else None
-        for finite, tied in zip(finite_rows(clean).tolist(), (best == second).tolist(), strict=True)
+        Status.NON_FINITE
+        if not finite
+        else Status.TIE
+        if ahead == 0
+        else Status.AT_TARGET
+        if ahead < 0
+        else None
+        for finite, ahead in zip(finite_rows(clean).tolist(), leads, strict=True)
     ]
 
 
-def direction_faults(u: Tensor) -> list[Status | None]:
-    lengths = norms(u.detach().cpu().double()).tolist()
+def direction_faults(u: Tensor, threat: Threat) -> list[Status | None]:
     return [
         None if 0 < length < torch.inf else Status.NO_DIRECTION if length else Status.ZERO_DIRECTION
-        for length in lengths
+        for length in norms(allowed(threat, u)).tolist()
     ]
 
 
-@dataclass(frozen=True)
+class Look(Protocol):
+    """Evaluates points of the rays, and so finds the flips that no proof has reached."""
+
+    def sweep(self, search: Search, /) -> None:
+        """Finds each margin well enough to tell what proving it would cost."""
+
+    def settle(self, search: Search, /) -> None:
+        """Does the rest, once the proofs are in."""
+
+
+@dataclass
 class Grid:
-    """Looks for flips at `fractions` of each ray, and closes in to a `share` of the tolerance."""
+    """Looks at `fractions` of each ray, and closes in to a `share` of the tolerance."""
 
     fractions: Tensor
     every: bool = False
     share: float = 1.0
     exact: bool = True
 
-    def __call__(self, search: Search) -> None:
+    def sweep(self, search: Search) -> None:
+        search.sweep(self.fractions, self.every)
+        search.narrow(False, self.share)
+
+    def settle(self, search: Search) -> None:
+        # A proof may have run past a flip of float32's making, and then have stopped.
         search.sweep(self.fractions, self.every)
         search.narrow(self.every, self.share)
         if self.exact:
             search.finish()
 
 
-def measure(
-    rays: Rays,
-    eps_max: Tensor,
-    effort: Effort,
-    look: Callable[[Search], None],
-    provable: Tensor | None = None,
-    prover: Prover = by_bands,
-) -> Margins:
-    """Proves what it can, has `look` search the rest, and says what was established."""
-    if provable is None:
-        provable = torch.tensor(_is_provable(rays, eps_max, effort.budget))
-    proof = Proof.of_nothing(len(rays))
-    if provable.any():
-        proof = prover(rays, eps_max * provable, effort)
-    search = Search(rays, eps_max, proof)
-    look(search)
+def measure(rays: Rays, eps_max: Tensor, effort: Effort, look: Look) -> Margins:
+    """Proves what `effort` affords, has `look` search the rest, and says what was established."""
+    march, proves = March(rays, eps_max), rays.network.boundable and effort.budget > 0
+    if proves:
+        prove_cheaply(march, effort)
+    search = Search(rays, eps_max, march.proof)
+    look.sweep(search)
+    if proves:
+        seen, _ = search.first_seen()
+        prove_the_rest(
+            march, effort, torch.fmin(seen + 2 * rays.tolerance(rays.rows, seen), eps_max)
+        )
+        search.follow_proof()
+    look.settle(search)
     return _conclude(search)
-
-
-def _is_provable(rays: Rays, eps_max: Tensor, budget: int) -> bool:
-    """Decides once, from a few rays, whether the model is shallow enough to try proofs on."""
-    if not (rays.network.boundable and budget):
-        return False
-    count = 2 if is_heavy(rays.network) else 8
-    few = Rays(rays.network, rays.threat, rays.x[:count], rays.u[:count], rays.clean[:count])
-    if within_reach(few, eps_max[:count], budget):
-        return True
-    # The range may be far longer than the margins, which is all that a proof has to cover.
-    look = Grid(grid(default_grid(rays.network)), exact=False)
-    margins = measure(few, eps_max[:count], NO_PROOF, look).distance
-    return within_reach(few, torch.fmin(margins, eps_max[:count]), budget)
 
 
 def tie_guarantee(network: Network) -> Guarantee:
@@ -98,24 +106,39 @@ def tie_guarantee(network: Network) -> Guarantee:
 
 
 def _conclude(search: Search) -> Margins:
-    rays, crossings, distance = search.rays, search.crossings(), search.margins()
-    new_class = torch.tensor([found[0][1] if found else -1 for found in crossings]).long()
-    distance[distance < _TIE] = 0
-    status = [Status.CROSSED if found else Status.CENSORED for found in crossings]
-    weaker = Guarantee.LOCATED if rays.network.piecewise_linear else Guarantee.BRACKETED
-    guarantee: list[Guarantee | None]
-    guarantee = [Guarantee.PROVED if proved else weaker for proved in search.is_proved.tolist()]
-    for row in (distance == 0).nonzero()[:, 0].tolist():
-        status[row] = Status.TIE
+    rays, proof, crossings = search.rays, search.proof, search.crossings()
+    distance, new_class = search.arrivals()
+    distance[distance * rays.stride < _TIE] = 0
+    is_proved = proof.is_finished(search.eps_max, every=False)
+    status: list[Status] = []
+    guarantee: list[Guarantee | None] = []
+    for row, (margin, proved) in enumerate(zip(distance.tolist(), is_proved.tolist(), strict=True)):
+        status.append(
+            Status.CENSORED if math.isinf(margin) else Status.CROSSED if margin else Status.TIE
+        )
+        located = search.is_solved(row) or (math.isinf(margin) and rays.network.piecewise_linear)
+        guarantee.append(
+            Guarantee.PROVED if proved else Guarantee.LOCATED if located else Guarantee.BRACKETED
+        )
     for row in _flat(search, distance.isinf().nonzero()[:, 0]).tolist():
         status[row], guarantee[row], distance[row] = Status.FLAT, None, torch.nan
     for row in (new_class == NOT_FINITE).nonzero()[:, 0].tolist():
         status[row], guarantee[row], crossings[row] = Status.NON_FINITE, None, []
         distance[row], new_class[row] = torch.nan, -1
-    proved_to = torch.minimum(search.proof.reach, search.eps_max)
-    realised = rays.realised(distance)
+    proved_to = torch.minimum(proof.reach, search.eps_max)
+    passes = proof.cost.where(~is_proved, torch.nan) / (
+        rays.network.work if rays.network.graph else 1
+    )
     return Margins(
-        distance, new_class, guarantee, status, search.prediction, realised, proved_to, crossings
+        distance,
+        new_class,
+        guarantee,
+        status,
+        rays.prediction,
+        rays.realised(distance),
+        proved_to,
+        crossings,
+        passes,
     )
 
 
@@ -134,28 +157,31 @@ def _flat(search: Search, censored: Tensor) -> Tensor:
 
 
 def with_faults(
-    network: Network, measured: Margins | None, faults: Sequence[Status | None], clean: Tensor
+    network: Network,
+    threat: Threat,
+    measured: Margins | None,
+    faults: Sequence[Status | None],
+    clean: Tensor,
 ) -> Margins:
     """Spreads the `measured` rays over the places that have no fault."""
-    count = len(faults)
-    distance = torch.full((count,), torch.nan, dtype=torch.float64)
-    ties = torch.tensor([fault is Status.TIE for fault in faults]).bool()
-    distance[ties] = 0
+    at_zero = torch.tensor([fault in (Status.TIE, Status.AT_TARGET) for fault in faults]).bool()
+    unknown = torch.full((len(faults),), torch.nan, dtype=torch.float64)
     prediction = clean.argmax(1).where(finite_rows(clean), -1)
     rival = clean.scatter(1, prediction.clamp(min=0)[:, None], -torch.inf).argmax(1)
     whole = Margins(
-        distance=distance,
-        new_class=rival.where(ties, -1),
-        guarantee=[tie_guarantee(network) if fault is Status.TIE else None for fault in faults],
+        distance=unknown.masked_fill(at_zero, 0),
+        new_class=(rival if threat.target is None else threat.target).where(at_zero, -1),
+        guarantee=[tie_guarantee(network) if zero else None for zero in at_zero.tolist()],
         status=[fault or Status.CENSORED for fault in faults],
         prediction=prediction,
-        realised=distance.clone(),
-        proved_to=distance.clone(),
+        realised=unknown.masked_fill(at_zero, 0),
+        proved_to=unknown.masked_fill(at_zero, 0),
         crossings=[[] for _ in faults],
+        proof_passes=unknown,
     )
     if measured:
         rows = [row for row, fault in enumerate(faults) if fault is None]
-        for name in ("distance", "new_class", "realised", "proved_to"):
+        for name in ("distance", "new_class", "realised", "proved_to", "proof_passes"):
             getattr(whole, name)[rows] = getattr(measured, name)
         for name in ("guarantee", "status", "crossings"):
             for row, value in zip(rows, getattr(measured, name), strict=True):

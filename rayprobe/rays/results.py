@@ -1,8 +1,9 @@
 """What the functions on rays return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
+import torch
 from torch import Tensor
 
 
@@ -10,9 +11,9 @@ class Guarantee(StrEnum):
     """How much is established about a margin.
 
     Attributes:
-        PROVED: Verified piecewise linear, and no earlier crossing exists, up to rounding.
-        LOCATED: Verified piecewise linear, so the zero is exact; it is the first that a grid saw.
-        BRACKETED: Not verified; a change of class lies within the tolerance.
+        PROVED: No crossing lies earlier than the margin less its tolerance, up to rounding.
+        LOCATED: Piecewise linear, and solved in float64; it is the first flip that a grid saw.
+        BRACKETED: A change of class lies within the tolerance; it is the first that a grid saw.
     """
 
     PROVED = "proved"
@@ -27,6 +28,7 @@ class Status(StrEnum):
         CROSSED: The class changes within `eps_max`.
         CENSORED: It does not.
         TIE: The input is on the boundary; its margin is 0.
+        AT_TARGET: The target class already leads; the margin is 0.
         FLAT: The logits have no gradient at the input and do not move, as with every ReLU off.
         ZERO_DIRECTION: The direction has no length.
         NO_DIRECTION: The direction is not finite, or its attack found no other class.
@@ -39,6 +41,7 @@ class Status(StrEnum):
     CROSSED = "crossed"
     CENSORED = "censored"
     TIE = "tie"
+    AT_TARGET = "at_target"
     FLAT = "flat"
     ZERO_DIRECTION = "zero_direction"
     NO_DIRECTION = "no_direction"
@@ -61,9 +64,11 @@ class Margins:
         guarantee: `None` without a ray.
         status: Why there is no ray, where there is none.
         prediction: The class at ε = 0, or -1.
-        realised: The L2 distance moved by the margin. It is below `distance` only under clipping.
+        realised: The distance moved by the margin. It is below `distance` only under clipping.
         proved_to: Up to this ε, no crossing was missed.
-        crossings: Each `(ε, class after it)`: all with `all_crossings`, otherwise the first.
+        crossings: Each `(ε, class after it)`: all with `all_crossings`, otherwise those up to the
+            margin.
+        proof_passes: For a ray that is not proved, about how many passes a proof would cost.
     """
 
     distance: Tensor
@@ -74,6 +79,7 @@ class Margins:
     realised: Tensor
     proved_to: Tensor
     crossings: list[list[tuple[float, int]]]
+    proof_passes: Tensor = field(default_factory=lambda: torch.empty(0))
 
 
 @dataclass(frozen=True)
@@ -82,13 +88,16 @@ class Nearest:
 
     Attributes:
         distance: An upper bound on the distance to the nearest boundary.
-        direction: Unit vectors; `x + distance * direction` is on or just past the boundary.
+        direction: Of length 1 in the norm; `x + distance * direction` is on or just past the
+            boundary.
         new_class: The class there.
+        point: Inputs that a fresh pass through the module puts in `new_class`.
     """
 
     distance: Tensor
     direction: Tensor
     new_class: Tensor
+    point: Tensor = field(default_factory=lambda: torch.empty(0))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,12 @@
 """Batches of vectors of any shape. `norms` is Euclidean, and sets the scale of rounding."""
 
+from typing import Any
+
+import numpy as np
+import torch
 from torch import Tensor
+
+from rayprobe.errors import RayprobeError
 
 
 def per_row(values: Tensor, like: Tensor) -> Tensor:
@@ -20,3 +26,20 @@ def unit(vectors: Tensor) -> Tensor:
     """In float64 on the CPU; NaN for a vector with no length."""
     vectors = vectors.detach().cpu().double()
     return vectors / per_row(norms(vectors), vectors)
+
+
+def dot(first: Tensor, second: Tensor) -> Tensor:
+    return (first * second).reshape(len(first), first.shape[1:].numel()).sum(1)
+
+
+def like(value: Any, other: Tensor) -> Any:
+    """In two steps, as some devices cannot hold float64 even in passing. A number stays one."""
+    return value.to(other.dtype).to(other.device) if isinstance(value, Tensor) else value
+
+
+def as_tensor(values: Any, name: str) -> Tensor:
+    try:
+        # The copy frees an array from negative strides and from being read-only.
+        return values.detach() if isinstance(values, Tensor) else torch.tensor(np.array(values))
+    except (TypeError, ValueError) as error:
+        raise RayprobeError(f"{name} must be a tensor or a numeric array: {error}") from error

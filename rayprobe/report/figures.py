@@ -10,9 +10,24 @@ from plotly.subplots import make_subplots
 
 from rayprobe.probes.ladder import Ladder
 from rayprobe.report import style
-from rayprobe.report.style import MUTED, colour, log_axis, styled, text, whiskers
-from rayprobe.results.rows import Results
+from rayprobe.report.numbers import number, percent
+from rayprobe.report.style import (
+    INK,
+    MUTED,
+    colour,
+    hovers,
+    label,
+    log_axis,
+    rows_axis,
+    styled,
+    symbols,
+    text,
+    whiskers,
+)
+from rayprobe.report.units import Units
+from rayprobe.results.rows import NEAREST, Results
 from rayprobe.results.statistics import Statistics, least_anisotropy, measured
+from rayprobe.runs.settings import NEAREST_RAY
 
 _MOST_CLASSES = 24
 
@@ -24,11 +39,16 @@ def figures(results: Results, statistics: Statistics) -> dict[str, go.Figure]:
     wanted: dict[str, tuple[bool, Callable[[Results, Statistics], go.Figure]]] = {
         "probe_accuracy": (has_probes, _probe_accuracy),
         "ranking": (has_rays, _ranking),
+        "classes": (
+            bool(np.isfinite(statistics.nearest_by_class["median"].astype(float)).any()),
+            _classes,
+        ),
         "margins": (has_rays, _margins),
         "accuracy": (bool(statistics.clean["n"]), _accuracy),
         "anisotropy": (bool(statistics.by_direction.anisotropy_n.any()), _anisotropy),
         "depth": (crossed, _depth),
         "tap_crossings": (crossed, _tap_crossings),
+        "formation": (crossed and bool(statistics.formation.share.fillna(0).any()), _formation),
     }
     return {
         name: draw(results, statistics) for name, (has_data, draw) in wanted.items() if has_data
@@ -47,121 +67,214 @@ def _probe_accuracy(results: Results, _: Statistics) -> go.Figure:
                 line={"color": colour(key, list(kinds))},
                 mode="lines+markers",
             )
+            if taps[0][f"control_{key}"] is not None:
+                figure.add_scatter(
+                    x=[text(tap["tap"]) for tap in taps],
+                    y=[tap[f"control_{key}"] for tap in taps],
+                    name=f"{name}, shuffled control",
+                    line={"color": colour(key, list(kinds)), "dash": "dot"},
+                    mode="lines",
+                )
     axes = {"xaxis": {"type": "category"}, "yaxis": {"title": "held out", "tickformat": ".0%"}}
     return styled(figure, 320, **axes)
 
 
-def _symbols(medians: "np.ndarray", censored: str) -> list[str]:
-    return np.where(np.isinf(medians), censored, "circle").tolist()
-
-
 def _ranking(results: Results, statistics: Statistics) -> go.Figure:
-    table = statistics.by_direction.query("rays > 0").sort_values("median", ascending=False)
+    table, nearest = (
+        statistics.by_direction.query("rays > 0").sort_values("median"),
+        statistics.nearest,
+    )
+    labels, figure = [], go.Figure()
+    if math.isfinite(nearest["median"]):
+        labels.append("nearest boundary")
+        marker = {"size": 12, "color": INK, "symbol": "diamond"}
+        figure.add_scatter(
+            x=[nearest["median"]],
+            y=[0],
+            mode="markers",
+            marker=marker,
+            hovertemplate=f"at most %{{x:.3g}} (n = {nearest['n']:,})<extra></extra>",
+        )
     x, error = whiskers(table, "median")
-    colours = [colour(name, results.directions) for name in table.direction]
-    figure = go.Figure().add_scatter(
+    figure.add_scatter(
         x=x,
-        y=[f"{text(row.direction)} (n = {row.rays:,})" for row in table.itertuples()],
+        y=list(range(len(labels), len(labels) + len(table))),
         error_x=error | {"color": MUTED},
         mode="markers",
         marker={
             "size": 11,
-            "color": colours,
-            "symbol": _symbols(table["median"].to_numpy(), "triangle-right"),
+            "color": [colour(name, results.directions) for name in table.direction],
+            "symbol": symbols(table["median"], "triangle-right"),
         },
-        hovertemplate="%{y}: %{x:.3g}<extra></extra>",
+        text=[
+            f"{text(number(row['median'], row['least_end']))} (n = {row['rays']:,})"
+            for row in table.to_dict("records")
+        ],
+        hovertemplate="%{text}<extra></extra>",
     )
-    nearest = statistics.nearest
-    if math.isfinite(nearest["median"]):
-        if not any(name.partition(":")[0] == "gaussian" for name in results.directions):
-            root = math.sqrt(math.prod(results.info["model"]["input_shape"]))
-            figure.add_scatter(
-                x=[root * nearest["median"]],
-                y=["random ray, by theory alone"],
-                mode="markers",
-                marker={"size": 11, "color": MUTED, "symbol": "circle-open"},
-                hovertemplate="√d times the nearest boundary: %{x:.3g}<extra></extra>",
-            )
-        figure.add_scatter(
-            x=[nearest["median"]],
-            y=[f"nearest boundary, at most (n = {nearest['n']:,})"],
-            mode="markers",
-            marker={"size": 12, "color": "#1d2433", "symbol": "diamond"},
-            hovertemplate="%{y}: %{x:.3g}<extra></extra>",
-        )
-    axis = log_axis("median margin ε, with its 95% interval")
-    places = [(-x, y) for trace in figure.data for x, y in zip(trace.x, trace.y, strict=True)]
-    figure.update_yaxes(categoryorder="array", categoryarray=[name for _, name in sorted(places)])
-    return styled(figure, 106 + 34 * len(places), showlegend=False, xaxis=axis, margin_t=10)
+    labels += map(label, table.direction)
+    axis = log_axis(f"median margin ε ({Units(results).symbol})")
+    return styled(
+        figure,
+        90 + 34 * len(labels),
+        showlegend=False,
+        xaxis=axis,
+        yaxis=rows_axis(labels),
+        margin_t=10,
+    )
+
+
+def _classes(results: Results, statistics: Statistics) -> go.Figure:
+    table = statistics.nearest_by_class[lambda rows: np.isfinite(rows["median"])].sort_values(
+        "median"
+    )[:_MOST_CLASSES]
+    x, error = whiskers(table, "median")
+    figure = go.Figure().add_scatter(
+        x=x,
+        y=list(range(len(table))),
+        error_x=error,
+        mode="markers",
+        marker={"size": 10, "color": INK, "symbol": "diamond"},
+        text=[f"n = {n}" for n in table.inputs],
+        hovertemplate="%{x:.3g} (%{text})<extra></extra>",
+    )
+    axis = {"title": f"median ε that flips it ({Units(results).symbol})", "rangemode": "tozero"}
+    labels = [label(results.class_name(k)) for k in table["class"]]
+    return styled(
+        figure,
+        90 + 24 * len(table),
+        showlegend=False,
+        xaxis=axis,
+        yaxis=rows_axis(labels),
+        margin_t=10,
+    )
 
 
 def _margins(results: Results, statistics: Statistics) -> go.Figure:
     figure, table = go.Figure(), statistics.by_class
     shown = sorted(table.groupby("class").inputs.max().nlargest(_MOST_CLASSES).index)
     for place, name in enumerate(results.directions):
-        rows = table[(table.direction == name) & table["class"].isin(shown)]
-        y, error = whiskers(rows.assign(eps_max=results.courses[name]["eps_max"]), "median")
+        rows, course = (
+            table[(table.direction == name) & table["class"].isin(shown)],
+            results.courses[name],
+        )
+        x, error = whiskers(rows.assign(eps_max=course["eps_max"]), "median")
         shift = 0.6 * ((place + 0.5) / len(results.directions) - 0.5)
+        medians = hovers(rows["median"], course["least_end"])
         figure.add_scatter(
-            x=[shown.index(k) + shift for k in rows["class"]],
-            y=y,
-            error_y=error,
+            x=x,
+            y=[shown.index(k) + shift for k in rows["class"]],
+            error_x=error,
             name=text(name),
             mode="markers",
-            marker={"size": 9, "symbol": _symbols(rows["median"].to_numpy(), "triangle-up")},
-            marker_color=colour(name, results.directions),
-            text=[f"n = {row.rays}, {row.censored:.0%} censored" for row in rows.itertuples()],
-            hovertemplate="%{y:.3g} (%{text})",
+            marker={
+                "size": 8,
+                "symbol": symbols(rows["median"], "triangle-right"),
+                "color": colour(name, results.directions),
+            },
+            text=[
+                f"{median} (n = {n}, {percent(share)} never flip)"
+                for median, n, share in zip(medians, rows.rays, rows.censored, strict=True)
+            ],
+            hovertemplate="%{text}",
         )
-    inputs = table.groupby("class").inputs.max()
-    labels = [f"{text(results.class_name(k)[:24])}<br>n = {inputs[k]}" for k in shown]
-    classes = {"tickvals": list(range(len(shown))), "ticktext": labels, "showgrid": False}
-    return styled(figure, 420, xaxis=classes, yaxis=log_axis("median margin ε"))
+    height = 130 + len(shown) * min(60, 14 + 8 * len(results.directions))
+    axis = log_axis(f"median margin ε ({Units(results).symbol})")
+    return styled(
+        figure, height, xaxis=axis, yaxis=rows_axis([label(results.class_name(k)) for k in shown])
+    )
 
 
 def _accuracy(results: Results, statistics: Statistics) -> go.Figure:
-    figure = go.Figure()
-    for name in results.directions:
-        curve = statistics.accuracy[statistics.accuracy.direction == name][1:]
-        line = {"color": colour(name, results.directions)}
-        figure.add_scatter(
-            x=curve.eps.tolist(), y=curve.accuracy.tolist(), name=text(name), line=line
-        )
-    what = "correct, not yet flipped" if statistics.clean["labelled"] else "not yet flipped"
+    figure, table = go.Figure(), statistics.accuracy
+    for name in (NEAREST, *(name for name in results.directions if name != NEAREST_RAY)):
+        if len(curve := table[table.direction == name][1:]):
+            worst = name == NEAREST
+            line = (
+                {"color": INK, "width": 3}
+                if worst
+                else {"color": colour(name, results.directions), "width": 1.6}
+            )
+            title = "worst change found" if worst else f"along {text(name)}"
+            figure.add_scatter(
+                x=curve.eps.tolist(),
+                y=curve.accuracy.tolist(),
+                name=title,
+                line=line,
+                mode="lines",
+                hovertemplate="ε %{x:.3g}: %{y:.1%}",
+            )
+    for eps in filter(None, results.info["settings"]["at"]):
+        figure.add_vline(eps, line={"color": MUTED, "dash": "dot", "width": 1})
+    what = "still correct" if statistics.clean["labelled"] else "unchanged"
     share = {
         "title": f"{what} (n = {statistics.clean['n']:,})",
         "tickformat": ".0%",
         "range": [0, 1.02],
     }
-    return styled(figure, xaxis=log_axis("ε"), yaxis=share)
+    return styled(figure, 360, xaxis=log_axis(Units(results).axis), yaxis=share)
 
 
 def _anisotropy(results: Results, _: Statistics) -> go.Figure:
-    figure, rays = go.Figure(), measured(results.rays).dropna(subset="isotropic_margin")
+    figure, rays, labels = (
+        go.Figure(),
+        measured(results.rays).dropna(subset="isotropic_margin"),
+        list[str](),
+    )
     for name, group in rays.groupby("direction", sort=False):
         spread = np.quantile(least_anisotropy(group), [0.05, 0.25, 0.5, 0.75, 0.95])
         parts = zip(
             ("lowerfence", "q1", "median", "q3", "upperfence"), spread.tolist(), strict=True
         )
         figure.add_box(
-            y=[f"{text(name)} (n = {len(group):,})"],
+            y=[len(labels)],
             orientation="h",
             marker_color=colour(str(name), results.directions),
-            name=text(name),
+            name=f"{text(name)} (n = {len(group):,})",
             **{part: [value] for part, value in parts},
         )
-    root = math.sqrt(math.prod(results.info["model"]["input_shape"]))
-    figure.add_vline(root, line={"color": MUTED, "dash": "dash"})
-    figure.add_annotation(
-        x=math.log10(root),
-        y=1,
-        yref="paper",
-        yanchor="bottom",
-        text=f"√d = {root:.3g}",
-        showarrow=False,
+        labels.append(label(name))
+    if root := Units(results).random_anisotropy:
+        line = {"color": MUTED, "dash": "dash", "width": 1.5}
+        figure.add_scatter(
+            x=[root, root],
+            y=[-1, len(labels)],
+            mode="lines",
+            line=line,
+            name=f"a random ray, by theory (√d = {root:.3g})",
+        )
+    return styled(
+        figure, 130 + 44 * len(labels), xaxis=log_axis("anisotropy"), yaxis=rows_axis(labels)
     )
-    axis = log_axis("anisotropy A")
-    return styled(figure, 150 + 44 * len(figure.data), showlegend=False, xaxis=axis)
+
+
+def _formation(results: Results, statistics: Statistics) -> go.Figure:
+    figure = go.Figure()
+    for name, taps in statistics.formation.query("rays > 0").groupby("direction", sort=False):
+        y, error = whiskers(taps, "share")
+        x, shade = [text(tap) for tap in taps.tap], colour(str(name), results.directions)
+        figure.add_bar(
+            x=x,
+            y=y,
+            error_y=error | {"color": MUTED},
+            name=f"{text(name)} (n = {taps.rays.iloc[0]:,})",
+            marker_color=shade,
+        )
+        if taps.unreadable.any():
+            line = {"color": shade, "dash": "dot", "width": 1.5}
+            figure.add_scatter(
+                x=x,
+                y=taps.unreadable.tolist(),
+                name=f"unreadable on {text(name)}",
+                mode="lines",
+                line=line,
+            )
+    return styled(
+        figure,
+        340,
+        xaxis={"type": "category"},
+        yaxis={"title": "share of rays", "tickformat": ".0%"},
+    )
 
 
 def _depth(results: Results, statistics: Statistics) -> go.Figure:
@@ -188,13 +301,11 @@ def _tap_crossings(results: Results, statistics: Statistics) -> go.Figure:
             hovertemplate="%{y:.3g} (n = %{customdata})",
         )
     figure.add_hline(1, line={"color": MUTED, "dash": "dash", "width": 1})
-    return styled(
-        figure, xaxis={"type": "category"}, yaxis=log_axis("tap's crossing / margin, median")
-    )
+    return styled(figure, xaxis={"type": "category"}, yaxis=log_axis("probe's flip / margin"))
 
 
 def rung_colours(taps: int) -> list[str]:
-    return [*sample_colorscale("Viridis", np.linspace(0.9, 0.1, taps).tolist()), "#111111"]
+    return [*sample_colorscale("Viridis", np.linspace(0.9, 0.1, taps).tolist()), INK]
 
 
 def ray_figure(ladder: Ladder) -> go.Figure:
@@ -216,7 +327,7 @@ def ray_figure(ladder: Ladder) -> go.Figure:
             )
             figure.add_trace(trace, row=row, col=1)
     steps = np.nan_to_num(ladder.depth, nan=taps).tolist() if taps else []
-    staircase = go.Scatter(x=eps, y=steps, name="depth", line={"shape": "hv", "color": "#111111"})
+    staircase = go.Scatter(x=eps, y=steps, name="depth", line={"shape": "hv", "color": INK})
     figure.add_trace(staircase, row=3, col=1)
     for at, _ in ladder.crossings[:50]:
         figure.add_vline(at, line={"color": MUTED, "dash": "dot", "width": 1})

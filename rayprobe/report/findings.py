@@ -1,239 +1,353 @@
-"""What a run found, in plain words and in tables of text."""
+"""What a run found, in plain words."""
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from rayprobe.probes.scan import AFTER, BEFORE
+from rayprobe.rays.effort import duration
 from rayprobe.rays.results import MEASURED, Guarantee, Status
-from rayprobe.report.numbers import anisotropy, count, interval, number, percent, reentry
+from rayprobe.report.numbers import count, interval, number, percent, ratio, share_interval
+from rayprobe.report.units import Units
+from rayprobe.results import robustness
 from rayprobe.results.rows import Results
 from rayprobe.results.statistics import Statistics, measured
 
-_MOST_DESCRIBED = 3
+_LEAST_RAYS, _LEAST_IN_A_CLASS = 6, 3
 _MEANINGS = {
-    Guarantee.PROVED: "proved: no earlier flip exists on that ray, which is not a certified radius",
-    Guarantee.LOCATED: "located: a flip that is reported is exact, but the grid may miss flips",
-    Guarantee.BRACKETED: "bracketed: a flip that is reported is real, but the grid may miss flips",
+    Guarantee.PROVED: "proved: no earlier flip exists along that one line, which says nothing of other directions",
+    Guarantee.LOCATED: "located: the flip is solved exactly, but an earlier one may have been missed",
+    Guarantee.BRACKETED: "bracketed: a flip that is reported is real, but an earlier one may have been missed",
+}
+_LEFT_OUT = {
+    Status.MISCLASSIFIED: "the input is already misclassified",
+    Status.TIE: "the input is on a boundary",
+    Status.AT_TARGET: "the input is already in its target class",
+    Status.FLAT: "the model does not respond there",
+    Status.ZERO_DIRECTION: "the direction is zero",
+    Status.NO_DIRECTION: "no direction was found",
+    Status.NON_FINITE: "of NaN or infinity",
+    Status.UNREADABLE: "the input is unreadable",
+    Status.FAILED: "of an error",
 }
 
 
 class Findings:
     def __init__(self, results: Results, statistics: Statistics) -> None:
-        self._results, self._statistics, self._info = results, statistics, results.info
-        ranked = statistics.by_direction.sort_values("median", kind="stable")
-        self._ranked = ranked.to_dict("records")
-        self._with_rays = [row for row in self._ranked if row["rays"]]
-
-    def partial(self) -> str | None:
-        if self._results.complete:
-            return None
-        done, planned = self._statistics.clean["inputs"], self._info["plan"]["samples"]
-        return (
-            f"This run is partial: {done:,} of {count(planned, 'input')} are done. They are not a "
-            "random share of the data. The same command carries on."
+        self.results, self.statistics, self.info = results, statistics, results.info
+        self.units, self.is_evaluation = Units(results), results.info["command"] == "evaluate"
+        self.ranked = statistics.by_direction.sort_values("median", kind="stable").to_dict(
+            "records"
         )
+        self._with_rays = [row for row in self.ranked if row["rays"]]
+        self._attack = self.info["settings"]["isotropic"]
 
-    def brief(self) -> list[str]:
-        """What the table of directions does not show."""
-        parts = (
-            self._accuracy(),
-            self._guarantee(),
-            self._nearest(),
-            self._depth(),
-            self._left_out(),
-        )
-        return [sentence for part in parts for sentence in part]
+    @cached_property
+    def robust_accuracy(self) -> pd.DataFrame:
+        return robustness.table(self.results, robustness.default_budgets(self.results))
 
-    def full(self) -> list[str]:
-        parts = (
-            *(self._accuracy(), self._margins(), self._guarantee(), self._nearest()),
-            *(self._layers(), self._depth(), self._left_out()),
-        )
-        return [sentence for part in parts for sentence in part]
+    # Warnings.
 
-    def _accuracy(self) -> Iterator[str]:
-        clean, wider = self._statistics.clean, self._info["held_out"]
-        if not clean["n"]:
-            yield "No input has been classified."
-            return
-        if not clean["labelled"]:
-            yield (
-                f"{count(clean['inputs'], 'input')} without labels: the model's own class is the "
-                "reference."
+    def alarms(self) -> list[str]:
+        """What changes the reading of every number, and so comes first."""
+        found = []
+        if signs := robustness.masking_signs(self.results):
+            remedy = (
+                "The attack `strong` allows for this, but an attack made for this model may find "
+                "less."
+                if self._attack.startswith("strong")
+                else "Run `rayprobe evaluate`, or add `--attack strong`."
             )
-            return
-        beside = f", and {percent(wider['accuracy'], 2)} on {wider['n']:,} of the same split"
-        beside *= wider["n"] > clean["labelled"]
-        yield (
-            f"Clean accuracy is {percent(clean['accuracy'], 2)} on the "
-            f"{count(clean['labelled'], 'analysed input')}{beside}."
-        )
-        if unlabelled := clean["n"] - clean["labelled"]:
-            yield f"Another {unlabelled:,} have no label, and count as correct from here on."
-
-    def _margins(self) -> Iterator[str]:
-        if len(self._with_rays) > _MOST_DESCRIBED:
-            ranking = (
-                f"{r['direction']} {number(r['median'], r['eps_max'])}" for r in self._with_rays
+            found.append(
+                "These distances are probably too long: the model's gradients look masked, so "
+                f"they mislead attacks ({'; '.join(signs)}). {remedy}"
             )
-            yield f"By median margin, from the best aimed direction: {'; '.join(ranking)}."
-            return
-        for row in self._with_rays:
-            cap, rays = row["eps_max"], count(row["rays"], "ray")
-            if math.isinf(row["median"]):
-                yield (
-                    f"Along {row['direction']}, {percent(row['censored'])} of {rays} show no flip "
-                    f"up to ε = {cap:g}."
-                )
-                continue
-            sure = f" (95% interval {interval(row, 'median', cap)})" * (
-                not math.isnan(row["median_low"])
+        if self.info["verdict"]["random"]:
+            found.append(
+                "This model is random, so its margins are single draws: another pass may not flip "
+                "there."
             )
-            yield (
-                f"Along {row['direction']}, half of {rays} flip by ε = "
-                f"{number(row['median'])}{sure}. {percent(row['censored'])} show no flip up to "
-                f"{cap:g}, and {'at least ' * (row['crossings_proved'] < 1)}"
-                f"{percent(row['reenters'])} flip and later return to the right class."
+        if self.results.stopped:
+            found.append(
+                "This run is partial: its proofs were stopped. The same command takes them up "
+                "again."
             )
-
-    def _guarantee(self) -> Iterator[str]:
-        guarantees = measured(self._results.rays).guarantee
-        for guarantee, meaning in _MEANINGS.items():
-            if n := int((guarantees == guarantee).sum()):
-                whole = len(guarantees)
-                some = f"All {n:,} margins are" if n == whole else f"{n:,} of {whole:,} margins are"
-                yield f"{'The margin is' if whole == 1 else some} {meaning}."
-        if self._info["settings"]["clip"]:
-            yield "Rays are clipped, so ε is more than the distance moved, which anisotropy uses."
-
-    def _nearest(self) -> Iterator[str]:
-        nearest = self._statistics.nearest
-        inputs = count(nearest["n"], "input")
-        if math.isfinite(nearest["median"]):
-            root = math.sqrt(math.prod(self._info["model"]["input_shape"]))
-            proved = all(row["proved"] == 1 for row in self._with_rays)
-            yield (
-                f"The nearest boundary is at most {number(nearest['median'])} away (median of "
-                f"{inputs}), so anisotropy is a lower bound"
-                f"{'' if proved else ' if no flip was missed'}. For random rays, theory expects an "
-                f"anisotropy of the order of √d = {number(root)}."
+        elif not self.results.complete:
+            done, planned = self.statistics.clean["inputs"], self.info["plan"]["samples"]
+            found.append(
+                f"This run is partial: {done:,} of {count(planned, 'input')} are done. They are "
+                "not a random share of the data. The same command carries on."
             )
-        if failed := nearest["attack_failed"]:
-            yield (
-                f"The attack {self._info['settings']['isotropic']} found no other class near "
-                f"{failed:,} of {inputs}. That is no sign of robustness: gradients may be masked."
+        return found
+
+    def warnings(self) -> list[str]:
+        found = [*self.info["warnings"], *self._outside()]
+        if failed := self.statistics.nearest["attack_failed"]:
+            found.append(
+                f"The attack found no other class near {failed:,} of "
+                f"{count(self.statistics.nearest['n'], 'input')}. That is no proof of robustness: "
+                "gradients may be masked."
             )
-
-    def _depth(self) -> Iterator[str]:
-        depth, taps = self._statistics.depth, self._results.taps
-        for row in self._with_rays[:1] if taps else ():
-            curve: Any = depth[depth.direction == row["direction"]].set_index("ratio")
-            if curve.rays[0.0]:
-                start, half, before, after = (
-                    f"{number(curve.mean_depth[at])} ({percent(curve.never_locks[at], 0)})"
-                    for at in (0.0, 0.5, BEFORE[-1], AFTER[0])
-                )
-                yield (
-                    f"Along {row['direction']}, mean depth over {count(len(taps), 'tap')} (and the "
-                    f"share that never locks) is {start} at the start, {half} halfway, {before} "
-                    f"just before the flip and {after} just after it, on "
-                    f"{count(curve.rays[0.0], 'ray')}; {percent(row['censored'])} are censored."
-                )
-
-    def _layers(self) -> Iterator[str]:
-        crossings, depth = self._statistics.tap_crossings, self._statistics.depth
-        for row in self._with_rays[:2] if len(crossings) else ():
-            taps = crossings[crossings.direction == row["direction"]].sort_values("ratio")
-            first = taps.iloc[0]
-            if math.isfinite(first.ratio):
-                yield (
-                    f"Along {row['direction']}, the first probe to lose the right answer is that "
-                    f"of {first.tap}, at {number(first.ratio)} times the margin (median of "
-                    f"{count(first.rays, 'ray')})."
-                )
-            after = depth[(depth.direction == row["direction"]) & (depth.side == "after")].iloc[0]
-            if math.isfinite(after.median_depth):
-                tap = self._results.taps[math.ceil(after.median_depth)]
-                yield (
-                    f"Just past a flip along {row['direction']}, the wrong answer typically forms "
-                    f"at {tap}, on the {percent(1 - after.never_locks, 0)} of "
-                    f"{count(after.rays, 'ray')} where the probes lock on to it at all."
-                )
-
-    def _left_out(self) -> Iterator[str]:
-        statuses = self._results.rays.status
-        others = statuses[~statuses.isin(MEASURED)].value_counts()
-        if len(others):
-            listed = ", ".join(f"{n:,} {status}" for status, n in others.items())
-            yield f"Rays left out of the statistics: {listed}."
         for row in self.faults().drop_duplicates("why").head(3).itertuples():
-            yield f"Sample {row.sample} {row.file}".rstrip() + f": {row.why}"
+            found.append(f"Sample {row.sample} {row.file}".rstrip() + f": {row.why}")
+        if "written_as" in self.info:
+            found.append(
+                "An earlier release made this run. Its proofs could miss a flip where classes have "
+                "kinks of their own, are masked, or have weights that are rounded in `forward`."
+            )
+        return found
+
+    def _outside(self) -> Iterator[str]:
+        inputs = self.results.inputs
+        flips = (
+            inputs.witness_outside[inputs.witness_distance > 0]
+            if self._attack
+            else measured(self.results.rays).outside
+        )
+        beyond = flips.dropna()[lambda distance: distance > self.results.finest_level]
+        if len(beyond) and not self.info["settings"]["clip"]:
+            yield (
+                f"{percent(len(beyond) / flips.count(), 0)} of the "
+                f"{'nearest ' * bool(self._attack)}flips need values outside the model's range "
+                f"{self.units.range}, typically by {number(beyond.median())}. `--clip` keeps to "
+                "real inputs."
+            )
 
     def faults(self) -> pd.DataFrame:
         """The rays that have a reason to give."""
-        rays = self._results.rays.dropna(subset="reason").drop_duplicates(["sample", "reason"])
+        rays = self.results.rays.dropna(subset="reason").drop_duplicates(["sample", "reason"])
         direction = rays.direction.where(rays.status != Status.UNREADABLE, "")
         columns = {"sample": rays["sample"], "file": rays.path.fillna(""), "direction": direction}
         return pd.DataFrame(columns | {"status": rays.status, "why": rays.reason})
 
-    def directions(self) -> pd.DataFrame:
-        """Ranked by median margin."""
-        return pd.DataFrame(self._direction_row(row) for row in self._ranked)
+    # How robust is it?
 
-    def _direction_row(self, row: Mapping[Any, Any]) -> dict[str, str]:
-        cap, settings = row["eps_max"], self._info["settings"]
-        return {
-            "direction": row["direction"],
-            "rays": f"{row['rays']:,}",
-            "median ε": number(row["median"], cap),
-            "95% interval": interval(row, "median", cap),
-            **({"distance": number(row["median_realised"])} if settings["clip"] else {}),
-            "ε max": f"{cap:g}",
-            "censored": percent(row["censored"]),
-            "re-enter": reentry(row),
-            **({"anisotropy": anisotropy(row)} if settings["isotropic"] else {}),
-        }
-
-    def probes(self) -> pd.DataFrame:
-        taps = self._info["probes"]["taps"] if self._info["probes"] else []
-        return pd.DataFrame(
-            {
-                "tap": tap["tap"],
-                "features": f"{tap['features']:,}",
-                "accuracy": percent(tap["accuracy"]),
-                "agrees with the model": percent(tap["agreement"]),
-                "held-out inputs": f"{tap['agreement_n']:,}",
-                "converged": {True: "yes", False: "no", None: "closed form"}[tap["converged"]],
-            }
-            for tap in taps
+    def accuracy(self) -> str:
+        clean, wider = self.statistics.clean, self.info["held_out"]
+        if not clean["n"]:
+            return "No input has been classified."
+        if not clean["labelled"]:
+            return f"{count(clean['inputs'], 'input')} without labels: the model's own class is the reference."
+        beside = f", and {percent(wider['accuracy'], 2)} on {wider['n']:,} of the same split" * (
+            wider["n"] > clean["labelled"]
+        )
+        unlabelled = clean["n"] - clean["labelled"]
+        return (
+            f"Clean accuracy is {percent(clean['accuracy'], 2)} on the "
+            f"{count(clean['labelled'], 'analysed input')}{beside}."
+            + f" Another {unlabelled:,} have no label, and count as correct."
+            * bool(unlabelled)
         )
 
-    def checks(self) -> list[str]:
-        """The verdict, the Jacobian's check and the probes, a line each."""
-        verdict, errors, probes = (
-            self._info[key] for key in ("verdict", "jacobian_error", "probes")
+    def nearest(self) -> str:
+        """By the attack, or else by the best aimed direction."""
+        row, along = self.statistics.nearest, ""
+        if not self._attack and self._with_rays:
+            row, along = (
+                self._with_rays[0] | {"n": self._with_rays[0]["inputs"]},
+                f" along {self._with_rays[0]['direction']}",
+            )
+        if not row["n"]:
+            return "No input was left to attack."
+        if math.isinf(row["median"]):
+            return f"No change{along} was found that flips the answer on most of {count(row['n'], 'input')}."
+        size = f"ε = {number(row['median'])} ({self.units.symbol}){along}"
+        which = (
+            "the one correct input" if row["n"] == 1 else f"half of the {row['n']:,} correct inputs"
         )
-        verified = "Verified" if verdict["piecewise_linear"] else "Not verified"
-        lines = [f"{verified} piecewise linear."]
+        return (
+            f"A change of {size} flips the answer on {which}: {self.units.pictured(row['median'])}."
+        )
+
+    def at_budgets(self) -> list[str]:
+        rows = self.robust_accuracy.to_dict("records") if self.info["settings"]["at"] else []
+        return [
+            f"At ε = {self.units.budget(row['eps'])}, at most {percent(row['accuracy'])} stay "
+            f"correct ({row['robust']:,} of {row['n']:,}; 95% interval "
+            f"{share_interval(row, 'accuracy')})."
+            for row in rows
+        ]
+
+    # Where is it weakest?
+
+    def weakest(self) -> str | None:
+        table = self.statistics.nearest_by_class
+        table = table[table.inputs >= _LEAST_IN_A_CLASS].sort_values("median")
+        if len(table) < 2 or math.isinf(table["median"].iloc[0]):
+            return None
+        first, last = table.iloc[0], table.iloc[-1]
+        alike = int((~(table.median_low.iloc[1:] > first.median_high)).sum())
+        doubt = (
+            f" {alike} other class{' is' if alike == 1 else 'es are'} within sampling error of it."
+            * bool(alike)
+        )
+        weak, strong = (self.results.class_name(int(row["class"])) for row in (first, last))
+        return f"The weakest class is “{weak}”: its median input flips at ε = {number(first['median'])} (n = {first.inputs:.0f}), against {number(last['median'])} for the strongest, “{strong}”.{doubt}"
+
+    # How far can it be trusted?
+
+    def bound(self) -> str:
+        if not self._attack:
+            return "No attack was run, so other directions may flip the answer far sooner."
+        checked = self.info["masking"] and not robustness.masking_signs(self.results)
+        return (
+            "Each distance leads to a wrong answer that an attack really found. A stronger attack "
+            "could find a nearer one, so the robustness here is an upper bound, not a certificate."
+            + " Checks found no sign that the attack was misled."
+            * bool(checked)
+        )
+
+    def guarantees(self) -> list[str]:
+        rays, found = measured(self.results.rays), []
+        for guarantee, meaning in _MEANINGS.items():
+            if n := int((rays.guarantee == guarantee).sum()):
+                some = (
+                    f"All {n:,} margins are"
+                    if n == len(rays)
+                    else f"{n:,} of {len(rays):,} margins are"
+                )
+                if self.info["verdict"]["random"]:
+                    meaning = "bracketed in a single draw of a random model"
+                found.append(f"{'The margin is' if len(rays) == 1 else some} {meaning}.")
+        passes = rays.proof_passes.dropna().groupby(rays.direction, sort=False).sum()
+        if len(passes) and self.info["verdict"]["piecewise_linear"]:
+            costs = " and ".join(
+                f"{duration(n * self.info['model']['work'])} for {name}"
+                for name, n in passes.head(3).items()
+            )
+            found.append(f"`--prove always` would take about {costs}, on two cores.")
+        return found
+
+    # Which way?
+
+    def margins(self) -> list[str]:
+        return [
+            *map(self._margin, self._with_rays[:12]),
+            *self._pairs(),
+            *self._anisotropy(),
+            *self.left_out(),
+        ]
+
+    def _margin(self, row: Mapping[Any, Any]) -> str:
+        cap, rays, start = row["eps_max"], count(row["rays"], "ray"), f"Along {row['direction']},"
+        if row["path"]:
+            way = (
+                f" The median ray flips {percent(row['median_fraction'], 0)} of the way."
+                if math.isfinite(row["median_fraction"])
+                else ""
+            )
+            return f"{start} {percent(row['censored'], 0)} of {rays} survive the whole path.{way}"
+        if math.isinf(row["median"]):
+            return f"{start} {percent(row['censored'])} of {rays} show no flip up to ε = {row['least_end']:.3g}."
+        if row["rays"] == 1:
+            return f"{start} the one ray flips at ε = {number(row['median'])}."
+        sure = f" (95% interval {interval(row, 'median', cap)})" * (
+            not math.isnan(row["median_low"])
+        )
+        never = f" {percent(row['censored'])} show no flip up to {row['least_end']:.3g}." * bool(
+            row["censored"]
+        )
+        back = (
+            f" {'At least ' * (row['crossings_proved'] < 1)}{percent(row['reenters'])} flip and "
+            "later come back." * bool(row["reenters"])
+        )
+        return f"{start} half of {rays} flip by ε = {number(row['median'])}{sure}.{never}{back}"
+
+    def _pairs(self) -> Iterator[str]:
+        pairs = self.statistics.direction_pairs
+        for row in pairs.to_dict("records") if len(pairs) <= 3 else ():
+            if not math.isnan(row["ratio"]) and row["inputs"] >= _LEAST_RAYS:
+                yield f"On the same {row['inputs']:,} inputs, the median distance along {row['direction']} is {ratio(row)} times that along {row['against']} (95% interval {interval(row, 'ratio')})."
+
+    def _anisotropy(self) -> Iterator[str]:
+        if self._attack and self._with_rays:
+            proved = all(row["proved"] == 1 for row in self._with_rays)
+            yield (
+                "Anisotropy is a ray's margin over the distance to the nearest wrong answer: 1 is "
+                "perfect aim. "
+                f"It is a lower bound{'' if proved else ' if no flip was missed'}."
+            )
+        if self.info["settings"]["clip"]:
+            yield "Rays are clipped, so ε along a ray is more than the distance moved."
+
+    def left_out(self) -> list[str]:
+        statuses = self.results.rays.status
+        others = statuses[~statuses.isin(MEASURED)].value_counts()
+        listed = "; ".join(
+            f"{n:,} because {_LEFT_OUT.get(Status(str(status)), status)}"
+            for status, n in others.items()
+        )
+        return [f"Rays left out of the statistics: {listed}."] * bool(len(others))
+
+    # At which layer?
+
+    def layers(self) -> list[str]:
+        """Each sentence carries its own caveat, since it may be shown alone."""
+        if self.results.taps and "written_as" in self.info:
+            return [
+                "This run did not measure which probes can read a ray, so it supports no finding "
+                "about layers."
+            ]
+        rows = self._with_rays[:2] if self.results.taps else []
+        return [
+            sentence
+            for row in rows
+            for part in (self._formation, self._first_loss)
+            for sentence in part(row["direction"])
+        ]
+
+    def _formation(self, direction: str) -> Iterator[str]:
+        taps = self.statistics.formation[lambda table: table.direction == direction]
+        if taps.rays.iloc[0] < _LEAST_RAYS:
+            return
+        if not taps.share.any() or taps.unreadable.min() > 0.5:
+            yield f"Along {direction}, the probes cannot read most rays' classes, so they support no finding about layers."
+            return
+        top = taps.loc[taps.share.idxmax()]
+        caveat = (
+            f" The layer before is unreadable on {percent(1 - top.no_earlier, 0)} of those, so it "
+            "may form earlier." * bool(top.no_earlier < 1)
+        )
+        yield (
+            f"Along {direction}, the wrong answer is most often first read at {top.tap}: on "
+            f"{percent(top.share, 0)} of {count(top.rays, 'ray')} (95% interval "
+            f"{share_interval(top.to_dict(), 'share', 0)}).{caveat}"
+        )
+
+    def _first_loss(self, direction: str) -> Iterator[str]:
+        (row,) = self.statistics.first_loss[lambda table: table.direction == direction].to_dict(
+            "records"
+        )
+        if row["rays"] >= _LEAST_RAYS and math.isfinite(row["ratio"]) and row["unreadable"] <= 0.5:
+            caveat = (
+                f" No probe can read another {percent(row['unreadable'], 0)} of the rays."
+                * bool(row["unreadable"])
+            )
+            yield (
+                f"Along {direction}, the first readable probe loses the right answer at "
+                f"{number(row['ratio'])} times the margin (median of {count(row['rays'], 'ray')}; "
+                f"95% interval {interval(row, 'ratio')}), and before the flip on "
+                f"{percent(row['early'], 0)}. Probes' own errors make this early.{caveat}"
+            )
+
+    def probes(self) -> str:
+        probes, name = self.info["probes"], self.info["settings"]["probe"]
+        first, last = probes["taps"][0], probes["taps"][-1]
+        made = f" and {probes['made']:,} crops, flips and mixtures of them" * bool(probes["made"])
+        return f"The probes ({name}) were fitted on {probes['fitted_on']:,} other clean inputs{made}. Their held-out agreement with the model is {percent(first['agreement'])} at {first['tap']} and {percent(last['agreement'])} at {last['tap']} (n = {first['agreement_n']:,})."
+
+    def linearity(self) -> str:
+        verdict, errors = self.info["verdict"], self.info["jacobian_error"]
+        line = (
+            "The model is verified piecewise linear: it is made of straight pieces, which allows "
+            "exact margins and proofs."
+            if verdict["piecewise_linear"]
+            else "The model is not piecewise linear, but its curves can be bounded, which allows proofs."
+            if verdict["provable"]
+            else "The model is not verified piecewise linear, so no margin can be proved."
+        )
         if errors:
-            lines[0] += (
-                f" Analytic Jacobian: relative error {errors['finite_differences']:.0e} against "
-                f"finite differences, {errors['autograd']:.0e} against autograd."
-            )
-        if probes:
-            first, last = probes["taps"][0], probes["taps"][-1]
-            labels = (
-                self._info["settings"]["probe"].partition(":")[0] != "logit" and first["accuracy_n"]
-            )
-            key, what = (
-                ("accuracy", "accuracy") if labels else ("agreement", "agreement with the model")
-            )
-            lines.append(
-                f"Probes: {self._info['settings']['probe']}, fitted on {probes['fitted_on']:,} "
-                f"inputs. Held-out {what} is {percent(first[key])} at {first['tap']} and "
-                f"{percent(last[key])} at {last['tap']} (n = {first[f'{key}_n']:,})."
-            )
-        return lines
+            line += f" Analytic Jacobian: relative error {errors['finite_differences']:.0e} against finite differences, {errors['autograd']:.0e} against autograd."
+        return line

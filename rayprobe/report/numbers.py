@@ -12,7 +12,7 @@ def number(value: float | None, cap: float | None = None) -> str:
     if value is None or math.isnan(value):
         return MISSING
     if math.isinf(value):
-        return "∞" if cap is None else f"> {cap:g}"
+        return "∞" if cap is None or math.isinf(cap) else f"> {float(f'{cap:.3g}'):g}"
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
 
 
@@ -32,6 +32,17 @@ def interval(row: Mapping[Any, Any], name: str, cap: float | None = None) -> str
     return f"{number(low)} to {number(high, cap)}"
 
 
+def share_interval(row: Mapping[Any, Any], name: str, digits: int = 1) -> str:
+    return f"{percent(row[f'{name}_low'], digits)} to {percent(row[f'{name}_high'], digits)}"
+
+
+def ratio(row: Mapping[Any, Any]) -> str:
+    bound = {"estimate": "", "at least": "> ", "at most": "< "}
+    return (
+        MISSING if math.isnan(row["ratio"]) else f"{bound[row['ratio_is']]}{number(row['ratio'])}"
+    )
+
+
 def anisotropy(row: Mapping[Any, Any]) -> str:
     """It is a lower bound only if no margin can be shorter than it was found."""
     bound = row["proved"] == 1 and not math.isnan(row["anisotropy"])
@@ -39,6 +50,8 @@ def anisotropy(row: Mapping[Any, Any]) -> str:
 
 
 def reentry(row: Mapping[Any, Any]) -> str:
+    if row["crossings_proved"] < 1 and not row["reenters"]:
+        return "none seen"
     return "≥ " * (row["crossings_proved"] < 1) + percent(row["reenters"])
 
 

@@ -67,3 +67,53 @@ def with_interval(name: str, values: ArrayLike, samples: ArrayLike) -> dict[str,
         f"{name}_low": lower_end(estimates),
         f"{name}_high": upper_end(estimates),
     }
+
+
+def share_with_interval(name: str, flags: ArrayLike, samples: ArrayLike) -> dict[str, float]:
+    """Wilson's 95% interval. Rays from one input are not independent, so only inputs are counted."""
+    values, n, z = np.asarray(flags, float), len(np.unique(np.asarray(samples))), 1.959964
+    if not n:
+        return dict.fromkeys((name, f"{name}_low", f"{name}_high"), math.nan)
+    share = float(values.mean())
+    centre = (share + z**2 / (2 * n)) / (1 + z**2 / n)
+    half = z * math.sqrt(share * (1 - share) / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
+    return {
+        name: share,
+        f"{name}_low": max(0, min(share, centre - half)),
+        f"{name}_high": min(1, max(share, centre + half)),
+    }
+
+
+def paired_ratio(
+    values: ArrayLike, base: ArrayLike, samples: ArrayLike, caps: tuple[float, float], finest: float
+) -> dict[str, Any]:
+    """The ratio of two medians. Where one is censored it is a bound, which `ratio_is` names.
+
+    `caps` are how far each side was followed, and `finest` is the margins' absolute tolerance.
+    """
+    values, base = np.asarray(values, float), np.asarray(base, float)
+    top, bottom = median(values), median(base)
+    tops, bottoms = resampled(values, samples), resampled(base, samples)
+    decided = ~np.isclose(values, base, rtol=2e-5, atol=2 * finest)
+    known = math.isfinite(top) or math.isfinite(bottom)
+    high, low = (
+        value if math.isfinite(value) else cap
+        for value, cap in zip((top, bottom), caps, strict=True)
+    )
+    with np.errstate(invalid="ignore", divide="ignore"):
+        ends = (
+            np.where(np.isinf(tops), caps[0], tops) / bottoms,
+            tops / np.where(np.isinf(bottoms), caps[1], bottoms),
+        )
+    return {
+        "ratio": high / low if known and low and math.isfinite(high * low) else math.nan,
+        "ratio_is": "at least"
+        if math.isinf(top)
+        else "at most"
+        if math.isinf(bottom)
+        else "estimate",
+        "ratio_low": lower_end(ends[0]),
+        "ratio_high": upper_end(ends[1]),
+        "differing": int(decided.sum()),
+        "further": float((values > base)[decided].mean()) if decided.any() else math.nan,
+    }

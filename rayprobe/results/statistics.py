@@ -3,16 +3,21 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from rayprobe.probes.readability import READABLE
 from rayprobe.probes.scan import AFTER, BEFORE, NEVER_LOCKS, NOT_SCANNED
 from rayprobe.rays.results import MEASURED, Guarantee, Status
-from rayprobe.results.medians import median, with_interval
-from rayprobe.results.rows import Results
+from rayprobe.results import robustness
+from rayprobe.results.medians import median, paired_ratio, share_with_interval, with_interval
+from rayprobe.results.rows import NEAREST, Results
+
+_MOST_PAIRED = 12
 
 
 def measured(rays: pd.DataFrame) -> pd.DataFrame:
@@ -51,16 +56,17 @@ def anisotropy_row(rays: pd.DataFrame) -> dict[str, Any]:
 
 
 def accuracy_curve(rays: pd.DataFrame, eps: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Of one direction's rays. A correct input with no ray counts at ε = 0 and nowhere else."""
+    """Of one direction's rays, by the distance moved. A correct input with no ray counts only at 0."""
     classified = rays[rays.prediction.notna()]
     correct = classified[(classified.label == classified.prediction).fillna(True).astype(bool)]
-    margins = np.sort(correct.margin.where(correct.status.isin(MEASURED), 0).to_numpy(float))
+    margins = np.sort(correct.realised.where(correct.status.isin(MEASURED), 0).to_numpy(float))
     standing = len(margins) - np.searchsorted(margins, eps, side="right")
     return np.where(eps == 0, len(margins), standing) / max(1, len(classified))
 
 
 def curve_points(rays: pd.DataFrame, eps_max: float) -> NDArray[np.float64]:
-    positive = rays.margin[(rays.margin > 0) & (rays.margin < eps_max)]
+    flips = np.concatenate([rays.realised, rays.isotropic_margin]).astype(float)
+    positive = flips[(flips > 0) & (flips < eps_max)]
     least = min(float(positive.min()), eps_max / 10) / 2 if len(positive) else eps_max / 100
     return np.concatenate([[0.0], np.geomspace(least, eps_max, 200)])
 
@@ -97,6 +103,14 @@ class Statistics:
             {"direction": name, "eps_max": self._results.courses[name]["eps_max"]}
             | margin_row(rays)
             | anisotropy_row(rays)
+            | {
+                "median_fraction": median(rays.fraction.dropna()),
+                "outside": share(rays.outside.dropna() > self._results.finest_level),
+            }
+            | {
+                "least_end": self._results.courses[name]["least_end"],
+                "path": self._results.courses[name]["path"],
+            }
             for name, rays in self._measured.items()
         )
 
@@ -118,7 +132,35 @@ class Statistics:
             eps = curve_points(self._rays, course["eps_max"])
             curve = {"eps": eps, "accuracy": accuracy_curve(rays, eps), "inputs": self.clean["n"]}
             curves.append(pd.DataFrame({"direction": name, **curve}))
+        if self._results.info["settings"]["isotropic"] and self.clean["n"]:
+            curves.append(robustness.curve(self._results).assign(direction=NEAREST))
         return pd.concat(curves, ignore_index=True)
+
+    @cached_property
+    def direction_pairs(self) -> pd.DataFrame:
+        """Each direction against each earlier one, on the inputs that have a ray along both."""
+        rows, results = [], self._results
+        for base, name in combinations(results.directions[:_MOST_PAIRED], 2):
+            pairs = self._measured[name].merge(
+                self._measured[base], on="sample", suffixes=("", "_base")
+            )
+            if pairs.draw.any() and pairs.draw_base.any():
+                pairs = pairs[pairs.draw == pairs.draw_base]
+            censored = (
+                (pairs.realised_max, pairs.realised),
+                (pairs.realised_max_base, pairs.realised_base),
+            )
+            top, bottom = (
+                float(ends[np.isinf(moved)].min()) if np.isinf(moved).any() else math.inf
+                for ends, moved in censored
+            )
+            ratio = paired_ratio(
+                pairs.realised, pairs.realised_base, pairs["sample"], (top, bottom), results.finest
+            )
+            rows.append(
+                {"direction": name, "against": base, "inputs": pairs["sample"].nunique()} | ratio
+            )
+        return pd.DataFrame(rows)
 
     @cached_property
     def depth(self) -> pd.DataFrame:
@@ -132,22 +174,82 @@ class Statistics:
     def tap_crossings(self) -> pd.DataFrame:
         """Where each probe loses the right class, as a multiple of the ray's margin.
 
-        Rays on which the probe is wrong from the start have nothing to lose, and are left out.
+        Rays on which the probe is wrong from the start have nothing to lose, and are left out. So
+        are those whose two classes it cannot read.
         """
         rows = []
         for name, rays in self._measured.items():
             crossed = rays[rays.status == Status.CROSSED]
             for tap in self._results.taps:
-                right = crossed[crossed[f"crossing_{tap}"] > 0]
+                unreadable = crossed[f"reads_{tap}"] < READABLE
+                right = crossed[(crossed[f"crossing_{tap}"] > 0) & ~unreadable]
                 ratios = right[f"crossing_{tap}"] / right.margin
                 counts = {
                     "direction": name,
                     "tap": tap,
                     "rays": len(right),
                     "early": share(ratios < 1),
+                    "unreadable": share(unreadable[crossed[f"reads_{tap}"].notna()]),
                 }
                 rows.append(counts | with_interval("ratio", ratios, right["sample"]))
         return pd.DataFrame(rows)
+
+    @cached_property
+    def first_loss(self) -> pd.DataFrame:
+        """Ray by ray, the first readable probe to lose the right class."""
+        rows, taps = [], self._results.taps
+        for name, rays in self._measured.items() if taps else ():
+            crossed = rays[rays.status == Status.CROSSED]
+            losses = (
+                crossed[[f"crossing_{tap}" for tap in taps]].to_numpy()
+                / crossed.margin.to_numpy()[:, None]
+            )
+            speaks = (crossed[[f"reads_{tap}" for tap in taps]].to_numpy() >= READABLE) & (
+                losses > 0
+            )
+            told = speaks.any(1)
+            first, samples = np.where(speaks, losses, np.inf)[told].min(1), crossed["sample"][told]
+            rows.append(
+                {"direction": name, "rays": len(first), "unreadable": share(pd.Series(~told))}
+                | with_interval("ratio", first, samples)
+                | share_with_interval("early", first < 0.99, samples)
+            )
+        return pd.DataFrame(rows)
+
+    @cached_property
+    def formation(self) -> pd.DataFrame:
+        """The share of crossed rays whose new class is first read at each tap, and holds from there.
+
+        `no_earlier` is the share of those on which the tap before could be read, and disagreed.
+        """
+        rows, taps = [], self._results.taps
+        for name, rays in self._measured.items() if taps else ():
+            crossed = rays[rays[f"reads_{taps[0]}"].notna()]
+            for tap in taps:
+                here = crossed.forms_at == tap
+                rows.append(
+                    {"direction": name, "tap": tap, "rays": len(crossed)}
+                    | share_with_interval("share", here, crossed["sample"])
+                    | {
+                        "no_earlier": share(crossed.forms_no_earlier[here]),
+                        "unreadable": share(crossed[f"reads_{tap}"] < READABLE),
+                    }
+                )
+        return pd.DataFrame(rows)
+
+    @cached_property
+    def nearest_by_class(self) -> pd.DataFrame:
+        """Among the correct inputs of each class. `median` is `inf` if most showed no flip."""
+        inputs = self._results.inputs
+        usable = inputs[inputs.correct & ~inputs.failed & (inputs.status != Status.AT_TARGET)]
+        rows = [
+            {"class": int(group.own_class.iloc[0]), "inputs": len(group)}
+            | with_interval("median", group.flips_at, group["sample"])
+            for _, group in usable.groupby("own_class")
+        ]
+        return pd.DataFrame(
+            rows, columns=["class", "inputs", "median", "median_low", "median_high"]
+        )
 
     @cached_property
     def clean(self) -> dict[str, Any]:
@@ -166,10 +268,9 @@ class Statistics:
     @cached_property
     def nearest(self) -> dict[str, Any]:
         """An input near which no other class was found counts as infinitely far from one."""
-        rays = (
-            measured(self._rays) if self._results.info["settings"]["isotropic"] else self._rays[:0]
-        )
-        inputs = rays.drop_duplicates("sample")
+        inputs = self._results.inputs[: None if self._results.info["settings"]["isotropic"] else 0]
+        has_ray = inputs["sample"].isin(measured(self._rays)["sample"])
+        inputs = inputs[has_ray | inputs.isotropic_margin.notna()]
         return {
             "n": len(inputs),
             **with_interval("median", inputs.isotropic_margin.fillna(math.inf), inputs["sample"]),

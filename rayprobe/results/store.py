@@ -1,4 +1,4 @@
-"""The run folder: `run.json`, `rays.csv`, `report.html` and `ladders/`."""
+"""The run folder: `run.json`, `rays.csv`, `report.html` and the chunks."""
 
 import io
 import json
@@ -14,10 +14,10 @@ import numpy as np
 from rayprobe.errors import RayprobeError, warn
 from rayprobe.files import PARTIAL_SUFFIX, write_atomically
 from rayprobe.results.migrations import FORMAT, migrated
-from rayprobe.runs.records import Arrays, plain
+from rayprobe.runs.records import BULKY, Arrays, plain, rows_of
 
 INFO, TABLE, REPORT, CHUNKS = "run.json", "rays.csv", "report.html", "ladders"
-_REQUIRED = {"format", "id", "settings", "plan", "model"}
+BULK, PLANES = "points", "planes.json"
 
 
 class Store:
@@ -35,7 +35,7 @@ class Store:
             except filelock.Timeout:
                 raise RayprobeError(f"Another process is writing to {self.folder}.") from None
         try:
-            for folder in (self.folder, self.folder / CHUNKS):
+            for folder in (self.folder, self.folder / CHUNKS, self.folder / BULK):
                 for leftover in folder.glob(f".{'?' * 32}{PARTIAL_SUFFIX}"):
                     leftover.unlink()
             yield
@@ -78,9 +78,14 @@ class Store:
                 f"{self.folder} is in format {version}, written by a newer rayprobe; this one "
                 f"reads up to format {FORMAT}. Upgrade rayprobe to open it."
             )
-        if version not in range(1, FORMAT + 1) or not info.keys() >= _REQUIRED:
+        if version not in range(1, FORMAT + 1):
             raise RayprobeError(f"{path} was not written by rayprobe, or is damaged.")
-        return migrated(info)
+        try:
+            return migrated(info)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise RayprobeError(
+                f"{path} is damaged: it lacks {error}, or that is of the wrong kind."
+            ) from error
 
     def earlier_run(self, settings: Mapping[str, Any]) -> dict[str, Any] | None:
         """The run in this folder, if any. Anything else that is in the way is refused."""
@@ -92,6 +97,10 @@ class Store:
                 )
             return None
         info = self.read_info()
+        if "operations" in settings and "operations" not in info["settings"]:
+            raise self.different_run(
+                "it is from an earlier release, which could not tell if a model's code had changed"
+            )
         before, now = info["settings"], plain(settings)
         changes = [
             f"{name.replace('_', ' ')}: {_brief(before.get(name))} there, {_brief(value)} now"
@@ -114,13 +123,27 @@ class Store:
         )
 
     def write_chunk(self, run_id: str, index: int, arrays: Arrays) -> None:
-        content = io.BytesIO()
-        np.savez(content, key=np.array(f"{run_id}/{index}"), **arrays)  # type: ignore[arg-type]
-        self.write(chunk_name(index), content.getvalue())
+        """The bulky part goes first, so that a chunk that exists is whole."""
+        bulky = {name: array for name, array in arrays.items() if name.startswith(BULKY)}
+        rest = {name: array for name, array in arrays.items() if name not in bulky}
+        parts = {BULK: bulky | {"rows": arrays["rows"]}} if bulky else {}
+        for folder, part in (
+            parts | {CHUNKS: rest | {"has_points": np.array(bool(bulky))}}
+        ).items():
+            content = io.BytesIO()
+            np.savez(content, key=np.array(f"{run_id}/{index}"), **part)  # type: ignore[arg-type]
+            self.write(chunk_name(index, folder), content.getvalue())
 
-    def read_chunk(self, run_id: str, index: int) -> Arrays | None:
+    def is_final(self, run_id: str, index: int) -> bool:
+        """A chunk with an error in it is computed again, in case the error has passed."""
+        arrays = self.read_chunk(run_id, index)
+        if arrays is None or "stopped" in arrays or any("reason" in row for row in rows_of(arrays)):
+            return False
+        return not arrays.get("has_points") or self.read_chunk(run_id, index, BULK) is not None
+
+    def read_chunk(self, run_id: str, index: int, folder: str = CHUNKS) -> Arrays | None:
         """None if it is missing or damaged. Reading every array checks the archive's checksums."""
-        path = self.folder / chunk_name(index)
+        path = self.folder / chunk_name(index, folder)
         if not path.exists():
             return None
         try:
@@ -148,8 +171,8 @@ def write_report(path: Path, content: bytes) -> Path:
     return path
 
 
-def chunk_name(index: int) -> str:
-    return f"{CHUNKS}/{index:05d}.npz"
+def chunk_name(index: int, folder: str = CHUNKS) -> str:
+    return f"{folder}/{index:05d}.npz"
 
 
 def _brief(value: Any) -> str:

@@ -2,88 +2,82 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rayprobe.attacks.aiming import choose_attack
-from rayprobe.attacks.nearest import nearest_boundary
-from rayprobe.data.sampling import Batch, groups, input_hash
-from rayprobe.errors import describe
+from rayprobe.data.sampling import groups, input_hash
 from rayprobe.graph.isolation import isolated
+from rayprobe.probes import readability
 from rayprobe.probes.ladder import Ladder, prediction_depth
 from rayprobe.probes.rungs import Rungs, gamma
-from rayprobe.probes.scan import depth_by_ratio, scan
-from rayprobe.rays.geometry import Rays, is_heavy
+from rayprobe.probes.scan import Scan, depth_by_ratio
+from rayprobe.rays.geometry import Rays
 from rayprobe.rays.measure import direction_faults, input_faults, measure, tie_guarantee
-from rayprobe.rays.results import MEASURED, Status
-from rayprobe.rays.vectors import finite_rows, unit
-from rayprobe.runs.job import DirectionPlan, Job
+from rayprobe.rays.results import MEASURED, Margins, Status
+from rayprobe.rays.threat import allowed, check_within, unit_in
+from rayprobe.runs.boundaries import Boundaries, Start, excursion, failure, stacked
+from rayprobe.runs.directions import is_nearest
+from rayprobe.runs.job import DirectionPlan, Job, Task
 from rayprobe.runs.records import Arrays, Record, pack
 
 
 @dataclass
-class _Input:
-    sample: int
-    x: Tensor
-    row: dict[str, Any]
-    clean: Tensor = field(default_factory=lambda: torch.empty(0))
-    attacks: dict[str, float] = field(default_factory=dict)
-    records: list[Record] = field(default_factory=list)
-
-
-@dataclass
 class _Ray:
-    start: _Input
-    course: DirectionPlan
+    start: Start
+    plan: DirectionPlan
     record: Record
     u: Tensor
 
 
-def rays_at_once(rungs: Rungs) -> int:
-    """Enough to fill batches; few enough that all their points' logits fit in memory."""
-    network = rungs.network
-    return 4 * network.group_size if is_heavy(network) else min(512, 100_000 // network.classes + 1)
-
-
-def compute(job: Job, rungs: Rungs, batch: Batch) -> Arrays:
-    return _Chunk(job, rungs).compute(batch)
-
-
-def _failure(error: Exception) -> dict[str, str]:
-    return {"status": Status.FAILED, "reason": describe(error)}
+def compute(job: Job, rungs: Rungs, task: Task) -> Arrays:
+    return _Chunk(job, rungs, task).compute()
 
 
 class _Chunk:
-    def __init__(self, job: Job, rungs: Rungs) -> None:
-        self.job, self.rungs, self.network = job, rungs, rungs.network
+    def __init__(self, job: Job, rungs: Rungs, task: Task) -> None:
+        self.job, self.rungs, self.network, self.task = job, rungs, rungs.network, task
+        self.boundaries = Boundaries(job, self.network, task.threat)
 
-    def compute(self, batch: Batch) -> Arrays:
-        inputs = self._inputs(batch)
-        waiting = [one for one in inputs if "status" not in one.row]
-        for part, error in isolated(self.network, self._classify, waiting):
+    def compute(self) -> Arrays:
+        network, inputs = self.network, self._inputs()
+        check_within(self.task.threat, self.task.batch.x)
+        for part, error in isolated(
+            network, self._classify, [one for one in inputs if "status" not in one.row]
+        ):
             if error:
-                part[0].row |= _failure(error)
+                part[0].row |= failure(error)
+        self.boundaries.attack(
+            [one for one in inputs if one.row.get("status") in (None, Status.TIE)]
+        )
         rays = self._rays(inputs)
-        while group := list(islice(rays, rays_at_once(self.rungs))):
-            for some, error in isolated(self.network, self._measure, group):
+        # Enough to fill batches; few enough that all their points' logits fit in memory.
+        at_once = (
+            4 * network.group_size if network.is_heavy else min(512, 100_000 // network.classes + 1)
+        )
+        while group := list(islice(rays, at_once)):
+            for some, error in isolated(network, self._measure, group):
                 if error:
-                    some[0].record.row |= _failure(error)
-        if self.job.isotropic:
-            self._compare_with_nearest([one for one in inputs if "status" not in one.row])
-        return pack([record for one in inputs for record in one.records])
+                    some[0].record.row |= failure(error)
+        self.boundaries.conclude(inputs)
+        arrays = pack([record for one in inputs for record in one.records])
+        return arrays | ({"stopped": np.array(True)} if self.job.effort.watch.stopped else {})
 
-    def _inputs(self, batch: Batch) -> list[_Input]:
+    def _inputs(self) -> list[Start]:
+        batch = self.task.batch
         inputs, read = [], dict(zip(batch.readable, batch.x, strict=True))
-        for sample in batch.samples:
-            label = batch.labels[sample]
-            row = {"sample": sample, "label": None if label < 0 else label}
-            one = _Input(sample, read.get(sample, torch.empty(0)), row)
-            one.row["path"] = batch.paths.get(sample)
+        for place, sample in enumerate(batch.samples):
+            label, target = batch.labels[sample], self.task.threat[[place]].target
+            row = {
+                "sample": sample,
+                "label": None if label < 0 else label,
+                "path": batch.paths.get(sample),
+            }
+            one = Start(place, sample, read.get(sample, torch.empty(0)), row)
+            one.row["target"] = None if target is None else self.job.classes.kept[int(target)]
             if sample in batch.unreadable:
                 one.row |= {"status": Status.UNREADABLE, "reason": batch.unreadable[sample]}
             else:
@@ -93,13 +87,12 @@ class _Chunk:
             inputs.append(one)
         return inputs
 
-    def _classify(self, inputs: Sequence[_Input]) -> None:
-        x = torch.stack([one.x for one in inputs])
-        self.job.threat.check(x)
+    def _classify(self, inputs: Sequence[Start]) -> None:
+        threat, x, _ = stacked(self.task.threat, inputs)
         parts = [self.rungs.scores(part) for part in x.split(self.network.batch_size)]
         clean = torch.cat([logits for logits, _ in parts]).cpu().double()
         (moving,) = gamma(torch.cat([scores for _, scores in parts]), clean.argmax(1))
-        columns = clean, input_faults(clean), prediction_depth(moving.numpy()).tolist()
+        columns = clean, input_faults(clean, threat), prediction_depth(moving.numpy()).tolist()
         for one, logits, fault, depth in zip(inputs, *columns, strict=True):
             one.clean = logits
             if fault is Status.NON_FINITE:
@@ -113,121 +106,113 @@ class _Chunk:
             if label is not None and logits[classes.column(label)] < logits.max():
                 one.row["status"] = Status.MISCLASSIFIED
             elif fault:
-                proved = tie_guarantee(self.network)
-                one.row |= {"status": fault, "margin": 0.0, "realised": 0.0, "guarantee": proved}
+                one.row |= {
+                    "status": fault,
+                    "margin": 0.0,
+                    "realised": 0.0,
+                    "guarantee": tie_guarantee(self.network),
+                }
 
-    def _rays(self, inputs: Sequence[_Input]) -> Iterator[_Ray]:
+    def _rays(self, inputs: Sequence[Start]) -> Iterator[_Ray]:
         """Gives every input its records, and yields those that have a ray."""
         starts = [one for one in inputs if "status" not in one.row]
-        for course in self.job.courses:
-            for draw in range(course.draws):
-                named = {"direction": course.direction, "draw": draw, "eps_max": course.eps_max}
+        for plan in self.job.plans:
+            for draw in range(plan.draws):
+                named = {"direction": plan.direction, "draw": draw, "eps_max": plan.eps_max}
                 for one in inputs:
                     one.records.append(Record(one.row | named))
                 for group in groups(starts, self.network.group_size):
-                    yield from self._aimed(group, course, draw)
+                    yield from self._aimed(group, plan, draw)
         for one in starts:
-            one.records[0].keep_preview("x", one.x)
+            one.records[0].keep_preview("x", one.x, self.job.witnesses)
 
-    def _aimed(self, starts: Sequence[_Input], course: DirectionPlan, draw: int) -> Iterator[_Ray]:
-        job, direction = self.job, self.job.directions[course.direction]
+    def _aimed(self, starts: Sequence[Start], plan: DirectionPlan, draw: int) -> Iterator[_Ray]:
+        scene, direction = self.job.scene(self.network), self.job.directions[plan.direction]
 
-        def work(part: Sequence[_Input]) -> tuple[Tensor, Tensor | None]:
-            x = torch.stack([one.x for one in part])
-            return job.scene(self.network).aim(direction, x, [one.sample for one in part], draw)
+        def work(part: Sequence[Start]) -> tuple[Tensor, Tensor | None]:
+            threat, x, _ = stacked(self.task.threat, part)
+            if is_nearest(direction):
+                return self.boundaries.perturbations(part), None
+            return scene.aim(threat, direction, x, [one.sample for one in part], draw)
 
-        for part, result in isolated(self.network, work, starts):
+        def control() -> None:
+            if known := self.job.controls.get(plan.direction):
+                scene.aim(known.threat, direction, known.batch.x, known.batch.samples)
+
+        for part, result in isolated(self.network, work, starts, control):
             if isinstance(result, Exception):
-                part[0].records[-1].row |= _failure(result)
+                part[0].records[-1].row |= failure(result)
                 continue
-            (u, maps), faults = result, direction_faults(result[0])
-            for place, (one, fault, vector) in enumerate(zip(part, faults, unit(u), strict=True)):
+            (u, maps), threat = result, stacked(self.task.threat, part)[0]
+            columns = (
+                direction_faults(u, threat),
+                unit_in(threat, u),
+                threat.distance(allowed(threat, u)).tolist(),
+            )
+            for place, (one, fault, vector, length) in enumerate(zip(part, *columns, strict=True)):
                 record = one.records[-1]
                 if fault:
                     record.row["status"] = fault
                     continue
-                record.keep_preview("u", vector)
+                if plan.eps_max is None:
+                    record.row["eps_max"] = length if plan.path else 2 * length
+                record.keep_preview("u", vector, self.job.witnesses and not draw)
                 if maps is not None:
                     record.keep_preview("map", (maps[place] / maps[place].abs().max()).nan_to_num())
-                yield _Ray(one, course, record, vector)
+                yield _Ray(one, plan, record, vector)
 
     def _measure(self, group: Sequence[_Ray]) -> None:
-        job = self.job
-        x, u = torch.stack([ray.start.x for ray in group]), torch.stack([ray.u for ray in group])
-        rays = Rays(self.network, job.threat, x, u, torch.stack([ray.start.clean for ray in group]))
-        eps_max = torch.tensor([ray.course.eps_max for ray in group], dtype=torch.float64)
-        provable, ladders = torch.tensor([ray.course.provable for ray in group]), list[Ladder]()
-        found = measure(
-            rays,
-            eps_max,
-            job.effort,
-            lambda search: ladders.extend(scan(search, self.rungs)),
-            provable,
+        starts = [ray.start for ray in group]
+        threat, x, clean = stacked(self.task.threat, starts)
+        rays, scan = (
+            Rays(self.network, threat, x, torch.stack([ray.u for ray in group]), clean),
+            Scan(self.rungs),
         )
+        eps_max = torch.tensor([ray.record.row["eps_max"] for ray in group], dtype=torch.float64)
+        found = measure(rays, eps_max, self.job.effort, scan)
         columns = {
             "margin": found.distance.tolist(),
             "realised": found.realised.tolist(),
             "guarantee": found.guarantee,
             "proved_to": found.proved_to.tolist(),
+            "proof_passes": found.proof_passes.tolist(),
             "realised_max": rays.realised(eps_max).tolist(),
+            "outside": excursion(self.job, x, rays.at(rays.rows, found.distance)).tolist(),
         }
+        self.boundaries.offer_rays(starts, rays, found)
         for place, (ray, status) in enumerate(zip(group, found.status, strict=True)):
             ray.record.row["status"] = status
             if status in (*MEASURED, Status.TIE):
                 ray.record.row |= {name: column[place] for name, column in columns.items()}
             if status in MEASURED:
-                self._describe(ray.record, ladders[place])
+                self._describe(ray, scan.ladders[place], found, place)
 
-    def _describe(self, record: Record, ladder: Ladder) -> None:
-        kept = self.job.classes.kept
+    def _describe(self, ray: _Ray, ladder: Ladder, found: Margins, place: int) -> None:
+        record, kept, margin = ray.record, self.job.classes.kept, ray.record.row["margin"]
+        if math.isfinite(margin) and self.rungs.taps:
+            self._read_layers(
+                record, ladder, int(found.prediction[place]), int(found.new_class[place])
+            )
         crossings = tuple((eps, kept[k]) for eps, k in ladder.crossings)
         ladder = replace(ladder, classes=np.take(kept, ladder.classes), crossings=crossings)
         returns = [eps for eps, k in crossings if k == record.row["prediction"]]
         record.keep_ladder(ladder)
         record.row |= {
-            "new_class": crossings[0][1] if crossings else None,
+            "new_class": kept[int(found.new_class[place])] if math.isfinite(margin) else None,
+            "fraction": margin / record.row["eps_max"] if ray.plan.path else None,
             "crossings": len(crossings),
             "reenters": bool(returns),
             "reentry_eps": returns[0] if returns else None,
             "crossings_proved": record.row["proved_to"] >= record.row["eps_max"],
             **{f"crossing_{tap}": eps for tap, eps in ladder.tap_crossings.items()},
         }
-        if crossings and self.rungs.taps:
-            record.arrays["depth"] = depth_by_ratio(ladder).astype(np.int16)[None]
 
-    def _compare_with_nearest(self, starts: Sequence[_Input]) -> None:
-        for method in dict.fromkeys(["deepfool", str(self.job.isotropic)]):
-            self._attack(starts, method)
-        for one in starts:
-            rows = [record.row for record in one.records if record.row["status"] in MEASURED]
-            # Any ray that flips sooner than the attack is a tighter bound on the nearest boundary.
-            bounds = {row["direction"]: math.inf for row in rows} | one.attacks
-            for row in rows:
-                bounds[row["direction"]] = min(bounds[row["direction"]], row["realised"])
-            source = min(bounds, key=bounds.__getitem__, default="")
-            nearest = bounds.get(source, math.inf)
-            for record in one.records:
-                record.row["deepfool_margin"] = one.attacks.get("deepfool")
-                record.row["attack_margin"] = one.attacks.get(str(self.job.isotropic))
-                if 0 < nearest < math.inf:
-                    record.row |= {"isotropic_margin": nearest, "isotropic_from": source}
-                    if record.row["status"] in MEASURED:
-                        record.row["anisotropy"] = record.row["realised"] / nearest
-
-    def _attack(self, starts: Sequence[_Input], method: str) -> None:
-        def work(part: Sequence[_Input]) -> None:
-            x, clean = (
-                torch.stack([one.x for one in part]),
-                torch.stack([one.clean for one in part]),
-            )
-            distances = nearest_boundary(
-                self.job.scene(self.network), x, clean, choose_attack(method)
-            ).distance
-            for one, distance, found in zip(part, distances, finite_rows(distances), strict=True):
-                if found:
-                    one.attacks[method] = float(distance)
-
-        for part, error in isolated(self.network, work, starts):
-            if error:
-                for record in part[0].records:
-                    record.row.setdefault("reason", f"{method} failed: {describe(error)}")
+    def _read_layers(self, record: Record, ladder: Ladder, old_class: int, new_class: int) -> None:
+        taps, margin = self.rungs.taps, record.row["margin"]
+        reads = readability.correlations(self.job.held_out, old_class, new_class)
+        record.row |= {f"reads_{tap}": value for tap, value in zip(taps, reads, strict=True)}
+        record.arrays["depth"] = depth_by_ratio(ladder, margin).astype(np.int16)[None]
+        if formed := readability.formation(
+            ladder, margin, [value >= readability.READABLE for value in reads]
+        ):
+            record.row |= {"forms_at": taps[formed[0]], "forms_no_earlier": formed[1]}

@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import re
+import signal
 import sys
 import sysconfig
 import threading
@@ -9,25 +11,29 @@ import uuid
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing import resource_tracker
 from typing import Any
+from unittest import mock
 
 import torch
 
 import rayprobe
-from rayprobe.data.sampling import Batch
 from rayprobe.errors import RayprobeError, describe, noting_warnings, warn
+from rayprobe.faults import PassingFault
 from rayprobe.graph.borrow import borrowed
-from rayprobe.graph.network import Network, resolve_device
+from rayprobe.graph.devices import resolve_device
+from rayprobe.graph.network import Network
 from rayprobe.probes.rungs import Rungs
 from rayprobe.registry import plugins
 from rayprobe.runs import chunk
-from rayprobe.runs.job import Job
+from rayprobe.runs.job import Job, Task
 from rayprobe.runs.records import Arrays
 
 try:
     import cloudpickle
     import dask
     import distributed
+    from distributed.core import Status
 except ImportError as error:
     raise RayprobeError(
         f'Workers need Dask ({error}). Install it with: pip install "rayprobe[dask]"'
@@ -48,36 +54,43 @@ class _Resident(distributed.WorkerPlugin):
         self._job, self._threads, self._version = job, threads, rayprobe.__version__
 
     def setup(self, worker: Any) -> None:
-        self._lock = threading.Lock()
+        self._lock, self._name = threading.Lock(), worker.name
         self._threads = self._threads or worker.state.nthreads
         self._opened: tuple[Job, Rungs] | None = None
 
-    def compute(self, batch: Batch) -> tuple[Arrays, list[str]]:
+    def compute(self, task: Task) -> tuple[Arrays, list[str]]:
         # Hooks make a module unsafe to share, so a worker's threads go to torch instead.
         with self._lock, noting_warnings() as messages:
             job, rungs = self._opened = self._opened or self._open()
             torch.set_num_threads(self._threads or 1)
             with borrowed(job.model.module, rungs.network.device):
-                arrays = chunk.compute(job, rungs, batch)
+                arrays = chunk.compute(job, rungs, task)
         return arrays, messages
 
     def _open(self) -> tuple[Job, Rungs]:
         if self._version != rayprobe.__version__:
             raise RayprobeError(f"It has rayprobe {rayprobe.__version__}, not {self._version}.")
         job: Job = pickle.loads(self._job)
-        device = resolve_device(job.device)
+        job.effort.watch.shown = False
+        device = resolve_device(own_device(job.device, self._name, torch.cuda.device_count()))
         module = job.model.module.to(device)
         with borrowed(module, device):
             network = Network(
                 module, job.example.to(device), job.classes.kept if job.restricted else None
             )
             network.batch_size = job.batch_size or network.batch_size
-            return job, job.rungs(network)
+            return job, Rungs(network, job.probes)
 
 
-def _compute(name: str, batch: Batch) -> tuple[Arrays, list[str]]:
+def own_device(device: str, worker: object, gpus: int) -> str:
+    """Numbered workers, as a local cluster's are, take the GPUs that they can see in turn."""
+    number = re.search(r"(?:^|-)(\d+)$", str(worker))
+    return f"cuda:{int(number[1]) % gpus}" if device == "cuda" and gpus and number else device
+
+
+def _compute(name: str, task: Task) -> tuple[Arrays, list[str]]:
     resident: Any = distributed.get_worker().plugins[name]
-    return resident.compute(batch)
+    return resident.compute(task)
 
 
 def _pickled(job: Job) -> bytes:
@@ -105,23 +118,52 @@ def _pickled(job: Job) -> bytes:
 
 
 @contextmanager
+def _local_cluster(workers: int) -> Iterator[Any]:
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(os.environ))  # Dask sets its workers' variables here.
+        stack.enter_context(dask.config.set(_KEEP_FREED_MEMORY))
+        with _deaf_to_ctrl_c():
+            cluster = distributed.LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                # Dask would kill a worker at its share of memory; rayprobe shrinks the batch.
+                memory_limit=0,
+                silence_logs=50,
+            )
+            stack.enter_context(cluster)
+        try:
+            yield cluster
+        except BaseException:
+            for nanny in cluster.workers.values():  # Its chunk is no longer wanted.
+                nanny.status = Status.closing_gracefully
+                with suppress(OSError, TypeError):
+                    os.kill(nanny.pid, signal.SIGTERM)
+            raise
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """Processes that start in here keep that for life, and leave Ctrl-C to this one."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # Starting it later would undo the mask.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
 def connect(workers: int | None, scheduler: str | None) -> Iterator[Any]:
     with ExitStack() as stack:
         address: Any = scheduler
         if workers:
-            stack.enter_context(dask.config.set(_KEEP_FREED_MEMORY))
-            address = stack.enter_context(
-                distributed.LocalCluster(
-                    n_workers=workers,
-                    threads_per_worker=1,
-                    host="127.0.0.1",
-                    dashboard_address="127.0.0.1:0",
-                    scheduler_kwargs={"dashboard": False},
-                    # Dask would kill a worker at its share of memory; rayprobe shrinks the batch.
-                    memory_limit=0,
-                    silence_logs=50,
-                )
-            )
+            address = stack.enter_context(_local_cluster(workers))
         try:
             client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
@@ -130,19 +172,19 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Any]:
 
 
 def compute_all(
-    client: Any, job: Job, batches: Iterable[tuple[int, Batch]], local_workers: int | None
+    client: Any, job: Job, tasks: Iterable[tuple[int, Task]], local_workers: int | None
 ) -> Iterator[tuple[int, Arrays]]:
     """Only a few chunks per worker are read and in flight, so memory does not grow with the run."""
     name = f"rayprobe-{uuid.uuid4().hex}"
     cores = min(torch.get_num_threads(), os.cpu_count() or 1)
     threads = max(1, cores // local_workers) if local_workers else None
-    waiting, running, finished = iter(batches), dict[Any, int](), threading.Event()
+    waiting, running, finished = iter(tasks), dict[Any, int](), threading.Event()
     try:
         client.register_plugin(_Resident(_pickled(job), threads), name=name)
         while True:
             room = 2 * max(1, len(client.nthreads())) - len(running)
-            for _, (index, batch) in zip(range(room), waiting, strict=False):
-                future = _submit(client, name, index, batch)
+            for _, (index, task) in zip(range(room), waiting, strict=False):
+                future = _submit(client, name, index, task)
                 future.add_done_callback(lambda _: finished.set())
                 running[future] = index
             if not running:
@@ -155,6 +197,8 @@ def compute_all(
                 for message in messages:
                     warn(message)
                 yield running.pop(future), arrays
+    except PassingFault:
+        raise
     except Exception as error:
         raise RayprobeError(
             f"The cluster failed. {describe(error)}\nFinished work is kept, and the same command "
@@ -166,8 +210,8 @@ def compute_all(
             client.unregister_worker_plugin(name)
 
 
-def _submit(client: Any, name: str, index: int, batch: Batch) -> Any:
+def _submit(client: Any, name: str, index: int, task: Task) -> Any:
     with warnings.catch_warnings():
         # Inputs go through the scheduler on purpose: scattered data is lost with its worker.
         warnings.filterwarnings("ignore", "Sending large graph")
-        return client.submit(_compute, name, batch, key=f"{name}-{index}", priority=-index)
+        return client.submit(_compute, name, task, key=f"{name}-{index}", priority=-index)

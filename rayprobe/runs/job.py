@@ -7,45 +7,65 @@ from torch import Tensor
 
 from rayprobe.attacks.aiming import Scene
 from rayprobe.data.classes import Classes
+from rayprobe.data.sampling import Batch
 from rayprobe.graph.network import Network
-from rayprobe.interfaces import Model, Probe, Tap
+from rayprobe.interfaces import Model, References
 from rayprobe.options import Choice
-from rayprobe.probes.rungs import Rungs
+from rayprobe.probes.rungs import Probes
 from rayprobe.rays.effort import Effort
 from rayprobe.rays.threat import Threat
 
 
 @dataclass(frozen=True)
 class DirectionPlan:
-    """How the rays of one direction are run. The pilot decides it once for the whole run."""
+    """How the rays of one direction are run. The pilot decides it once for the whole run.
+
+    Attributes:
+        eps_max: `None` where each ray has its own.
+        provable: Whether proofs are tried.
+    """
 
     direction: str
     draws: int
-    eps_max: float
+    eps_max: float | None
     provable: bool
     attack: bool
+    random: bool = False
+    path: bool = False
+
+
+@dataclass(frozen=True)
+class Task:
+    """A chunk's inputs. The threat has a row for each of the batch's samples."""
+
+    batch: Batch
+    threat: Threat
 
 
 @dataclass(frozen=True)
 class Job:
+    """Attributes:
+    controls: For each direction, an input on which it has worked.
+    held_out: The rungs' scores on clean inputs, by which a ray's readable taps are known.
+    """
+
     model: Model
     example: Tensor
     classes: Classes
     restricted: bool
     directions: Mapping[str, Choice]
-    courses: Sequence[DirectionPlan]
-    features: Tap
-    probe: Probe | None
-    states: Mapping[str, Mapping[str, Tensor]]
-    threat: Threat
-    isotropic: str | None
+    plans: Sequence[DirectionPlan]
+    controls: Mapping[str, Task]
+    probes: Probes
+    held_out: Tensor
+    attack: Choice | None
+    references: References | None
+    budgets: Sequence[float]
+    witnesses: bool
     effort: Effort
     seed: int
     device: str
     batch_size: int | None
 
-    def rungs(self, network: Network) -> Rungs:
-        return Rungs(network, self.features, self.probe, self.states)
-
     def scene(self, network: Network) -> Scene:
-        return Scene(network, self.model, self.threat, self.seed)
+        return Scene(network, self.model, self.seed, self.references, self.budgets)

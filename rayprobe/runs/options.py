@@ -1,8 +1,9 @@
 """Declares an option once, with its default and help, for Python and the command line alike."""
 
 import inspect
+import math
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -36,9 +37,26 @@ def whole(text: str) -> int | str:
 
 def real(text: str) -> float | str:
     try:
-        return float(text)
+        return budget(text) if "/" in text else float(text)
     except ValueError:
         return text
+
+
+def budget(value: Any) -> float:
+    """A distance, which may be written as a fraction such as 8/255."""
+    try:
+        top, _, bottom = value.partition("/") if isinstance(value, str) else (value, "", "")
+        number = float(top) / float(bottom or 1)
+    except (TypeError, ValueError, ZeroDivisionError):
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise RayprobeError(f"A budget is a distance, such as 0.5 or 8/255, not {value!r}.")
+    return number
+
+
+def budgets(values: Any) -> list[float]:
+    several = isinstance(values, Iterable) and not isinstance(values, str)
+    return sorted({budget(value) for value in (values if several else [values])})
 
 
 def indices(text: str) -> list[int]:

@@ -9,10 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from rayprobe.probes.ladder import Ladder
 
 Arrays = dict[str, NDArray[Any]]
+
+BULKY = "whole_"
+"""Arrays whose names begin so lie in a file of their own, which is read only when needed."""
 
 _OWNER = "_row"
 _LARGEST_SIDE, _MOST_VALUES = 96, 1024
@@ -34,13 +38,24 @@ class Record:
             "crossings": np.array(ladder.crossings, np.float64).reshape(-1, 2),
         }
 
-    def keep_preview(self, name: str, values: Tensor) -> None:
-        if is_picture(values.shape):
-            step = math.ceil(max(values.shape[-2:]) / _LARGEST_SIDE)
-            preview = values[..., ::step, ::step].clamp(-6e4, 6e4).half()
-        else:
-            preview = values.flatten()[:_MOST_VALUES].float()
-        self.arrays[name] = preview[None].numpy()
+    def keep_preview(self, name: str, values: Tensor, whole: bool = False) -> None:
+        """A large picture is averaged down. With `whole`, it is also kept at its own size, in 8 bits."""
+        if not is_picture(values.shape):
+            self.arrays[name] = values.flatten()[:_MOST_VALUES].float()[None].numpy()
+            return
+        step = math.ceil(max(values.shape[-2:]) / _LARGEST_SIDE)
+        planes = functional.avg_pool2d(
+            values.float().reshape(-1, *values.shape[-2:]), step, ceil_mode=True
+        )
+        preview = planes.reshape(*values.shape[:-2], *planes.shape[-2:])
+        self.arrays[name] = preview.clamp(-6e4, 6e4).half()[None].numpy()
+        if whole and step > 1:
+            low, high = float(values.min()), float(values.max())
+            levels = (255 * (values - low) / ((high - low) or 1)).round().byte()
+            self.arrays |= {
+                f"{BULKY}{name}": levels[None].numpy(),
+                f"{BULKY}{name}_range": np.array([[low, high]]),
+            }
 
     def ladder(self, rungs: Sequence[str]) -> Ladder:
         eps, classes, frozen, moving = (

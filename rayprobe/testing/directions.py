@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rayprobe.attacks.aiming import Scene
 from rayprobe.graph.network import open_network
-from rayprobe.interfaces import Aim, Context
+from rayprobe.interfaces import Aim, Context, References
 from rayprobe.rays.threat import Threat
 from rayprobe.testing import evidence
 from rayprobe.testing.evidence import Failure
@@ -32,7 +32,9 @@ class DirectionChecks(Suite):
         with open_network(model.module, self.inputs[0]) as network:
             x = network.place(self.inputs[list(rows)])
             generators = [evidence.generator(seed * BATCH + row) for row in rows]
-            context = Scene(network, model, Threat()).context(x, generators)
+            others = References(self.inputs, network.logits(self.inputs).argmax(1), range(BATCH))
+            scene = Scene(network, model, references=others)
+            context = scene.context(Threat(), x, rows, generators)
             with torch.enable_grad():
                 yield x, context
 

@@ -162,7 +162,7 @@ class ModelChecks(Suite):
                     raise Failure(f"{title} gets shape {tuple(examples[title].shape)}")
         low, high = model.bounds
         for title, x in examples.items():
-            if x.min() < low - 1e-6 or x.max() > high + 1e-6:
+            if (x < low - 1e-6).any() or (x > high + 1e-6).any():
                 spread = f"{x.min():.3g} to {x.max():.3g}"
                 raise Failure(f"{title} runs from {spread}, outside the `bounds` {model.bounds}")
         baseline = torch.as_tensor(model.baseline)

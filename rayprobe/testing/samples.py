@@ -40,8 +40,17 @@ def inputs_for(model: Model) -> Tensor:
         return torch.stack([split.read(row % split.size) for row in range(BATCH)])
     if model.input_shape is None:
         raise Skip("The Model has neither `input_shape` nor `data`, so there is no input to try.")
-    low, high = torch.tensor(model.bounds, dtype=torch.float32).nan_to_num(posinf=1e3, neginf=-1e3)
-    return low + (high - low) * torch.rand(BATCH, *model.input_shape, generator=generator(0))
+    return random_inputs(model, BATCH)
+
+
+def random_inputs(model: Model, count: int) -> Tensor:
+    """Even over the model's bounds, or over a stretch of an unbounded range."""
+    low, high = (torch.as_tensor(bound).float() for bound in model.bounds)
+    low = low.where(low.isfinite(), high.nan_to_num(posinf=1) - 2)
+    high = high.where(high.isfinite(), low + 2)
+    return low + (high - low) * torch.rand(
+        count, *(model.input_shape or ()), generator=generator(0)
+    )
 
 
 def activations() -> list[Tensor]:

@@ -9,6 +9,7 @@ from rayprobe import registry
 from rayprobe.graph.rules import affine
 from rayprobe.graph.rules.affine import Affine, Quotient, Resampled, Scaled
 from rayprobe.graph.rules.base import Rule
+from rayprobe.graph.rules.curved import CURVES
 from rayprobe.graph.rules.equivalents import EQUIVALENTS
 from rayprobe.graph.rules.kinked import Kinked, Relu, Threshold, clamp_shape
 from rayprobe.graph.rules.selection import AlongAxis, Pooling
@@ -46,7 +47,7 @@ RULES: dict[str, Rule] = {
     **_each("mul bmm mv dot", Affine((), (0, 1))),
     **_each("addmv baddbmm addcmul addr", Affine((0,), (1, 2))),
     "reshape": Affine(transpose=affine.transpose_reshape),
-    "where": Affine((1, 2)),
+    **_each("where.self where.Scalar where.ScalarSelf where.ScalarOther", Affine((1, 2))),
     "neg": Affine(magnitude=torch.clone),
     "div": Quotient((), (0, 1)),
     "mm": Affine((), (0, 1), transpose=affine.transpose_product),
@@ -66,12 +67,13 @@ RULES: dict[str, Rule] = {
     **_each("max_pool2d_with_indices adaptive_max_pool2d", Pooling(2)),
     **_each("max_pool3d_with_indices adaptive_max_pool3d", Pooling(3)),
     "max.dim": AlongAxis(),
+    **CURVES,
 }
 
 # These only word the refusal.
 _WHY_NOT = {
     **_each(
-        "gelu silu mish hardswish sigmoid tanh elu celu softplus log_sigmoid_forward glu exp log "
+        "mish log_sigmoid_forward glu exp log "
         "log1p sin cos erf sqrt rsqrt pow reciprocal _softmax _log_softmax _safe_softmax logsumexp",
         "is curved",
     ),
@@ -90,6 +92,10 @@ _WHY_NOT = {
     ),
     **_each("max.default min.default", "takes a statistic of the whole batch"),
 }
+
+_FIXED_SHAPE = _each(
+    "sort topk median kthvalue any all prod cumprod mkldnn_rnn_layer _cudnn_rnn", True
+)
 
 
 def _find(table: Mapping[str, T], op: Any) -> T | None:
@@ -113,3 +119,9 @@ def why_not(op: Any) -> str:
     if "attention" in op._schema.name:
         return "multiplies values that depend on the input, through a softmax"
     return _find(_WHY_NOT, op) or "is not in the rule table, and unknown means not verified"
+
+
+def has_fixed_shape(op: Any) -> bool:
+    """Whether its result's shape is known to follow from its arguments' shapes alone."""
+    known = rule_for(op) or equivalent_for(op) or _find(_WHY_NOT, op) or _find(_FIXED_SHAPE, op)
+    return bool(known) or torch.Tag.pointwise in op.tags or "attention" in op._schema.name

@@ -64,7 +64,7 @@ class Affine(Rule):
             if place in self.summands or (place in self.factors and not product_is_live):
                 args[place] = map_leaves(_radius_or_zero, arg)
             elif place in self.factors and not _is_live(arg):
-                args[place] = arg if getattr(arg, "dtype", None) is torch.bool else abs(arg)
+                args[place] = call.magnitude(place)
         kwargs = {key: _positive(value) for key, value in call.kwargs.items()}
         if self.magnitude:
             return Band(start, end, self.magnitude(*args, **kwargs))

@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from rayprobe.graph.kernels import KERNELS
@@ -43,6 +44,17 @@ class Call:
     node: Node
     args: list[Any]
     kwargs: dict[str, Any]
+    kept: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)  # Lasts between calls.
+
+    def magnitude(self, place: int) -> Any:
+        """The absolute value of a constant argument."""
+        value = self.args[place]
+        if not isinstance(value, Tensor):
+            return abs(value)
+        if place not in self.kept or self.kept[place][0] is not value:
+            # The most negative integer of a type is its own absolute value.
+            self.kept[place] = value, (value if value.is_floating_point() else value.long()).abs()
+        return self.kept[place][1]
 
     def filled(self, fill: Callable[[Any], Any] = lambda value: value) -> list[Any]:
         return map_leaves(lambda leaf: fill(leaf.value) if type(leaf) is Live else leaf, self.args)
@@ -77,6 +89,23 @@ class Rule(ABC):
 
 class Switching(Rule):
     """An operation that is linear between the points at which its first argument switches it."""
+
+    breaks_once = True
+    """Whether `breaks` finds all of a unit's switches, and not just one more."""
+
+    @abstractmethod
+    def breaks(self, call: Call, x: Tensor, joined: Tensor) -> tuple[Tensor, Tensor]:
+        """Where units switch on the lines from rows of `x` to their `joined` neighbours.
+
+        Each switch is a row and a fraction of the way to the next, both on the CPU.
+        """
+
+    def differing(self, call: Call, x: Tensor) -> Tensor:
+        """How many units are on other pieces in rows 0 and 1, in rows 2 and 3, and so on."""
+        rows, _ = self.breaks(call, x, torch.arange(len(x) - 1) % 2 == 0)
+        return (rows // 2).bincount(minlength=len(x) // 2)
+
+    # The oracle in `pieces` reads only these two, so that it shares nothing with the provers.
 
     @abstractmethod
     def pattern(self, call: Call, x: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rayprobe.graph.kernels import as_rows, changes, positive
 from rayprobe.graph.nodes import Node
 from rayprobe.graph.rules.base import PRODUCT, Band, Call, Pullback, Switching
 
@@ -52,6 +53,15 @@ class Kinked(Switching):
                 gaps.append(call.on(edge + t * rise) - start.lerp(end, t))
         return Band.around(start, end, -reduce(torch.minimum, gaps), reduce(torch.maximum, gaps))
 
+    def breaks(self, call: Call, x: Tensor, joined: Tensor) -> tuple[Tensor, Tensor]:
+        found = [(torch.empty(0, dtype=torch.long), torch.empty(0, dtype=torch.float64))]
+        for knot in self.shape(*call.args[1:])[0]:
+            rows, _ = as_rows(x if isinstance(knot, int | float) and knot == 0 else x - knot)
+            row, unit = changes(positive(rows), joined)
+            before, after = rows[row, unit].cpu().double(), rows[row + 1, unit].cpu().double()
+            found.append((row.cpu(), before / (before - after)))
+        return torch.cat([row for row, _ in found]), torch.cat([fraction for _, fraction in found])
+
     def pattern(self, call: Call, x: Tensor) -> Tensor:
         passed = ((x > knot).long() for knot in self.shape(*call.args[1:])[0])
         return sum(passed, torch.zeros_like(x, dtype=torch.long))
@@ -65,15 +75,14 @@ class Relu(Kinked):
 
     def linearise(self, call: Call) -> tuple[Tensor, Pullback]:
         output = call.args[0].value.relu()
-        gates = output.sign()
-        return output, lambda gradient: [gates * gradient]
+        return output, lambda gradient: [torch.ops.aten.threshold_backward(gradient, output, 0)]
 
     def bound(self, call: Call) -> Band:
         band: Band = call.args[0].value
         low, high = torch.minimum(band.start, band.end), torch.maximum(band.start, band.end)
         lowest = low if band.radius is None else low - band.radius
         # The lower edge sags furthest under the chord where it leaves zero.
-        t = (lowest / (low - high).clamp_(max=-1e-30)).clamp_(0, 1)
+        t = (lowest / (low - high)).nan_to_num_(0).clamp_(0, 1)
         below = low.relu().lerp_(high.relu(), t).sub_(lowest.relu())
         if band.radius is None:
             half = below.mul_(0.5)

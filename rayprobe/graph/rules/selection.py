@@ -6,13 +6,19 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rayprobe.graph.kernels import tiled_winners
+from rayprobe.graph.kernels import as_rows, changes, memory_order, tiled_winners, unravelled
 from rayprobe.graph.nodes import Node
 from rayprobe.graph.rules.base import Band, Call, Pullback, Switching
 
 
 class Selection(Switching):
     """The operation returns the maxima and torch's own choice among ties."""
+
+    breaks_once = False
+
+    @abstractmethod
+    def entries(self, call: Call, x: Tensor, outputs: list[Tensor], choice: Tensor) -> Tensor:
+        """As `take`, for only the `outputs` with these coordinates."""
 
     @abstractmethod
     def take(self, call: Call, x: Tensor, choice: Tensor) -> Tensor:
@@ -50,7 +56,7 @@ class Selection(Switching):
         # The maximum is at least any mixture of the winner at the start and the winner at the
         # end. The mixture that runs parallel to the new chord lies closest to it.
         first_falls, last_lags = end - first_at_end, start - last_at_start
-        share = last_lags / (first_falls + last_lags).clamp_(min=1e-30)
+        share = (last_lags / (first_falls + last_lags)).nan_to_num_(0)
         below = share * first_falls
         if band.radius is None:
             half = below.mul_(0.5)
@@ -63,6 +69,25 @@ class Selection(Switching):
             call.on(band.start + band.radius).sub_(start), call.on(band.end + band.radius).sub_(end)
         )
         return Band.around(start, end, below, above)
+
+    def breaks(self, call: Call, x: Tensor, joined: Tensor) -> tuple[Tensor, Tensor]:
+        """Where the winners at the two ends meet. A third may be on top there."""
+        top, choice = self._choose(call, x)
+        axes = memory_order(choice)
+        choices, _ = as_rows(choice)
+        row, unit = changes(choices, joined)
+        place = dict(
+            zip(axes[1:], unravelled(unit, [choice.shape[axis] for axis in axes[1:]]), strict=True)
+        )
+        unit_place = [place[axis] for axis in range(1, choice.ndim)]
+        here, there = [row, *unit_place], [row + 1, *unit_place]
+        first_falls = top[tuple(there)] - self.entries(call, x, there, choices[row, unit])
+        last_lags = top[tuple(here)] - self.entries(call, x, here, choices[row + 1, unit])
+        # Lines that differ only by rounding would otherwise be split for ever.
+        size = top[tuple(here)].abs() + top[tuple(there)].abs() + first_falls + last_lags
+        real = torch.minimum(first_falls, last_lags) > 2 * torch.finfo(x.dtype).eps * size
+        falls, lags = first_falls[real].cpu().double(), last_lags[real].cpu().double()
+        return row[real].cpu(), lags / (falls + lags)
 
     def pattern(self, call: Call, x: Tensor) -> Tensor:
         return self._choose(call, x)[1]
@@ -86,6 +111,9 @@ class Pooling(Selection):
     def _by_place(self, x: Tensor) -> Tensor:
         return x.flatten(-self.axes).mT
 
+    def entries(self, call: Call, x: Tensor, outputs: list[Tensor], choice: Tensor) -> Tensor:
+        return x.flatten(-self.axes)[(*outputs[: -self.axes], choice)]
+
     def take(self, call: Call, x: Tensor, choice: Tensor) -> Tensor:
         taken = self._by_place(x).gather(-2, self._by_place(choice))
         return taken.mT.unflatten(-1, choice.shape[-self.axes :])
@@ -102,6 +130,10 @@ class AlongAxis(Selection):
 
     def _kept(self, call: Call, x: Tensor) -> Tensor:
         return x if call.args[2] else x.unsqueeze(call.args[1])
+
+    def entries(self, call: Call, x: Tensor, outputs: list[Tensor], choice: Tensor) -> Tensor:
+        axis = call.args[1] % x.ndim
+        return x[(*outputs[:axis], choice, *outputs[axis + bool(call.args[2]) :])]
 
     def take(self, call: Call, x: Tensor, choice: Tensor) -> Tensor:
         return x.gather(call.args[1], self._kept(call, choice)).reshape(choice.shape)

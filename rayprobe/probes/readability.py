@@ -1,0 +1,60 @@
+"""Whether a tap's probe can read the two classes of a ray, and what the readable taps say."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rayprobe.probes.ladder import Ladder
+
+READABLE = 0.6
+"""The least correlation with the model, at 95% confidence, at which a tap speaks about a ray."""
+
+_LEAST_INPUTS = 10
+_PAST_THE_FLIP = 1.25  # Nearer to the flip, the network's own lead is within any probe's error.
+
+
+def correlations(held_out: Tensor, first: int, second: int) -> list[float]:
+    """For each tap, a lower bound on how well its probe follows the model about two classes.
+
+    `held_out` has scores by input, rung and class, each centred over the classes. A probe must
+    follow the gap between the two classes, and each one alone, since either can hide the other.
+    """
+    count, rungs, _ = held_out.shape
+    if count < _LEAST_INPUTS:
+        return [0.0] * (rungs - 1)
+    one, other = held_out[..., first].double(), held_out[..., second].double()
+    series = torch.stack([one - other, one, other])
+    series = series - series.mean(1, keepdim=True)
+    series = series / series.norm(dim=1, keepdim=True)
+    worst = (series[..., :-1] * series[..., -1:]).sum(1).nan_to_num(0, 0, 0).amin(0)
+    return (worst.clamp(-1, 1 - 1e-9).atanh() - 1.645 / math.sqrt(count - 3)).tanh().tolist()
+
+
+def centred(scores: Tensor) -> Tensor:
+    """A probe's scores are only defined up to a constant. Masked and unnamed classes set none."""
+    typical = scores.nan_to_num(-1e30, -1e30, -1e30).median(0, keepdim=True).values
+    in_play = (typical[:, -1:] > -1e8) & (typical > -1e8)
+    return scores - scores.where(in_play, torch.nan).nanmean(2, keepdim=True)
+
+
+def formation(ladder: Ladder, margin: float, readable: Sequence[bool]) -> tuple[int, bool] | None:
+    """The first readable tap from which all readable ones give the new class, a little past the flip.
+
+    Also whether the tap before it was seen not to, so that the class cannot have formed earlier.
+    """
+    end = min(
+        [
+            _PAST_THE_FLIP * margin * (1 + 1e-9),
+            *(eps for eps, _ in ladder.crossings if eps > margin),
+        ]
+    )
+    points = np.flatnonzero((ladder.eps > margin) & (ladder.eps <= end))
+    first = None
+    for tap in reversed(np.flatnonzero(readable) if len(points) else ()):
+        if not ladder.moving[points[-1], tap] > 0:
+            break
+        first = int(tap)
+    return None if first is None else (first, first == 0 or bool(readable[first - 1]))

@@ -1,0 +1,1 @@
+"""Proofs of where the class changes. One march drives every prover."""

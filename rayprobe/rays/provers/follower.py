@@ -1,0 +1,283 @@
+"""Follows the exact linear pieces through the front of a network, and bounds its last layers.
+
+Bands widen at every layer, so they fail on a deep network. But a ray's pieces can be followed: at
+each switching layer, the points where a unit switches are added by interpolation. At a cut, runs
+of pieces become cells for the bands. Cells that the bands prove are dropped, and the rest go on
+exactly to the next cut, so no layer is computed twice.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from rayprobe.graph.network import Network
+from rayprobe.graph.program import Program
+from rayprobe.graph.rules.base import Band, Call, Switching
+from rayprobe.graph.rules.curved import Curved
+from rayprobe.graph.steps import Step, units
+from rayprobe.rays.geometry import Rays
+from rayprobe.rays.provers.bands import BOX, PASSES_PER_CELL, USUAL_CELLS, box_call
+from rayprobe.rays.provers.base import FAR_AHEAD, Cell, lines
+from rayprobe.rays.provers.polyline import Polyline
+
+_PIECES_PER_CELL = 32
+_WORTH_BOUNDING = 3e8  # Less work than this is quicker to do than to try to avoid.
+_UNITS_PER_WINDOW = {"cpu": 12e6, "cuda": 4e8}
+_POINTS_PER_WINDOW = {"cpu": 4096, "cuda": 65_536}
+_LEAST_PER_RAY = 256
+_MOST_ROUNDS = 100
+_FOLLOWED_SHARE = 0.7  # Of the layers after a gate, about this share comes before the cut.
+
+
+@dataclass
+class Front:
+    """The part of a network whose pieces can be followed. Places count the program's steps.
+
+    Attributes:
+        cuts: The places of its switching steps.
+        end: Where the bands must take over, if that is before the logits.
+        remaining: The work from each place on, for one point.
+        points: How many to hold at once.
+        opening: The first cut to try, by its place in `cuts`. It affects only speed.
+    """
+
+    cuts: list[int]
+    end: int
+    remaining: list[int]
+    points: int
+    opening: int = 0
+
+    @property
+    def is_whole(self) -> bool:
+        return self.end == len(self.remaining) - 1
+
+
+def front_of(network: Network) -> Front | None:
+    if "front" not in network.learnt:
+        network.learnt["front"] = _find_front(network)
+    return network.learnt["front"]
+
+
+def _find_front(network: Network) -> Front | None:
+    """It ends at the first curve, or where a layer's rows stop being the batch's inputs."""
+    program = network.program()
+    x = program.cast(network.example).expand(4, *network.example.shape).clone()
+    x[1] = torch.nan
+
+    def by_input(value: Tensor) -> bool:
+        return value.shape[:1] == (4,) and not value[[0, 2, 3]].isnan().any()
+
+    values, cuts, end = {0: x}, list[int](), len(program.steps)
+    for place, step in enumerate(program.steps):
+        is_cut = isinstance(step.rule, Switching | Curved)
+        if is_cut and not all(map(by_input, values.values())):
+            end = cuts.pop() if cuts else 0
+            break
+        program.walk(values, 4, program.run, [step])
+        arranged = not is_cut or by_input(values[step.index])
+        if isinstance(step.rule, Curved) or not arranged:
+            end = place
+            break
+        cuts += [place] * is_cut
+    if not cuts:
+        return None
+    remaining = [*accumulate((step.work for step in reversed(program.steps)), initial=0)][::-1]
+    width = sum(units(program.steps[place].node.shape) for place in cuts) / len(cuts)
+    kind = "cuda" if network.device.type == "cuda" else "cpu"
+    points = max(32, min(_POINTS_PER_WINDOW[kind], int(_UNITS_PER_WINDOW[kind] / width)))
+    return Front(cuts, end, remaining, points)
+
+
+class Follower:
+    def __init__(self, rays: Rays, front: Front) -> None:
+        self._rays, self._front = rays, front
+        self._density = torch.zeros(len(rays), dtype=torch.float64)  # Pieces per unit of ε.
+
+    @property
+    def rays_at_once(self) -> int:
+        return max(1, self._points // _LEAST_PER_RAY)
+
+    @property
+    def _points(self) -> int:
+        network = self._rays.network  # A batch that was made smaller makes windows smaller too.
+        shrunk = min(1, network.batch_size / network.suitable_batch(network.device.type))
+        return max(16, int(self._front.points * shrunk))
+
+    def _ends(self, rows: Tensor, start: Tensor, end: Tensor, program: Program) -> Polyline:
+        owner, eps = (
+            torch.arange(len(rows)).repeat_interleave(2),
+            torch.stack([start, end], 1).flatten(),
+        )
+        x = program.cast(self._rays.unclipped(rows[owner], eps, program.dtype))
+        return Polyline(owner, eps, torch.tensor([True, False]).repeat(len(rows)), {0: x})
+
+    def gates(self, rows: Tensor, start: Tensor, end: Tensor) -> Tensor:
+        """By ray, the units that differ between its ends: in the box, and then at each cut."""
+        program, threat, counts = self._rays.network.program(), self._rays.threat, []
+        for part in torch.arange(len(rows)).split(max(1, self._rays.network.batch_size // 2)):
+            line = self._ends(rows[part], start[part], end[part], program)
+            found = [torch.zeros(len(part), dtype=torch.long)]
+            if threat.box:
+                found = [BOX.differing(box_call(threat, line.values[0]), line.values[0])]
+                line.values[0] = threat.clip(line.values[0])
+
+            def visit(step: Step, call: Call, found: list[Tensor] = found) -> Tensor:
+                if isinstance(step.rule, Switching):
+                    found.append(step.rule.differing(call, call.args[0].value))
+                return program.run(step, call)
+
+            program.walk(line.values, len(line), visit, program.steps[: self._front.cuts[-1] + 1])
+            counts.append(torch.stack(found, 1))
+        return torch.cat(counts).double()
+
+    def cost(self, rows: Tensor, start: Tensor, end: Tensor) -> Tensor:
+        front, gates = self._front, self.gates(rows, start, end)
+        self._density[rows] = (gates.sum(1) / (end - start)).nan_to_num(0, 0)
+        after = torch.tensor([front.remaining[place] for place in (0, *front.cuts)]).double()
+        windows = 2 + gates.sum(1) / front.points
+        tail = USUAL_CELLS * PASSES_PER_CELL * front.remaining[front.end]
+        return _FOLLOWED_SHARE * gates @ after + 2 * windows * front.remaining[0] + tail
+
+    def first_width(self, rows: Tensor) -> Tensor:
+        return self._points / min(len(rows), self.rays_at_once) / self._density[rows]
+
+    def cell(
+        self,
+        rows: Tensor,
+        start: Tensor,
+        end: Tensor,
+        leader: Tensor,
+        slack: Tensor,
+        dtype: torch.dtype,
+    ) -> Cell:
+        program, share = self._rays.network.program(dtype), self._points // len(rows)
+        window = _Window(
+            program, self._front, self._ends(rows, start, end, program), leader, slack, 2 * share
+        )
+        if self._rays.threat.box:
+            window.split(BOX, lambda values: box_call(self._rays.threat, values[0]))
+            window.line.values[0] = self._rays.threat.clip(window.line.values[0])
+        cell = window.first_in_doubt(start)
+        growth = (share / window.most_points).clamp(max=4 if self._front.is_whole else 2)
+        is_clear = cell.first.amin(1) == FAR_AHEAD
+        cell.next_width = (growth * (window.ends - start)).where(is_clear, torch.nan)
+        return cell
+
+
+class _Window:
+    """One stretch of each ray, on its way through the network."""
+
+    def __init__(
+        self,
+        program: Program,
+        front: Front,
+        line: Polyline,
+        leader: Tensor,
+        slack: Tensor,
+        quota: int,
+    ) -> None:
+        self.program, self.front, self.line = program, front, line
+        self.leader, self.slack, self.quota = leader, slack, max(4, quota)
+        self.ends = line.eps[1::2].clone()
+        self.most_points, self._work = torch.full_like(self.ends, 2), torch.zeros_like(self.ends)
+
+    def split(self, rule: Switching, call_on: Callable[[dict[int, Tensor]], Call]) -> None:
+        """Adds points until no unit of this layer switches between two neighbours."""
+        line = self.line
+        for _ in range(_MOST_ROUNDS):
+            call = call_on(line.values)
+            breaks = rule.breaks(call, call.args[0].value, line.joined[:-1])
+            if not line.insert(*breaks, self.quota, self.ends) or rule.breaks_once:
+                return
+        for value in line.values.values():  # These are not exact, and NaN proves nothing.
+            value.fill_(torch.nan)
+
+    def first_in_doubt(self, start: Tensor) -> Cell:
+        """Each ray's first cell that is not safe, or else its whole stretch."""
+        program, front, line = self.program, self.front, self.line
+        shares: list[float] = []
+        for place, step in enumerate(program.steps[: front.end]):
+            if place in front.cuts:
+                worthwhile = len(line) * front.remaining[place] >= _WORTH_BOUNDING
+                if worthwhile and place >= front.cuts[front.opening]:
+                    shares.append(self._drop_safe_cells(place))
+                if not len(line):
+                    break
+                self.split(
+                    step.rule, lambda values, step=step: program.call(step, values, len(line))
+                )  # type: ignore[misc]
+                counts = line.owner.bincount(minlength=len(self.ends)).double()
+                self.most_points = torch.maximum(self.most_points, counts)
+                self._work += counts * (
+                    front.remaining[place] - front.remaining[self._next_cut(place)]
+                )
+            program.walk(line.values, len(line), program.run, [step])
+        _adapt(front, shares)
+
+        far = torch.full_like(self.slack, FAR_AHEAD)
+        work = (
+            self._work
+            + 2 * (front.remaining[0] - front.remaining[front.cuts[0]])
+            + PASSES_PER_CELL * front.remaining[front.end]
+        )
+        result = Cell(
+            start.clone(), self.ends.clone(), far, far.clone(), torch.zeros_like(far), work
+        )
+        if line.joined.any():
+            cells = line.cells(1 if front.is_whole else _PIECES_PER_CELL)
+            owner, bounds, is_safe = self._bounded(cells, front.end)
+            doubted = (~is_safe).nonzero()[:, 0]
+            doubted = doubted[owner[doubted].diff(prepend=owner.new_tensor([-1])) != 0]
+            found = line.eps[cells[:, 0]], line.eps[cells[:, -1]], *bounds
+            for column, values in zip(
+                (result.start, result.end, result.first, result.last, result.radius),
+                found,
+                strict=True,
+            ):
+                column[owner[doubted]] = values[doubted]
+        return result
+
+    def _next_cut(self, place: int) -> int:
+        return next((cut for cut in self.front.cuts if cut > place), self.front.end)
+
+    def _bounded(
+        self, cells: Tensor, place: int
+    ) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor], Tensor]:
+        """Each cell's ray, its bounds on the leads, and whether the leader is ahead throughout."""
+        line, owner = self.line, self.line.owner[cells[:, 0]]
+        if place == len(self.program.steps):
+            logits = self.program.output(line.values, len(line)).cpu().double()
+            leads = logits.gather(1, self.leader[line.owner, None]) - logits
+            band = Band(leads[cells[:, 0]], leads[cells[:, -1]])
+        else:
+            band = self.program.leads(line.bands(cells), self.leader[owner], place)
+        first, last, radius = lines(band, self.leader[owner])
+        return (
+            owner,
+            (first, last, radius),
+            (torch.minimum(first, last) - radius > self.slack[owner]).all(1),
+        )
+
+    def _drop_safe_cells(self, place: int) -> float:
+        """Gives the share of the cells that were safe."""
+        cells = self.line.cells(_PIECES_PER_CELL)
+        owner, (_, last, radius), is_safe = self._bounded(cells, place)
+        # What lies past a certain flip can wait for the next window.
+        flips = (last + radius + 3 * self.slack[owner] < 0).any(1)
+        self.ends.scatter_reduce_(0, owner[flips], self.line.eps[cells[flips, -1]], "amin")
+        wanted = self.line.eps[cells[:, 0]] < self.ends[owner]
+        if (is_safe | ~wanted).any():
+            self.line.keep(cells[~is_safe & wanted])
+        return float(is_safe.double().mean())
+
+
+def _adapt(front: Front, shares: list[float]) -> None:
+    """Opens the next window at about the earliest cut where most cells hold."""
+    if shares and shares[0] > 0.9:
+        front.opening = max(0, front.opening - 1)
+    elif shares:
+        failures = next((tried for tried, share in enumerate(shares) if share > 0.3), len(shares))
+        front.opening = min(len(front.cuts) - 1, front.opening + failures)

@@ -1,0 +1,72 @@
+"""Analyses the checkpoints of a training run, on the same inputs."""
+
+import glob
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rayprobe.analysis import analyze_into
+from rayprobe.errors import RayprobeError
+from rayprobe.models import load_model
+from rayprobe.progress import say
+from rayprobe.run import Run
+from rayprobe.runs.settings import Settings
+from rayprobe.study import cluster_for
+
+_NUMBER = re.compile(r"(\d+)")
+_STEP = re.compile(r"(?:step|iter(?:ation)?|epoch|checkpoint|ckpt)s?[=_-]?(\d+)", re.IGNORECASE)
+
+
+def checkpoints(patterns: Sequence[str]) -> list[Path]:
+    """In natural order, so that step 900 comes before step 1000."""
+    found: list[Path] = []
+    for pattern in (Path(text).expanduser() for text in patterns):
+        is_pattern = not pattern.exists() and glob.escape(str(pattern)) != str(pattern)
+        matches = (
+            list(map(Path, glob.glob(str(pattern), recursive=True))) if is_pattern else [pattern]
+        )
+        if not matches or not matches[0].exists():
+            raise RayprobeError(f"There is no weights file {pattern}.")
+        found += matches
+    return sorted(
+        set(found),
+        key=lambda path: [
+            int(part) if part.isdecimal() else part for part in _NUMBER.split(str(path))
+        ],
+    )
+
+
+def _names(paths: Sequence[Path]) -> list[str]:
+    """The least of each path's end that tells it from the others."""
+    parts = [
+        path.resolve().with_suffix("").parts if path.is_file() else path.resolve().parts
+        for path in paths
+    ]
+    for depth in range(1, max(map(len, parts)) + 1):
+        if len(set(names := ["-".join(one[-depth:]) for one in parts])) == len(paths):
+            return names
+    return [f"{place}-{path.name}" for place, path in enumerate(paths, 1)]
+
+
+def _steps(names: Sequence[str]) -> list[int]:
+    """The numbers in the names, if some place in them rises through the series; or else 1, 2, …"""
+    for pattern, place in ((_STEP, -1), (_STEP, 0), (_NUMBER, -1), (_NUMBER, 0)):
+        numbers = [int(found[place]) for name in names if (found := pattern.findall(name))]
+        if len(numbers) == len(names) and numbers == sorted(set(numbers)):
+            return numbers
+    return list(range(1, len(names) + 1))
+
+
+def analyze_series(
+    plugin: str, name: str | None, paths: Sequence[Path], settings: Settings, parent: Path
+) -> Iterator[Run]:
+    """With `out`, each run lies in a folder of its checkpoint's name there."""
+    names = _names(paths)
+    with cluster_for(settings) as client:
+        for place, (path, own, step) in enumerate(zip(paths, names, _steps(names), strict=True), 1):
+            say(f"{own} ({place} of {len(paths)})", settings.progress)
+            model = load_model(plugin, name, path)
+            model = replace(model, name=own, facts={**model.facts, "step": step})
+            out = settings.out and Path(settings.out, own)
+            yield analyze_into(model, replace(settings, out=out), parent, client)
