@@ -1,3 +1,4 @@
+import errno
 import struct
 import zlib
 
@@ -208,3 +209,72 @@ def test_at_most_one_reader_claims_a_path(tmp_path, name, target, owners):
 
     write(tmp_path, name)
     assert list(filter(claims, (folders, npz, idx))) == owners
+
+
+@pytest.mark.parametrize("target", ["", "labels.csv"])
+@pytest.mark.parametrize(
+    ("folder", "text"),
+    [
+        ("test", "file,label\ntrain/0.png,2\ntest/1.png,1"),
+        ("test", "file,label\n/data/Train/0.png,2\n/data/test/1.png,1"),
+        ("test/images", "file,label\ntrain/images/0.png,2\ntest/images/1.png,1"),
+        ("val2017", "file,label\ntrain2017/0.png,2\n1.png,1"),
+        ("test", "file,label,split\n0.png,2,train\n1.png,2,train\n1.png,1,test"),
+        ("train", "file,label,split\n0.png,2,test\n1.png,2,test\n1.png,1,train"),
+        ("cats", "file,label\ndogs/0.png,2\ncats/1.png,1"),
+    ],
+)
+def test_rows_for_another_folder_label_nothing_here(tmp_path, folder, text, target):
+    write(tmp_path, f"{folder}/0.png", f"{folder}/1.png", "dogs/0.png")
+    (tmp_path / folder / "labels.csv").write_text(text)
+    data = folders.read(tmp_path / folder / target, MODEL)
+    assert {"0.png": -1} | labelled(data.analysed) == {"0.png": -1, "1.png": 1}
+    assert "0.png' (line 2" in data.notes[0] and data.training is None
+
+
+def test_each_splits_own_table_keeps_to_its_pictures(tmp_path):
+    write(tmp_path, "train/0.png", "test/0.png")
+    (tmp_path / "test/labels.csv").write_text("file,label\ntrain/0.png,2")
+    with pytest.raises(RayprobeError, match="names no picture"):
+        folders.read(tmp_path, MODEL)
+    (tmp_path / "test/labels.csv").write_text("file,label\ntrain/0.png,2\ntest/0.png,1")
+    assert labelled(folders.read(tmp_path, MODEL).analysed) == {"test/0.png": 1}
+
+
+@pytest.mark.parametrize("target", ["", "labels.csv"])
+@pytest.mark.parametrize(
+    ("held_out", "training"),
+    [("a.png", "b.png"), ("test/0.png", "train/0.png"), ("train/a.png", "train/b.png")],
+)
+def test_a_split_column_is_used(tmp_path, held_out, training, target):
+    write(tmp_path, held_out, training)
+    text = "file,label,split\n{},1,Test\n{},2,train"
+    (tmp_path / "labels.csv").write_text(text.format(held_out[-5:], training[-5:]))
+    data = folders.read(tmp_path / target, MODEL)
+    assert (labelled(data.analysed), labelled(data.training)) == ({held_out: 1}, {training: 2})
+    assert folders.read(tmp_path / target, MODEL, split="all").analysed.size == 2
+    alone = folders.read(tmp_path / target, MODEL, split="train")
+    assert alone.analysed.paths[-1] == training and alone.training is None
+
+
+def test_options_name_the_columns_and_the_split(tmp_path):
+    write(tmp_path, "train/zebra/a.png", "val/zebra/b.png", "test/café/c.png")
+    chosen = folders.read(tmp_path, MODEL, split="test")
+    assert labelled(chosen.analysed) == {"test/café/c.png": 2} and chosen.training.size == 1
+    with pytest.raises(RayprobeError, match="no split 'other'"):
+        folders.read(tmp_path, MODEL, split="other")
+    (tmp_path / "t.csv").write_text("photo,kind\nb,3")
+    named = folders.read(tmp_path / "t.csv", MODEL, file="photo", label="kind")
+    assert labelled(named.analysed) == {"val/zebra/b.png": 3}
+
+
+def test_a_folder_that_vanishes_is_a_passing_fault(tmp_path):
+    folder = write(tmp_path / "pictures", "a.png")
+    split = folders.read(folder, MODEL).analysed
+    folder.rename(tmp_path / "away")
+    with pytest.raises(RayprobeError) as failure:
+        split.read(0)
+    (tmp_path / "away").rename(folder)
+    assert failure.value.__cause__.errno == errno.ENOENT
+    assert split.read(0)[:, 0, 0].tolist() == [1, 0, 0]
+    assert folders.read(folder, MODEL).analysed.fingerprint == split.fingerprint

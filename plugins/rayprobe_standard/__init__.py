@@ -39,4 +39,7 @@ def rayprobe_readers() -> dict[str, str]:
         **_offers("readers.folders", images="read"),
         **_offers("readers.npz", npz="read"),
         **_offers("readers.idx", idx="read"),
+        **_offers("readers.cifar", cifar="read"),
+        **_offers("readers.parquet", parquet="read"),
+        **_offers("readers.feature_csv", table="read"),
     }

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from torch import Tensor
 from torch.utils import data as torch_data
 from torch.utils.data import DataLoader, IterableDataset
 
-from rayprobe import registry
+from rayprobe import options, registry
 from rayprobe.errors import RayprobeError, describe, suggest
 from rayprobe.interfaces import Data, Model, Split, digest
 from rayprobe.rays.inputs import as_batch, as_tensor
@@ -24,6 +26,7 @@ _Table = Tensor | np.ndarray | pd.DataFrame
 
 _MAX_ITERATED_BYTES = 2 * 2**30
 _MAX_CLASS_MAP_BYTES = 16 * 2**20
+_NO_FEATURE = re.compile(r"unnamed: \d+|index|level_0|(.*[ _])?id|label|class|target|split", re.I)
 
 
 def with_class_map(
@@ -38,10 +41,10 @@ def with_class_map(
     for key, value in entries.items():
         index = known.get(value, value) if isinstance(value, str) else value
         if isinstance(index, bool) or not str(index).isdecimal():
-            nearest = suggest(str(value), known).partition(" Choose from")[0] if known else ""
+            nearest = get_close_matches(str(value), known, 1)
             raise RayprobeError(
                 f"The class map sends {key!r} to {value!r}, which is neither an index nor a class "
-                f"name of the model. {nearest if nearest.startswith('Did') else ''}".strip()
+                "name of the model." + (f" Did you mean {nearest[0]!r}?" if nearest else "")
             )
         aliases[str(key)] = int(index)
     return replace(model, class_aliases=aliases)
@@ -65,25 +68,89 @@ def as_data(source: Any, model: Model) -> Data:
             raise RayprobeError(f"{model.name} has no data of its own. Give some with --data.")
         source = model.data()
     if isinstance(source, str | os.PathLike):
-        source = _read_path(Path(source).expanduser(), model)
-    data = source if isinstance(source, Data) else Data(_as_split(source, model))
+        source = _read_path(*_path_and_options(os.fspath(source)), model)
+    data = source if isinstance(source, Data) else _from_python(source, model)
     if not data.analysed.size:
         raise RayprobeError("The data holds no inputs.")
     return data
 
 
-def _read_path(path: Path, model: Model) -> Data:
-    if not path.exists():
-        raise RayprobeError(f"There is no file or folder {path}.")
+def _path_and_options(text: str) -> tuple[Path, dict[str, Any]]:
+    """Reads `path:key=value,…`. A name may hold colons, so the longest path that exists wins."""
+    text = os.path.expanduser(text)
+    ends = [len(text), *(found.start() for found in reversed([*re.finditer(":", text)]))]
+    for end in ends:
+        if os.path.exists(text[:end] or text or "."):
+            return Path(text[:end]), options.parse(text[end + 1 :])
+    missing = re.sub(r":[\w-]+=.*", "", text)
+    raise RayprobeError(f"There is no file or folder {missing}.")
+
+
+def _read_path(path: Path, given: Mapping[str, Any], model: Model) -> Data:
     # A third party's reader is asked first: it may know more about a folder that holds pictures.
-    readers = sorted(
+    names = sorted(
         registry.names("reader"),
         key=lambda name: registry.provider("reader", name).distribution == "rayprobe",
     )
-    for name in readers:
-        if (data := registry.load("reader", name)(path, model)) is not None:
+    refusals, offered = [], {}
+    for name in names:
+        reader = registry.load("reader", name)
+        offered[name] = options.accepted_options(reader)
+        if not given.keys() <= offered[name].keys():
+            continue
+        try:
+            reader = options.configure(f"reader {name!r}", reader, given) if given else reader
+        except RayprobeError as error:  # Another reader may mean something else by the option.
+            refusals.append(error)
+            continue
+        if (data := reader(path, model)) is not None:
             return data
-    raise RayprobeError(f"No reader finds data in {path}. The readers are: {', '.join(readers)}.")
+    if refusals:
+        raise refusals[-1]
+    if not given:
+        raise RayprobeError(f"No reader finds data in {path}. The readers are: {', '.join(names)}.")
+    known = {key for keys in offered.values() for key in keys}
+    if unknown := [key for key in given if key not in known]:
+        raise RayprobeError(f"Data has no option {unknown[0]!r}. {suggest(unknown[0], known)}")
+    listing = "; ".join(f"{name}: {', '.join(keys) or 'none'}" for name, keys in offered.items())
+    raise RayprobeError(
+        f"No reader that takes {' and '.join(map(repr, given))} finds data in {path}. "
+        f"The options of each reader are: {listing}."
+    )
+
+
+def _from_python(source: Any, model: Model) -> Data:
+    paired = isinstance(source, tuple | list) and len(source) == 2
+    frame = source[0] if paired else source
+    if not isinstance(frame, pd.DataFrame) or (paired and not _is_inputs_and_labels(*source)):
+        return Data(_as_split(source, model))
+    split = _as_split((_frame_values(frame), source[1] if paired else None), model)
+    if isinstance(frame.columns, pd.RangeIndex):
+        return Data(split)
+    names, notes = [str(name) for name in frame.columns], []
+    if doubtful := ", ".join(repr(name) for name in names if _NO_FEATURE.fullmatch(name)):
+        notes.append(
+            f"Every column of the DataFrame is taken as a feature, including {doubtful}. Drop "
+            "those that are not, and give labels as (features, labels)."
+        )
+    return Data(replace(split, feature_names=names), notes=notes)
+
+
+def _frame_values(frame: pd.DataFrame) -> np.ndarray:
+    kinds = frame.dtypes.items()
+    if others := [repr(name) for name, kind in kinds if not _holds_numbers(kind)]:
+        raise RayprobeError(
+            f"These columns of the DataFrame are not numbers: {', '.join(others)}. Drop or encode "
+            "them, and give labels as (features, labels)."
+        )
+    values = frame.to_numpy()
+    # Booleans beside numbers, and pandas' nullable types, come as objects.
+    return frame.to_numpy(np.float64, na_value=np.nan) if values.dtype == object else values
+
+
+def _holds_numbers(kind: Any) -> bool:
+    stored = kind.categories.dtype if isinstance(kind, pd.CategoricalDtype) else kind
+    return pd.api.types.is_numeric_dtype(stored)
 
 
 def _as_split(source: Any, model: Model) -> Split:

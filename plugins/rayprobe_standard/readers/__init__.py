@@ -1,1 +1,1 @@
-"""Readers of `--data`: pictures in folders, NumPy files and IDX files."""
+"""Readers of `--data`: pictures, tables, and NumPy, IDX, CIFAR and Parquet files."""

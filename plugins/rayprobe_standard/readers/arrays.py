@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from rayprobe import Model, RayprobeError, Split, digest
-from rayprobe_standard.readers import pictures
+from rayprobe_standard.readers import pictures, pixels
 from rayprobe_standard.readers.classes import NO_LABEL, class_indices
 from rayprobe_standard.readers.files import stamp
 
@@ -20,26 +20,38 @@ Array = NDArray[Any]
 
 MAX_BYTES = 2 * 2**30
 _PICTURE_CHANNELS = (1, 3, 4)
-_ITEMS_SAMPLED = 64
 # Standardised pixels stay well below this, and pixels on a scale to 255 go well above it.
 _LARGEST_STANDARDISED = 16
 
 
 @dataclass(frozen=True)
 class _Items:
+    """`white` is None for values that are already in the model's units."""
+
     array: Array
     model: Model
-    white: int = 1
+    white: float | None = None
     as_picture: bool = False
 
     def __call__(self, index: int) -> Tensor:
-        item = torch.from_numpy(np.array(self.array[index], np.float32, order="C")) / self.white
+        item = torch.from_numpy(np.array(self.array[index], np.float32, order="C"))
+        if self.white is not None:
+            pixels.require_within_white(float(item.max()), self.white)
         if self.as_picture:
             if not item.isfinite().all():
                 raise RayprobeError(f"Image {index} has values that are not finite.")
-            pixels = (item.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).squeeze(2).numpy()
-            return pictures.to_input(pictures.as_shown(Image.fromarray(pixels)), self.model)
-        return self.model.prepare_array(item) if self.model.prepare_array else item
+            levels = (item / (self.white or 1)).clamp(0, 1) * 255
+            picture = Image.fromarray(levels.round().byte().permute(1, 2, 0).squeeze(2).numpy())
+            return pictures.to_input(pictures.as_shown(picture), self.model)
+        if self.model.prepare_array is not None:
+            return self.model.prepare_array(item / (self.white or 1))
+        return item if self.white is None else pixels.to_model_range(item, self.white, self.model)
+
+    def fingerprint(self, stored: str) -> str:
+        if self.white is None:
+            return stored
+        usual = self.white == 255 and self.array.dtype == np.uint8 and self.array.ndim == 4
+        return pixels.fingerprint(stored, self.model, None if usual else self.white)
 
 
 def require_fits_memory(size: int, file: Path) -> None:
@@ -51,7 +63,13 @@ def require_fits_memory(size: int, file: Path) -> None:
 
 
 def array_split(
-    x: Array, y: Array | None, model: Model, file: Path, key: str, notes: list[str]
+    x: Array,
+    y: Array | None,
+    model: Model,
+    file: Path,
+    key: str,
+    white: float | None,
+    notes: list[str],
 ) -> Split:
     """`key` is the name of `x` within `file`, if it has one."""
     title = f"{key!r} in {file.name}" if key else file.name
@@ -60,9 +78,21 @@ def array_split(
             f"{title} has shape {x.shape} and type {x.dtype}. Inputs must be real numbers, with "
             "one input at each index of the first axis."
         )
-    items = (_images if _holds_images(x, model) else _plain)(x, model, title, notes)
+    items = array_reader(x, _holds_images(x, model), model, title, white, notes)
     labels = None if y is None else _labels(y, len(x), model, file, title, notes)
-    return Split(len(x), items, digest(file.name, key, x.shape, stamp(file), labels), labels)
+    stored = digest(file.name, key, x.shape, stamp(file), labels)
+    return Split(len(x), items, items.fingerprint(stored), labels)
+
+
+def array_reader(
+    x: Array, images: bool, model: Model, title: str, white: float | None, notes: list[str]
+) -> _Items:
+    pixels.check_white(white)
+    items = (_images if images else _plain)(x, model, title, white, notes)
+    prepared = model.prepare_image if items.as_picture else model.prepare_array
+    if items.white is not None and prepared is None:
+        pixels.note_model_range(model, notes)
+    return items
 
 
 def _holds_images(x: Array, model: Model) -> bool:
@@ -77,24 +107,31 @@ def _holds_images(x: Array, model: Model) -> bool:
     return x.dtype == np.uint8 or any(isinstance(layer, nn.Conv2d) for layer in layers)
 
 
-def _plain(x: Array, model: Model, title: str, notes: list[str]) -> _Items:
+def _plain(x: Array, model: Model, title: str, white: float | None, notes: list[str]) -> _Items:
     shape = model.input_shape
     if shape is not None and model.prepare_array is None:
         if [n for n in x.shape[1:] if n > 1] != [n for n in shape if n > 1]:
             raise _misfit(x, model, title)
         x = x.reshape(len(x), *shape)
-    if x.dtype == np.uint8:
-        notes.append(f"{title} is not read as images, so its bytes are not divided by 255.")
-    return _Items(x, model)
+    if white is None and x.dtype == np.uint8 and pixels.extremes(model) != (0, 255):
+        notes.append(
+            f"{title} is not read as images, so its bytes are not divided by 255. If they are "
+            "pixels, add :white=255 to the path."
+        )
+    return _Items(x, model, white)
 
 
-def _images(x: Array, model: Model, title: str, notes: list[str]) -> _Items:
+def _images(x: Array, model: Model, title: str, white: float | None, notes: list[str]) -> _Items:
     images = _channels_first(x, model, title)
-    white, in_unit_range = _scale(images, model, title, notes)
+    sample = np.asarray(images[:: pixels.spread(len(x)).step], np.float32)
+    sample = sample[np.isfinite(sample)] if np.isfinite(sample).any() else np.zeros(1, np.float32)
+    white = white or _white(sample, x.dtype, model, title, notes)
     if model.prepare_array is not None or model.input_shape in (None, images.shape[1:]):
         return _Items(images, model, white)
     assert model.input_shape is not None
-    if not in_unit_range or model.input_shape[0] not in (1, 3):
+    if white is None and pixels.extremes(model) == (0, 255) and sample.min() >= 0:
+        white = 255
+    if not (white or _in_unit_range(sample)) or model.input_shape[0] not in (1, 3):
         raise _misfit(x, model, title)
     notes.append(f"The images of {title} are converted to the model's shape, {model.input_shape}.")
     return _Items(images, model, white, as_picture=True)
@@ -125,28 +162,53 @@ def _channels_first(x: Array, model: Model, title: str) -> Array:
     )
 
 
-def _scale(x: Array, model: Model, title: str, notes: list[str]) -> tuple[int, bool]:
-    """The value that stands for white, and whether dividing by it leaves values in [0, 1]."""
-    if x.dtype.kind == "u" and x.itemsize <= 2:
-        return 256**x.itemsize - 1, True
-    sample = np.asarray(x[:: math.ceil(len(x) / _ITEMS_SAMPLED)], np.float32)
-    sample = sample[np.isfinite(sample)]
-    low, high = (sample.min(), sample.max()) if sample.size else (0, 0)
-    if low >= -1e-3 and high <= 1 + 1e-3:
-        return 1, True
-    if low >= model.bounds[0] and high <= model.bounds[1]:
-        return 1, False
-    if low >= 0 and high <= 255 and (sample == sample.round()).all():
-        notes.append(f"{title} holds whole numbers up to {high:g}, which are divided by 255.")
-        return 255, True
-    found = f"{title} has values from {low:.3g} to {high:.3g}, outside the model's {model.bounds}"
+def _in_unit_range(sample: Array) -> bool:
+    return bool(sample.min() >= -pixels.SLACK and sample.max() <= 1 + pixels.SLACK)
+
+
+def _white(
+    sample: Array, stored: np.dtype[Any], model: Model, title: str, notes: list[str]
+) -> float | None:
+    """The value that stands for white, or None if the values are to be used as they are."""
+    low, high = float(sample.min()), float(sample.max())
+    if stored.kind == "b":
+        return 1
+    if stored.kind == "u" and stored.itemsize <= 2:
+        return pixels.choose_white(high, 256**stored.itemsize - 1, model, title, notes)
+    # A model's own preparation takes pixels from 0 to 1, whatever it makes of them.
+    lowest, highest = (0, 1) if model.prepare_array else pixels.extremes(model)
+    if _in_unit_range(sample):
+        if (lowest, highest) == (0, 1) or not math.isfinite(highest - lowest):
+            return None
+        found = f"{title} has values from 0 to 1, and the model takes {lowest:g} to {highest:g}."
+        if lowest == 0 and highest > _LARGEST_STANDARDISED:
+            notes.append(f"{found} They are stretched to that range.")
+            return 1
+        notes.append(f"{found} They are used as they are. To stretch them, add :white=1.")
+        return None
+    whole_bytes = low >= 0 and high <= 255 and (sample == sample.round()).all()
+    lowest, highest = pixels.extremes(model)
+    if lowest <= low and high <= highest and not (whole_bytes and model.prepare_array):
+        if whole_bytes and not pixels.has_finite_range(model):
+            notes.append(
+                f"{title} holds whole numbers up to {high:g}, which are used as they are. If the "
+                "model takes pixels from 0 to 1, add :white=255 to the path."
+            )
+        return None
+    if whole_bytes:
+        notes.append(f"{title} holds whole numbers up to {high:g}, so 255 is taken as white.")
+        return 255
+    found = (
+        f"{title} has values from {low:.3g} to {high:.3g}, outside the model's "
+        f"({lowest:g}, {highest:g})"
+    )
     if high > _LARGEST_STANDARDISED:
         raise RayprobeError(
-            f"{found}, so its scale is ambiguous. Save it as uint8 or as floats from 0 to 1, or "
-            "state the model's bounds."
+            f"{found}, so its scale is ambiguous. Add :white=VALUE to the path to state the value "
+            "of white, or state the model's bounds."
         )
     notes.append(f"{found}. They are used as they are: check that they are not normalised twice.")
-    return 1, False
+    return None
 
 
 def _misfit(x: Array, model: Model, title: str) -> RayprobeError:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -13,8 +13,12 @@ from torch import Tensor
 from rayprobe import Model, RayprobeError
 
 NO_LABEL = -1
-# Spreadsheets and pandas write 3.0 in a column of integers that has gaps.
+# Spreadsheets and pandas write 3.0 in a column of integers that has gaps, and NumPy 3.0e+00.
 _INDEX = re.compile(r"(-1|[0-9]{1,9})(?:[.,]0+)?")
+_EXPONENT = re.compile(r"-?[0-9](\.[0-9]+)?e\+?0?[0-8]", re.IGNORECASE)
+_TRUTH = {"false": 0, "true": 1}
+# Lists of the same classes differ in a few spellings, such as ImageNet's two cranes.
+_AGREEMENT = 0.9
 
 
 def fold(name: str) -> str:
@@ -30,6 +34,65 @@ def some(names: Sequence[object], most: int = 5) -> str:
 
 def class_indices(labels: Sequence[str | None], model: Model, source: Path) -> Tensor:
     """The class of each label: by alias, else by class name, else as an index."""
+    candidates = _matcher(model)
+    found = {label: candidates(label) for label in sorted({x for x in labels if x is not None})}
+    if unmatched := {label: found[label] for label in found if len(found[label]) != 1}:
+        raise RayprobeError(_ask_for_map(unmatched, list(model.class_names or ()), source))
+    return torch.tensor([NO_LABEL if x is None else found[x][0] for x in labels], dtype=torch.long)
+
+
+def listed_class_indices(
+    labels: Sequence[str | None],
+    listed: Sequence[str],
+    model: Model,
+    source: Path,
+    notes: list[str],
+) -> Tensor:
+    """The same for data that numbers its classes, and may list a name for each number."""
+    if not listed:
+        return class_indices(labels, model, source)
+    used = {label for label in labels if label not in (None, str(NO_LABEL))}
+    if unlisted := sorted(map(str, used - set(map(str, range(len(listed)))))):
+        raise RayprobeError(
+            f"{source} names {len(listed)} classes, but has labels {some(unlisted)}."
+        )
+    candidates = _matcher(model)
+    # The Hub gives an ImageNet class all its names at once: "tench, Tinca tinca".
+    found = [next(filter(None, map(candidates, [name, *name.split(", ")])), []) for name in listed]
+    distinct = len({classes[0] for classes in found if len(classes) == 1}) == len(listed)
+    if not distinct and _has_same_order(found, model):
+        doubtful = [name for i, name in enumerate(listed) if i not in found[i]]
+        if doubtful := [name for name in doubtful if name not in model.class_aliases]:
+            notes.append(
+                f"The model does not know these classes of {source.name} by name, so their numbers "
+                f"are taken as its class indices: {some(list(map(repr, doubtful)))}."
+            )
+        found = [[model.class_aliases.get(name, index)] for index, name in enumerate(listed)]
+    numbers = sorted(int(label) for label in used if label)
+    if unmatched := {listed[i]: found[i] for i in numbers if len(found[i]) != 1}:
+        raise RayprobeError(_ask_for_map(unmatched, list(model.class_names or ()), source))
+    classes: dict[str | None, int] = {str(number): found[number][0] for number in numbers}
+    return torch.tensor([classes.get(label, NO_LABEL) for label in labels], dtype=torch.long)
+
+
+def note_unlabelled(labels: Tensor, title: str, notes: list[str]) -> Tensor | None:
+    """The labels, or None if there is not one."""
+    missing = int((labels == NO_LABEL).sum())
+    if missing:
+        notes.append(
+            f"{missing:,} of {len(labels):,} rows of {title} have no label: it is -1 or empty."
+        )
+    return labels if missing < len(labels) else None
+
+
+def _has_same_order(found: Sequence[Sequence[int]], model: Model) -> bool:
+    if model.class_names is None:
+        return True
+    agree = [index in classes for index, classes in enumerate(found) if classes]
+    return len(found) == len(model.class_names) and sum(agree) >= _AGREEMENT * len(agree)
+
+
+def _matcher(model: Model) -> Callable[[str], list[int]]:
     names = list(model.class_names or ())
     aliases = {fold(alias): index for alias, index in model.class_aliases.items()}
     named = defaultdict(list)
@@ -43,7 +106,8 @@ def class_indices(labels: Sequence[str | None], model: Model, source: Path) -> T
     )
 
     def candidates(label: str) -> list[int]:
-        number = _INDEX.fullmatch(label.strip())
+        text = label.strip()
+        number = _INDEX.fullmatch(str(float(text)) if _EXPONENT.fullmatch(text) else text)
         keys = [label, str(int(number[1]))] if number else [label]
         for key in keys:
             if key in model.class_aliases:
@@ -55,12 +119,11 @@ def class_indices(labels: Sequence[str | None], model: Model, source: Path) -> T
         for key in keys:
             if found := named.get(fold(key)):
                 return [index for index in found if names[index] == key] or found
+        if not names and fold(label) in _TRUTH:
+            return [_TRUTH[fold(label)]]
         return [int(number[1])] if number and takes_indices else []
 
-    found = {label: candidates(label) for label in sorted({x for x in labels if x is not None})}
-    if unmatched := {label: found[label] for label in found if len(found[label]) != 1}:
-        raise RayprobeError(_ask_for_map(unmatched, names, source))
-    return torch.tensor([NO_LABEL if x is None else found[x][0] for x in labels], dtype=torch.long)
+    return candidates
 
 
 def _ask_for_map(unmatched: dict[str, list[int]], names: list[str], source: Path) -> str:

@@ -17,7 +17,7 @@ from rayprobe_standard.readers.files import HELD_OUT_NAMES, TRAINING_NAMES, idx_
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
-def read(path: Path, model: Model) -> Data | None:
+def read(path: Path, model: Model, *, white: float | None = None) -> Data | None:
     """An IDX file of inputs with its labels beside it, or a folder of such files."""
     files = idx_files(path)
     if not files:
@@ -35,8 +35,8 @@ def read(path: Path, model: Model) -> Data | None:
             "file as --data, and another as --probe-data."
         )
     notes: list[str] = []
-    splits = [_split(file, model, notes) for file in (held_out or others) + training]
-    return Data(splits[0], splits[1] if len(splits) > 1 else None, notes)
+    splits = [_split(file, model, white, notes) for file in (held_out or others) + training]
+    return Data(splits[0], splits[1] if len(splits) > 1 else None, list(dict.fromkeys(notes)))
 
 
 def _words(file: Path) -> tuple[str, ...]:
@@ -49,12 +49,12 @@ def _holds_labels(file: Path) -> bool:
     return bool(re.search("labels|idx1", file.name.lower()))
 
 
-def _split(file: Path, model: Model, notes: list[str]) -> Split:
+def _split(file: Path, model: Model, white: float | None, notes: list[str]) -> Split:
     beside = [other for other in idx_files(file.parent) if _words(other) == _words(file)]
     labels = next(map(_decode, filter(_holds_labels, beside)), None)
     if labels is None:
         notes.append(f"There is no labels file beside {file.name}.")
-    return array_split(_decode(file), labels, model, file, "", notes)
+    return array_split(_decode(file), labels, model, file, "", white, notes)
 
 
 def _decode(file: Path) -> Array:

@@ -1,136 +1,103 @@
 """Reads a CSV file of pictures and their labels."""
 
-import csv
-import io
-import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Sequence
-from pathlib import Path
+import math
 from typing import NamedTuple
 
-from rayprobe import RayprobeError
-from rayprobe_standard.readers.classes import fold, some
-from rayprobe_standard.readers.pictures import is_picture
+from torch import nn
+
+from rayprobe import Model, RayprobeError
+from rayprobe_standard.readers.columns import (
+    AUTO,
+    LABEL_HEADERS,
+    WEAK_LABEL_HEADERS,
+    Name,
+    key,
+    split_column,
+)
+from rayprobe_standard.readers.files import stamp
+from rayprobe_standard.readers.numbers import looks_numeric
+from rayprobe_standard.readers.pictures import is_picture, takes_pictures
+from rayprobe_standard.readers.sheets import LINES_BEFORE_HEADER, Sheet
 
 MAX_BYTES = 256 * 2**20
-# Both by preference, for a table that has several.
+# By preference, for a table that has several.
 _FILE_HEADERS = (
     *("path", "filepath", "imagepath", "file", "filename", "fname", "imagefile", "imagename"),
     *("image", "img", "imageid", "name", "id"),
 )
-_LABEL_HEADERS = (
-    *("label", "labels", "class", "classname", "classid", "classindex", "target", "category", "y"),
-)
-_LINES_BEFORE_HEADER = 20
 
 
 class Row(NamedTuple):
     line: int
     file: str
     label: str | None
+    split: str
 
 
-def is_table(name: str) -> bool:
-    return name.lower().endswith((".csv", ".tsv"))
+class _Layout(NamedTuple):
+    header_line: int  # 0 if there is no header.
+    width: int
+    file: int
+    label: int | None
+    split: int | None
 
 
-def read_rows(table: Path) -> list[Row]:
-    try:
-        if table.stat().st_size > MAX_BYTES:
-            raise RayprobeError(f"{table} is larger than the limit of {MAX_BYTES >> 20} MiB.")
-        text = table.read_text(encoding="utf-8-sig")
-        for delimiter in ",;\t":
-            if (rows := _parse(text, delimiter, table)) is not None:
-                return rows
-    except UnicodeDecodeError as error:
-        raise RayprobeError(f"{table} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    except (OSError, csv.Error) as error:
-        raise RayprobeError(f"Cannot read {table}: {error}.") from error
-    raise RayprobeError(
-        f"{table} needs a header with the columns 'file' and 'label', separated by a comma, "
-        f"semicolon or tab. It begins {text.lstrip()[:60]!r}."
+def lists_pictures(sheet: Sheet, model: Model, label: Name | None) -> bool:
+    """Tells a labels table from a table of features, which may have ids and labels too."""
+    names_pictures = any(is_picture(cell) for line in sheet.head for cell in line.cells)
+    numbers = max(sum(map(looks_numeric, line.cells)) for line in sheet.head)
+    if model.input_shape and numbers >= math.prod(model.input_shape):
+        return False
+    if names_pictures or not takes_pictures(model):
+        return names_pictures
+    layout = _find_layout(sheet, AUTO, label)
+    if layout is None:
+        return False
+    convolves = any(isinstance(layer, nn.Conv2d) for layer in model.module.modules())
+    if model.input_shape or model.prepare_image or convolves:
+        return True
+    return not any(
+        looks_numeric(cell) and column not in (layout.file, layout.label, layout.split)
+        for line in sheet.head
+        if line.number > layout.header_line
+        for column, cell in enumerate(line.cells)
     )
 
 
-def _parse(text: str, delimiter: str, table: Path) -> list[Row] | None:
-    """The rows, or None if this delimiter does not reveal the two columns."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+def read_rows(sheet: Sheet, file: Name, label: Name | None) -> list[Row]:
+    if (stamp(sheet.path) or (0,))[0] > MAX_BYTES:
+        raise RayprobeError(f"{sheet.path} is larger than the limit of {MAX_BYTES >> 20} MiB.")
+    layout = _find_layout(sheet, file, label)
+    if layout is None:
+        wanted = ["file" if file == AUTO else file, "label" if label == AUTO else label]
+        raise RayprobeError(
+            f"{sheet.path} needs a header with the columns "
+            f"{' and '.join(repr(name) for name in wanted if name is not None)}, separated by a "
+            f"comma, semicolon or tab. It begins {sheet.delimiter.join(sheet.head[0].cells)[:60]!r}"
+            ". For other names, add :file=NAME,label=NAME to the path."
+        )
     rows = []
-    for cells in reader:
-        headers = [fold(cell).replace(" ", "") for cell in cells]
-        files = [headers.index(name) for name in _FILE_HEADERS if name in headers]
-        labels = [headers.index(name) for name in _LABEL_HEADERS if name in headers]
-        if files and labels:
-            file_column, label_column = files[0], labels[0]
-            break
-        if len(cells) == 2 and is_picture(cells[0].strip()) and reader.line_num == 1:
-            file_column, label_column = 0, 1
-            rows.append(Row(1, cells[0].strip(), cells[1].strip() or None))
-            break
-        if reader.line_num > _LINES_BEFORE_HEADER:
-            return None
-    else:
-        return None
-    width = len(cells)
-    for cells in reader:
-        cells = [cell.strip() for cell in cells] + [""] * width
-        if any(cells[width:]) or "\n" in cells[file_column] + cells[label_column]:
-            raise RayprobeError(
-                f"Line {reader.line_num} of {table} does not split into {width} cells. "
-                f"Check its quotes: a name that contains {delimiter!r} needs a pair."
-            )
-        if cells[file_column]:
-            rows.append(Row(reader.line_num, cells[file_column], cells[label_column] or None))
+    for line in sheet.lines_after(layout.header_line):
+        cells = sheet.fitted(line, layout.width, 0)
+        name, text, split = ("" if column is None else cells[column] for column in layout[2:])
+        if name:
+            rows.append(Row(line.number, name, text or None, split))
+    if rows and label is not None and not any(row.label for row in rows):
+        raise RayprobeError(f"The label column of {sheet.path} is empty.")
     return rows
 
 
-def match_rows(
-    rows: Sequence[Row], pictures: Sequence[str], table: Path, notes: list[str]
-) -> dict[str, str | None]:
-    """The label of each picture that a row names, by its path, its file name or its stem."""
-    exact = set(pictures)
-    by_path, by_ending = defaultdict(list), defaultdict(list)
-    for picture in pictures:
-        parts = _parts(picture)
-        by_path[parts].append(picture)
-        for start in range(len(parts)):
-            by_ending[parts[start:]].append(picture)
-            by_ending[(*parts[start:-1], parts[-1].rpartition(".")[0])].append(picture)
-
-    def candidates(name: str) -> list[str]:
-        if name in exact:
-            return [name]
-        parts = _parts(name)
-        # A table written elsewhere may have folders in front that are above the data here.
-        shortened = (by_path.get(parts[start:]) for start in range(1, len(parts)))
-        return by_path.get(parts) or by_ending.get(parts) or next(filter(None, shortened), [])
-
-    labels: dict[str, str | None] = {}
-    absent = []
-    for row in rows:
-        found = candidates(row.file)
-        if len(found) > 1:
-            raise RayprobeError(
-                f"Line {row.line} of {table}: {row.file!r} could be {some(found)}. Give its path."
-            )
-        if not found:
-            absent.append(f"{row.file!r} (line {row.line})")
-        elif labels.setdefault(found[0], row.label) != row.label:
-            raise RayprobeError(
-                f"Line {row.line} of {table} labels {found[0]} {row.label!r}, but an earlier line "
-                f"labels it {labels[found[0]]!r}."
-            )
-    if not labels:
-        listing = f"It lists {some(absent)}." if absent else "It has no rows."
-        raise RayprobeError(f"{table} names no picture in or below its folder. {listing}")
-    if not any(labels.values()):
-        raise RayprobeError(f"The label column of {table} is empty.")
-    if absent:
-        notes.append(f"Rows of {table.name} that name no picture are left out: {some(absent)}.")
-    return labels
-
-
-def _parts(path: str) -> tuple[str, ...]:
-    folded = unicodedata.normalize("NFKC", path).casefold()
-    return tuple(part for part in re.split(r"[\\/]", folded) if part not in ("", "."))
+def _find_layout(sheet: Sheet, file: Name, label: Name | None) -> _Layout | None:
+    file_keys = _FILE_HEADERS if file == AUTO else [key(file)]
+    label_keys = (*LABEL_HEADERS, *WEAK_LABEL_HEADERS) if label == AUTO else [key(str(label))]
+    for number, cells in sheet.head[: LINES_BEFORE_HEADER + 1]:
+        keys = [key(cell) for cell in cells]
+        files = [keys.index(name) for name in file_keys if name in keys]
+        labels = [keys.index(name) for name in label_keys if name in keys]
+        if files and (labels or label is None):
+            label_at = None if label is None else labels[0]
+            return _Layout(number, len(cells), files[0], label_at, split_column(cells))
+    cells = sheet.head[0].cells
+    if len(cells) == 2 and is_picture(cells[0]) and file == AUTO and label in (AUTO, None):
+        return _Layout(0, 2, 0, None if label is None else 1, None)
+    return None

@@ -17,7 +17,7 @@ _INPUT_KEYS = ("x", "images", "image", "imgs", "inputs", "input", "data", "featu
 _LABEL_KEYS = ("y", "labels", "label", "targets", "target", "arr1")
 
 
-def read(path: Path, model: Model) -> Data | None:
+def read(path: Path, model: Model, *, white: float | None = None) -> Data | None:
     """Inputs and labels in a .npz file, or inputs alone in a .npy file."""
     if path.suffix.lower() not in (".npz", ".npy") or not path.is_file():
         return None
@@ -34,8 +34,8 @@ def read(path: Path, model: Model) -> Data | None:
                 "Save arrays of numbers, and labels as numbers or with dtype=str."
             ) from error
         raise RayprobeError(f"Cannot read {path}: {error}.") from error
-    splits = [array_split(x, y, model, path, key, notes) for key, x, y in parts]
-    return Data(splits[0], splits[1] if len(splits) > 1 else None, notes)
+    splits = [array_split(x, y, model, path, key, white, notes) for key, x, y in parts]
+    return Data(splits[0], splits[1] if len(splits) > 1 else None, list(dict.fromkeys(notes)))
 
 
 def _load(path: Path, notes: list[str]) -> list[tuple[str, Array, Array | None]]:

@@ -1,7 +1,11 @@
 """Decodes a picture as a viewer shows it, and makes it an input of the model."""
 
 import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import torch
@@ -9,6 +13,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from rayprobe import Model, RayprobeError
+from rayprobe_standard.readers import pixels
 
 # A format that Pillow lacks is listed too, so that its files are named and not silently ignored.
 SUFFIXES = (
@@ -20,12 +25,74 @@ MAX_PIXELS = 80_000_000
 MAX_ASPECT = 200
 
 
+Source = Callable[[int], tuple[str, Path | BinaryIO]]  # What to call a picture, and its content.
+
+# The deep modes, which Pillow's own conversion clips at 255 and does not scale.
+_FULL_SCALE = {"I": 65535, "F": 1}
+
+
 def is_picture(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
-def decode(file: Path) -> Image.Image:
-    """The picture in mode L or RGB."""
+@dataclass(frozen=True)
+class Pictures:
+    """Reads the pictures of one split. `whites` has the white in use for each full scale."""
+
+    source: Source
+    model: Model
+    whites: Mapping[int, float]
+
+    def __call__(self, index: int) -> Tensor:
+        with _opened(*self.source(index)) as image:
+            full = _full_scale(image)
+            shown, white = as_shown(image), self.whites.get(full, full)
+            if (full, white) != (255, 255):
+                levels = np.asarray(shown)
+                if not levels.min() >= 0:
+                    raise ValueError("it has pixels that are negative or not numbers")
+                pixels.require_within_white(levels.max(), white)
+        return to_input(shown, self.model, white)
+
+    def fingerprint(self, stored: str) -> str:
+        unusual = sorted(pair for pair in self.whites.items() if pair != (255, 255))
+        return pixels.fingerprint(stored, self.model, unusual)
+
+
+def reader(
+    source: Source, count: int, model: Model, title: str, white: float | None, notes: list[str]
+) -> Pictures:
+    pixels.check_white(white)
+    if model.prepare_image is None:
+        pixels.note_model_range(model, notes)
+    if white is not None:
+        return Pictures(source, model, dict.fromkeys((255, *_FULL_SCALE.values()), white))
+    brightest: dict[int, float] = {}
+    for index in pixels.spread(count):
+        # A bad picture is named when it is analysed.
+        with suppress(RayprobeError, OSError), _opened(*source(index)) as image:
+            full = _full_scale(image)
+            if full > 1 and brightest.get(full, 0) < full / 2:
+                brightest[full] = max(
+                    brightest.get(full, 0), float(np.asarray(as_shown(image)).max())
+                )
+            # One bright picture settles the usual case, in which every picture has 8 bits.
+            if list(brightest) == [255] and brightest[255] >= 255 * pixels.DARK:
+                break
+    whites = {
+        full: pixels.choose_white(level, full, model, title, notes)
+        for full, level in brightest.items()
+    }
+    return Pictures(source, model, whites)
+
+
+def _full_scale(image: Image.Image) -> int:
+    return _FULL_SCALE.get(image.mode[0], 255)
+
+
+@contextmanager
+def _opened(name: str, content: Path | BinaryIO) -> Iterator[Image.Image]:
+    """Any failure is the picture's own, and keeps its cause: an errno tells a passing fault."""
     # Pillow goes by content, and would hand PostScript under any name to an interpreter.
     formats = sorted(
         {kind for end, kind in Image.registered_extensions().items() if end in SUFFIXES}
@@ -34,32 +101,28 @@ def decode(file: Path) -> Image.Image:
     try:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(file, formats=formats) as image,
+            Image.open(content, formats=formats) as image,
         ):
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(too_large)
             if max(image.size) > MAX_ASPECT * min(image.size):
                 raise ValueError(f"one side is more than {MAX_ASPECT} times the other")
-            image.load()
-            ImageOps.exif_transpose(image, in_place=True)
-            return as_shown(image)
+            yield image
     except Exception as error:
         causes = {
             Image.DecompressionBombError: too_large,
             UnidentifiedImageError: "it is damaged, or in a format that is not supported",
         }
         cause = causes.get(type(error)) or getattr(error, "strerror", None) or error
-        raise RayprobeError(f"Cannot read {file}: {cause}.") from error
+        raise RayprobeError(f"Cannot read {name}: {str(cause).rstrip('.')}.") from error
 
 
 def as_shown(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        # Pillow's own conversion clips deep pixels at 255 and does not scale them.
-        white = 1 if image.mode == "F" else 65535
-        levels = np.asarray(image, dtype=np.float32) / white
-        if not (levels.min() >= 0 and levels.max() <= 1):
-            raise ValueError(f"its pixel values are not all between 0 and {white}")
-        return Image.fromarray(np.rint(levels * 255).astype(np.uint8))
+    """The picture upright, in mode L or RGB, or in mode F if it has more than 8 bits."""
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
+    if _full_scale(image) != 255:
+        return Image.fromarray(np.asarray(image, dtype=np.float32))
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
         page = Image.new("RGBA", image.size, "white")
@@ -67,20 +130,36 @@ def as_shown(image: Image.Image) -> Image.Image:
     return image.convert(mode)
 
 
-def require_picture_model(model: Model, source: Path) -> None:
+def takes_pictures(model: Model) -> bool:
+    """False only if the model rules them out."""
     shape = model.input_shape
-    if model.prepare_image is None and shape and (len(shape) != 3 or shape[0] not in (1, 3)):
+    return model.prepare_image is not None or not shape or (len(shape) == 3 and shape[0] in (1, 3))
+
+
+def require_picture_model(model: Model, source: Path) -> None:
+    if not takes_pictures(model):
         raise RayprobeError(
-            f"{source} holds pictures, but the model's inputs have shape {shape}. Pictures need "
-            "(1, height, width) or (3, height, width)."
+            f"{source} holds pictures, but the model's inputs have shape {model.input_shape}. "
+            "Pictures need (1, height, width) or (3, height, width)."
         )
 
 
-def to_input(image: Image.Image, model: Model) -> Tensor:
+def to_input(image: Image.Image, model: Model, white: float = 255) -> Tensor:
+    """`image` is as `as_shown` gives it."""
+    if white != 255 and (image.mode != "F" or model.prepare_image is not None):
+        # Stretched first, so that resizing does not round a few levels away.
+        image, white = _as_bytes(image, white), 255
     if model.prepare_image is not None:
-        return model.prepare_image(image)
+        return model.prepare_image(_as_bytes(image, white) if image.mode == "F" else image)
+    channels = len(image.getbands())
     if model.input_shape is not None:
         channels, height, width = model.input_shape
-        image = image.convert("L" if channels == 1 else "RGB")
+        image = image.convert("L") if channels == 1 and image.mode == "RGB" else image
         image = image.resize((width, height), Image.Resampling.BILINEAR)
-    return torch.tensor(np.atleast_3d(np.asarray(image))).permute(2, 0, 1).contiguous() / 255
+    levels = torch.tensor(np.atleast_3d(np.asarray(image))).permute(2, 0, 1).float()
+    return pixels.to_model_range(levels.expand(channels, -1, -1).contiguous(), white, model)
+
+
+def _as_bytes(image: Image.Image, white: float) -> Image.Image:
+    levels = np.rint(np.asarray(image, np.float32) * 255 / white)
+    return Image.fromarray(levels.clip(0, 255).astype(np.uint8))

@@ -1,0 +1,182 @@
+"""Reads a CSV or TSV file with one input in each row."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from rayprobe import Data, Model, RayprobeError
+from rayprobe_standard.readers import columns, numbers
+from rayprobe_standard.readers.classes import fold
+from rayprobe_standard.readers.columns import AUTO, LABEL_HEADERS, Columns, Name, Names, key
+from rayprobe_standard.readers.features import CELLS_AT_ONCE, Block, Table, table_data
+from rayprobe_standard.readers.label_table import lists_pictures
+from rayprobe_standard.readers.numbers import Mark, looks_numeric
+from rayprobe_standard.readers.sheets import LINES_BEFORE_HEADER, Line, Sheet, is_table, open_sheet
+
+_TOTALS = ("total", "totals", "grand total", "sum")
+
+
+def read(
+    path: Path,
+    model: Model,
+    *,
+    label: Name | None = AUTO,
+    drop: Names = (),
+    features: Names = (),
+    split: Name | None = None,
+    decimal: Mark | None = None,
+    white: float | None = None,
+) -> Data | None:
+    """A CSV or TSV table of features, with or without a label column."""
+    if not (is_table(path.name) and path.is_file()):
+        return None
+    sheet, notes = open_sheet(path), list[str]()
+    if drop == features == () and lists_pictures(sheet, model, label):
+        return None
+    named = [name for option in (label or (), drop, features) for name in columns.listed(option)]
+    top = _find_header(sheet, named)
+    body = [line for line in sheet.head if top is None or line.number > top.number]
+    if not body:
+        raise RayprobeError(f"{path} has a header but no rows of data.")
+    if not any(looks_numeric(cell) for line in body for cell in line.cells):
+        raise RayprobeError(
+            f"{path} has no numbers in cells that a comma, semicolon or tab separates. Line "
+            f"{body[0].number} begins {body[0].cells[0][:60]!r}. A table that lists pictures "
+            "needs the columns 'file' and 'label'."
+        )
+    header = _names(top, body)
+    if top is None and label == AUTO:
+        notes.append(f"{path.name} has no header, so its columns are called 1 to {len(header)}.")
+    rows = _Rows(sheet, header, top.number if top else 0, notes)
+    by_column = zip(*(sheet.fitted(line, len(header), 0) for line in body), strict=True)
+    text = {i for i, cells in enumerate(by_column) if _is_text(cells)}
+    chosen = columns.assign(header, text, label, drop, features, path.name, notes)
+    table = Table(
+        path,
+        [header[i] for i in chosen.features],
+        rows.blocks(chosen, decimal),
+        lambda number: f"{path.name} line {number}",
+        labelled=chosen.label is not None,
+        has_header=top is not None,
+    )
+    return table_data(table, model, split, white, notes)
+
+
+def _find_header(sheet: Sheet, named: Sequence[Name]) -> Line | None:
+    """The fullest line above the numbers, which passes over titles and names of groups."""
+    counts = [sum(map(looks_numeric, line.cells)) for line in sheet.head]
+    usual = max(statistics.median_high(counts) / 2, 1)
+    start = next((i for i, count in enumerate(counts) if count >= usual), len(counts))
+    known = {*LABEL_HEADERS, "id", *(key(name) for name in named if not looks_numeric(str(name)))}
+
+    def names_a_column(line: Line) -> bool:
+        """Columns may be called by numbers, such as wavelengths. A class's name recurs below."""
+        below = [other.cells for other in sheet.head if other.number > line.number]
+        return any(
+            key(cell) in known and not any(cells[i : i + 1] == [cell] for cells in below)
+            for i, cell in enumerate(line.cells)
+        )
+
+    candidates = [
+        line
+        for i, line in enumerate(sheet.head[: LINES_BEFORE_HEADER + 1])
+        if i < start or names_a_column(line) or (i == 0 and _counts_columns(line.cells))
+    ]
+    return max(
+        candidates, key=lambda line: (len({*line.cells} - {""}), names_a_column(line)), default=None
+    )
+
+
+def _counts_columns(cells: Sequence[str]) -> bool:
+    """pandas calls columns without names 0, 1, 2, after an empty cell for the index."""
+    names = cells[1:] if cells[0] == "" else cells
+    return len(cells) > 2 and list(names) == [str(i) for i in range(len(names))]
+
+
+def _names(top: Line | None, body: Sequence[Line]) -> list[str]:
+    """Without the empty columns that a spreadsheet adds on the right."""
+    lines = [top, *body] if top else body[:1]
+    width = max(i + 1 for line in lines for i, cell in enumerate(line.cells) if cell)
+    if top is None:
+        return [str(i + 1) for i in range(width)]
+    # NumPy writes its header as a comment.
+    return [top.cells[0].removeprefix("# "), *top.cells[1:width]]
+
+
+def _is_text(cells: Sequence[str]) -> bool:
+    return not any(map(looks_numeric, cells)) and not all(map(numbers.is_missing, cells))
+
+
+@dataclass(frozen=True)
+class _Rows:
+    sheet: Sheet
+    header: Sequence[str]
+    header_line: int
+    notes: list[str]
+
+    def blocks(self, chosen: Columns, decimal: Mark | None) -> Iterator[Block]:
+        picked = ((number, [cells[i] for i in chosen.features]) for number, cells in self._lines())
+        mark = decimal or numbers.find_mark(picked, self.sheet.delimiter, str(self.sheet.path))
+        lines, thousands = self._lines(), "," if mark == "point" else "."
+        doubt_told = decimal is not None
+        while some := list(islice(lines, max(CELLS_AT_ONCE // len(self.header), 1))):
+            values = []
+            for line in some:
+                cells = [line.cells[i] for i in chosen.features]
+                values.append(numbers.numbers(cells, mark))
+                if None in values[-1]:
+                    raise self._no_number(line, chosen.features[values[-1].index(None)], mark)
+                if not doubt_told and thousands in "".join(cells):
+                    doubt_told = self._note_thousands(line.number, cells, thousands, mark)
+            yield Block(
+                np.array(values),
+                [
+                    None if chosen.label is None else cells[chosen.label] or None
+                    for _, cells in some
+                ],
+                ["" if chosen.split is None else cells[chosen.split] for _, cells in some],
+                [line.number for line in some],
+            )
+
+    def _lines(self) -> Iterator[Line]:
+        """Each is held back until the next, since only the last can be a row of totals."""
+        width, held = len(self.header), None
+        for line in self.sheet.lines_after(self.header_line):
+            if held:
+                yield held
+            held = Line(line.number, self.sheet.fitted(line, width, width))
+        if held and any(fold(cell).rstrip(":") in _TOTALS for cell in held.cells):
+            self.notes.append(
+                f"Line {held.number} of {self.sheet.path.name} holds totals, and is left out."
+            )
+        elif held:
+            yield held
+
+    def _note_thousands(self, line: int, cells: Sequence[str], sign: str, mark: Mark) -> bool:
+        cell = next((cell for cell in cells if sign in cell and numbers.is_ambiguous(cell)), None)
+        if cell is not None:
+            self.notes.append(
+                f"{cell!r} in line {line} of {self.sheet.path.name} is read as "
+                f"{cell.replace(sign, '')}, because other numbers there have a decimal {mark}."
+            )
+        return cell is not None
+
+    def _no_number(self, line: Line, column: int, mark: Mark) -> RayprobeError:
+        cell, name = line.cells[column], self.header[column]
+        if numbers.number(cell, "comma" if mark == "point" else "point") is not None:
+            advice = f"The table is read with a decimal {mark}. Write all its numbers in one way."
+        elif not any(map(looks_numeric, line.cells)):
+            advice = "Delete the line if it holds units, a remark or a second header."
+        else:
+            advice = (
+                "Write it as a plain number such as -1234.5, empty the cell to skip the row, or "
+                f"add :drop={name} to the path."
+            )
+        return RayprobeError(
+            f"Line {line.number} of {self.sheet.path} has {cell[:40]!r} in column {name!r}, which "
+            f"is not read as a number. {advice}"
+        )

@@ -1,0 +1,95 @@
+"""Decides which stored value is white, and carries pixels into the model's range."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from rayprobe import Model, RayprobeError, digest
+
+_ITEMS_SAMPLED = 64
+# A set of pictures whose brightest pixel is below this share of white is not what it seems.
+DARK = 1 / 8
+SLACK = 1e-3  # Resampling leaves floats a little outside their range.
+
+
+def spread(count: int) -> range:
+    """The items by which the scale of a whole set is judged."""
+    return range(0, count, math.ceil(count / _ITEMS_SAMPLED))
+
+
+def extremes(model: Model) -> tuple[float, float]:
+    """The lowest and highest value that any part of an input may take."""
+    low, high = (torch.as_tensor(bound, dtype=torch.float64) for bound in model.bounds)
+    return float(low.min()), float(high.max())
+
+
+def fingerprint(stored: str, model: Model, white: object = None) -> str:
+    """That of the stored data, changed by an unusual `white` or by bounds that rescale pixels."""
+    bounds = [torch.as_tensor(bound, dtype=torch.float64) for bound in model.bounds]
+    usual = not white and bool((bounds[0] == 0).all() and (bounds[1] == 1).all())
+    return stored if usual else digest(stored, white, *bounds)
+
+
+def has_finite_range(model: Model) -> bool:
+    return all(map(math.isfinite, extremes(model)))
+
+
+def to_model_range(levels: Tensor, white: float, model: Model) -> Tensor:
+    """Black becomes the model's lower bound, and white its upper one."""
+    if not has_finite_range(model):
+        return levels / white
+    low, high = (torch.as_tensor(bound).to(levels) for bound in model.bounds)
+    try:
+        low, high = low.broadcast_to(levels.shape), high.broadcast_to(levels.shape)
+    except RuntimeError as error:
+        raise RayprobeError(
+            f"The model's bounds do not fit an input of shape {tuple(levels.shape)}."
+        ) from error
+    # In this order, bytes stay whole in a range to 255.
+    return torch.minimum(low + levels * (high - low) / white, high)
+
+
+def note_model_range(model: Model, notes: list[str]) -> None:
+    """Bounds other than the two usual ranges of pixels may not mean black and white."""
+    low, high = extremes(model)
+    if not has_finite_range(model):
+        notes.append(
+            "The model's bounds are not finite, so pixels reach it from 0 to 1. If it takes "
+            "another range, state that as its bounds."
+        )
+    elif (low, high) not in ((0, 1), (0, 255)):
+        notes.append(
+            f"Pixels are stretched from black to white over the bounds, {low:g} to {high:g}."
+        )
+
+
+def check_white(white: float | None) -> None:
+    if white is not None and not 0 < white < math.inf:
+        raise RayprobeError(f"Option 'white' must be a positive number, not {white!r}.")
+
+
+def choose_white(brightest: float, full: int, model: Model, title: str, notes: list[str]) -> float:
+    """The white of unsigned pixels whose type goes up to `full`, which data need not fill."""
+    low, high = extremes(model)
+    declared = low == 0 and 1 < brightest <= high <= full
+    if declared:
+        white = high
+    else:
+        white = next(level for level in (1, 255, 4095, math.inf) if brightest <= level)
+        white = min(white, full) if brightest else full
+    found = f"The brightest pixel found in {title} is {brightest:g}, of a possible {full:,}"
+    advice = "To state the value of white, add :white=VALUE to the path."
+    if white != full and not declared:
+        notes.append(f"{found}, so {white:,g} is taken as white. {advice}")
+    elif 0 < brightest < (DARK if full == 255 else 2 * DARK) * white:
+        notes.append(f"{found}, so the pictures are very dark. {advice}")
+    return white
+
+
+def require_within_white(brightest: float, white: float) -> None:
+    if brightest > white * (1 + SLACK):
+        raise RayprobeError(
+            f"It has a pixel of {brightest:g}, but {white:g} was taken as white. To state the "
+            "value of white, add :white=VALUE to the path."
+        )

@@ -1,0 +1,153 @@
+"""Opens Parquet files, sorts them into splits, and streams their columns."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rayprobe import RayprobeError
+from rayprobe_standard.readers.classes import some
+from rayprobe_standard.readers.columns import Name, quoted
+from rayprobe_standard.readers.features import require_few_rows
+from rayprobe_standard.readers.splits import last_split, partition, split_named
+
+_BUFFER_BYTES = 2**20
+_LFS_POINTER = b"version https://git-lfs"
+_HUB_NAME = re.compile(r"(.+?)-\d{5}-of-\d{5}.*")
+
+
+@dataclass(frozen=True)
+class Shard:
+    """`split` is what the file's name or folder says, if anything."""
+
+    file: Path
+    name: str
+    split: str
+    metadata: Any
+    schema: Any
+
+    def batches(self, columns: Sequence[str], size: int, group: int | None = None) -> Iterator[Any]:
+        """No handle outlives the call, so a read that failed leaves nothing behind."""
+        with _blamed(self.file), self.file.open("rb") as stream:
+            # Without a buffer, pyarrow reads a row group's whole column at once.
+            content = pq.ParquetFile(
+                stream, metadata=self.metadata, buffer_size=_BUFFER_BYTES, pre_buffer=False
+            )
+            for one in range(self.metadata.num_row_groups) if group is None else [group]:
+                yield from content.iter_batches(size, [one], list(columns), use_threads=False)
+
+    def _noted(self, key: bytes, *steps: str) -> Any:
+        try:
+            found = json.loads(self.schema.metadata[key])
+            for step in steps:
+                found = found[step]
+        except (TypeError, KeyError, ValueError):
+            return None
+        return found
+
+    def class_names(self, column: str) -> list[str]:
+        """As the Hugging Face Hub lists them."""
+        names = self._noted(b"huggingface", "info", "features", column, "names")
+        return [str(name) for name in names] if isinstance(names, list) else []
+
+    def index_columns(self) -> list[str]:
+        """As pandas lists them."""
+        return [n for n in self._noted(b"pandas", "index_columns") or () if isinstance(n, str)]
+
+
+def open_shards(
+    path: Path, files: Sequence[Path], split: Name | None, notes: list[str]
+) -> list[list[Shard]]:
+    """The shards to analyse, then those for probes if there are any."""
+    names = [file.relative_to(path).as_posix() if path.is_dir() else file.name for file in files]
+    splits = [_split_of(name) if path.is_dir() else "" for name in names]
+    chosen = partition(splits, split if any(splits) else None, f"the files in {path}", notes)
+    parts = [[_open(files[i], names[i], splits[i]) for i in part] for part in chosen]
+    for part in parts:
+        folders = {Path(shard.name).parts[0] for shard in part if "/" in shard.name}
+        if any(splits) and len({name for name in folders if not _split_of(f"{name}/")}) > 1:
+            raise RayprobeError(
+                f"{path} holds several data sets: {some(sorted(folders))}. Give one."
+            )
+        require_few_rows(sum(shard.metadata.num_rows for shard in part), path)
+        if not any(shard.metadata.num_rows for shard in part):
+            raise RayprobeError(f"{part[0].file} has no rows.")
+    first = parts[0][0]
+    if len(set(first.schema.names)) < len(first.schema.names):
+        raise RayprobeError(f"Several columns of {first.file} have the same name. Rename them.")
+    for shard in (shard for part in parts for shard in part):
+        if different := sorted({*shard.schema.names} ^ {*first.schema.names}):
+            raise RayprobeError(
+                f"In {path}, {first.name} and {shard.name} differ in {quoted(different)}. "
+                "Give one as --data, and the other as --probe-data."
+            )
+    return parts
+
+
+def shared_class_names(parts: Sequence[Sequence[Shard]], column: str | None) -> list[str]:
+    listed = {
+        tuple(names): shard.name
+        for part in parts
+        for shard in part
+        if column and (names := shard.class_names(column))
+    }
+    if len(listed) > 1:
+        raise RayprobeError(
+            f"These files number their classes differently: {some([*listed.values()])}."
+        )
+    return list(next(iter(listed), ()))
+
+
+def texts(batch: Any, column: str | None) -> list[str | None]:
+    """A column of labels or splits, as a CSV file would have it."""
+    if column is None:
+        return [None] * batch.num_rows
+    values = batch.column(column)
+    if pa.types.is_nested(values.type):
+        raise RayprobeError(
+            f"Column {column!r} holds {values.type}, and not one class for each row. Add "
+            ":label=NAME or :label=none to the path."
+        )
+    return [_text(value) for value in values.to_pylist()]
+
+
+def _text(value: object) -> str | None:
+    if value is None or value != value:
+        return None
+    if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()):
+        return str(int(value))
+    return (
+        value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    ).strip() or None
+
+
+def _split_of(name: str) -> str:
+    *folders, file = name.split("/")
+    hub = _HUB_NAME.fullmatch(file)
+    if hub and hub[1] not in ("data", "part"):
+        return split_named(hub[1]) or split_named(hub[1].rpartition("-")[2]) or hub[1]
+    words = re.split(r"[\W_]+", file)
+    return last_split([folder.removeprefix("split=") for folder in folders] + words) or ""
+
+
+def _open(file: Path, name: str, split: str) -> Shard:
+    with _blamed(file), file.open("rb") as stream:
+        if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise RayprobeError(f"{file} is a Git LFS pointer. Fetch the data with: git lfs pull")
+        content = pq.ParquetFile(stream)
+        return Shard(file.absolute(), name, split, content.metadata, content.schema_arrow)
+
+
+@contextmanager
+def _blamed(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        cause = getattr(error, "strerror", None) or f"it is damaged or is not Parquet ({error})"
+        raise RayprobeError(f"Cannot read {file}: {cause}.") from error

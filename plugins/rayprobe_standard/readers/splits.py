@@ -1,0 +1,63 @@
+"""Decides which rows or shards are analysed, and which the probes are fitted on."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from rayprobe import RayprobeError
+from rayprobe_standard.readers.classes import fold, some
+from rayprobe_standard.readers.files import HELD_OUT_NAMES, TRAINING_NAMES
+
+EVERY_ROW = "all"
+TRAINING = "train"
+
+_SYNONYMS = {
+    **dict.fromkeys(TRAINING_NAMES, TRAINING),
+    **{name: "val" if name.startswith("val") else "test" for name in HELD_OUT_NAMES},
+    "dev": "val",
+}
+_DECORATED = re.compile(r"(?:labels )?([a-z]+?) ?(?:\d{4}|images|set|data|labels)?")
+
+
+@lru_cache(1024)
+def split_named(name: str) -> str | None:
+    """`train`, `val` or `test`, if that is what a folder, file or cell is called."""
+    found = _DECORATED.fullmatch(fold(name))
+    return _SYNONYMS.get(found[1]) if found else None
+
+
+def last_split(names: Iterable[str]) -> str | None:
+    """The split that the innermost of some folders names."""
+    return next(filter(None, map(split_named, reversed(list(names)))), None)
+
+
+def partition(
+    values: Sequence[str], wanted: str | int | None, title: str, notes: list[str]
+) -> list[list[int]]:
+    """The positions to analyse, then those for probes if there are any."""
+    kinds = {value: split_named(value) or fold(value) for value in set(values)}
+    groups = defaultdict(list)
+    for position, value in enumerate(values):
+        groups[kinds[value]].append(position)
+    listing = some([repr(name) for name in sorted(groups) if name]) or "none"
+    if wanted is not None:
+        analysed = split_named(str(wanted)) or fold(str(wanted))
+        if analysed not in groups and wanted != EVERY_ROW:
+            raise RayprobeError(f"{title} has no split {wanted!r}. Its splits are: {listing}.")
+    else:
+        analysed = next((name for name in ("val", "test") if name in groups), "")
+    if wanted == EVERY_ROW or len(groups) == 1:
+        return [list(range(len(values)))]
+    if not analysed:
+        raise RayprobeError(
+            f"No split of {title} is called val or test; it has {listing}. Add :split=NAME to the "
+            f"path to analyse one, or :split={EVERY_ROW}."
+        )
+    chosen = [name for name in dict.fromkeys([analysed, TRAINING]) if name in groups]
+    if unused := sorted(groups.keys() - chosen):
+        counted = [
+            f"{repr(name) if name else 'no split'} ({len(groups[name]):,})" for name in unused
+        ]
+        notes.append(f"The split {analysed!r} of {title} is analysed. Not used: {some(counted)}.")
+    return [groups[name] for name in chosen]

@@ -1,0 +1,189 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+import rayprobe
+from rayprobe import Model, RayprobeError
+from rayprobe.data.sources import as_data
+from rayprobe_standard.readers import feature_csv, features, folders, sheets
+
+MODEL = Model(nn.Linear(2, 2), input_shape=(2,), class_names=["no", "sí"])
+SHAPELESS = Model(nn.Linear(2, 2))
+VALUES = [[1.5, -2.0], [1234.25, 0.125]]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, options="", model=MODEL):
+        (tmp_path / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return as_data(f"{tmp_path / 't.csv'}{':' * bool(options)}{options}", model)
+
+    return read
+
+
+def rows(split):
+    return [split.read(i).tolist() for i in range(split.size)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b,label\n1.5,-2,sí\n1234.25,.125,no\n",
+        "\ufeffa;b;Label\r\n\r\n1,5;-2;sí\r\n;;\r\n1.234,25;0,125;no\r\n;;\r\n",
+        "sep=;\na;b;label\n1,5;−2;1,0\n1\xa0234,25;1,25E-1;0,0",
+        "a\tb\tlabel\r1.5\t-2\t1\r1'234.25\t0.125\t0",
+        'Report 2024,,,\n,,,\nSizes,,Outcome,\na, b, class,\n"1,5", -2, SÍ,\n"1234,25","0,125",no,',
+        '# Exported: 2024-01-10\nRows:,2\nlabel,a,b\nsi\u0301,1.5,-2\nno,"1,234.25",0.125\n',
+        "# a,b,label\n1.5e+00,-2.0e+00,1.000e+00\n1.23425e+03,1.25e-01,0.000e+00\n",
+        "```csv\na,b,y\n１.５,-2,1\n1234.25,0.125,0\n```\n",
+    ],
+)
+def test_a_table_as_people_save_it_is_the_clean_table(read, text):
+    clean = read("a,b,label\n1.5,-2,1\n1234.25,0.125,0").analysed.fingerprint
+    data = read(text)
+    assert rows(data.analysed) == VALUES and data.analysed.labels.tolist() == [1, 0]
+    assert data.analysed.feature_names == ["a", "b"]
+    assert data.analysed.fingerprint == clean and not data.notes
+
+
+@pytest.mark.parametrize("model", [MODEL, SHAPELESS])
+@pytest.mark.parametrize("name", ["", "Unnamed: 0", "ID", "patient_id", "PassengerId", "index"])
+def test_an_identifier_is_no_feature(read, name, model):
+    data = read(f"{name},a,b,label\n7,1.5,-2,1\n3,1234.25,0.125,0", model=model)
+    assert rows(data.analysed) == VALUES and "identify rows" in data.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "labels", "note"),
+    [
+        ("a,b,result\n1.5,-2,sí\n1234.25,0.125,no", "label=Result", [1, 0], None),
+        ("a,b,result\n1.5,-2,sí\n1234.25,0.125,no", "", None, ":label=NAME"),
+        ("a,label\n1.5,-2\n1234.25,0.125", "label=none", None, None),
+        ("x,y\n1.5,-2\n1234.25,0.125", "", None, ":label=NAME"),
+        ("a,c,d e,b,y\n1.5,9,9,-2,1\n1234.25,9,9,0.125,0", "drop=c,d e,label=y", [1, 0], None),
+        ("b,c,id,y\n-2,9,1.5,1\n0.125,9,1234.25,0", "features=(id,b)", [1, 0], None),
+        ("1.5,-2,1\n1234.25,0.125,0", "label=3", [1, 0], None),
+        ("1.5,-2\n1234.25,0.125", "", None, "no header"),
+        ("400,410,kind\n1.5,-2,1\n1234.25,0.125,0", "label=kind", [1, 0], None),
+        ("0,1,2\n1.5,-2,1\n1234.25,0.125,0", "label=2", [1, 0], None),
+        ("a,b,y,note\n1.5,-2,1,ok\n1234.25,0.125,0,", "", [1, 0], "'note'"),
+        ("a,b,y\n1.5,-2,1\n1234.25,0.125,\n", "", [1, -1], "1 of 2 rows"),
+        ("a,b,y\n1.5,-2,1\n1234.25,0.125,0\n1235.75,-1.875,Total", "", [1, 0], "totals"),
+        ("file,a,b,y\n1.png,1.5,-2,1\n2.png,1234.25,0.125,0", "", [1, 0], "'file'"),
+    ],
+)
+def test_columns_get_their_roles(read, text, options, labels, note):
+    data = read(text, options)
+    found = data.analysed.labels
+    assert rows(data.analysed) == VALUES and (None if found is None else found.tolist()) == labels
+    assert note in " ".join(data.notes) if note else not data.notes
+
+
+def test_ambiguous_numbers_are_never_guessed_silently(read):
+    text = "a;b;y\n1.234;5;0\n"
+    with pytest.raises(RayprobeError, match=r"Line 2 .* '1.234'.*:decimal=point"):
+        read(text)
+    assert rows(read(text, "decimal=comma").analysed) == [[1234, 5]]
+    assert rows(read(text, "decimal=point").analysed) == [pytest.approx([1.234, 5])]
+    assert rows(read(text.replace(";", ",")).analysed) == [pytest.approx([1.234, 5])]
+    settled = read(text + "7;0,5;1")
+    assert rows(settled.analysed) == [[1234, 5], [7, 0.5]] and "read as 1234" in settled.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("", "", "is empty"),
+        ("a,b,label\n", "", "no rows"),
+        ("a,b,label\n1,2,sí".encode("utf-16"), "", "UTF-8"),
+        ("a b label\n1 2 x", "", "comma, semicolon or tab"),
+        ('a,b,y\n"1,234",2,0', "", ":decimal="),
+        ("a;b;y\n1,5;2;0\n1.5;2;0", "", "Line 3 .* '1.5' .* decimal comma"),
+        ("a,b,y\n1,5,2,5,0\n1,5,2,5,0", "", "Line 2 .* 5 cells.*quotes"),
+        ("a,b,y\n1,2,0\n1,0", "", "Line 3 .* 2 cells"),
+        ('a,b,y,note\n1,2,0,"x\n3,4,1,y\n', "", "Line 2 .* quote"),
+        ("a,b,y\ncm,kg,\n1,2,0", "", "Line 2 .* units"),
+        ("a,b,y\n1,2,0\n#DIV/0!,2,0", "", "Line 3 .* '#DIV/0!' in column 'a'"),
+        ("a,b,y\n12%,2,0", "", "'12%' in column 'a'"),
+        ("a,b,y\n1_0,2,0\n1,2,0", "", "'1_0'"),
+        ("a,b,y\n1,,0", "", "no values: 'b'"),
+        ("a,b,result\n1,2,0", "", "3 features .* takes 2.*:drop=.*:label=NAME"),
+        ("a,sex,y\n1,m,0", "", "1 features .* do not hold numbers.*'sex'"),
+        ("a,class,label\n1,2,0", "", "Several columns"),
+        ("a,b,result\n1,2,0", "label=reslt", "Did you mean 'result'"),
+        ("a,b,y\n1,2,maybe", "", "'maybe' is unknown"),
+        ("a,b,y,split\n1,2,0,A\n1,2,0,B", "", ":split=NAME"),
+        ("a,b,y,split\n1,2,0,train", "split=test", "no split 'test'"),
+    ],
+)
+def test_a_faulty_table_names_the_cause(read, text, options, message):
+    with pytest.raises(RayprobeError, match=message):
+        read(text, options)
+
+
+@pytest.mark.parametrize("cell", ["", "NA", "n/a", "NaN", "inf", "1e99"])
+def test_a_row_without_a_value_fails_alone(read, cell):
+    data = read(f"a,b,y\n1,2,0\n\n3,{cell},1\n")
+    assert data.analysed.read(0).tolist() == [1, 2] and "t.csv line 4" in data.notes[0]
+    assert list(data.analysed.paths) == ["t.csv line 2", "t.csv line 4"]
+    with pytest.raises(RayprobeError, match="no finite value for 'b'"):
+        data.analysed.read(1)
+
+
+def test_the_split_column_is_used(read):
+    text = "a,b,y,Split\n1,0,0,train\n2,0,1,Test\n4,1,1,valid\n8,0,0,Train"
+    data = read(text)
+    assert (rows(data.analysed), rows(data.training)) == ([[4, 1]], [[1, 0], [8, 0]])
+    assert "'test' (1)" in data.notes[0]
+    assert rows(read(text, "split=test").analysed) == [[2, 0]]
+    assert read(text, "split=all").analysed.size == 4
+
+
+def test_counters_and_totals_under_other_names_are_pointed_out(read, monkeypatch):
+    monkeypatch.setattr(feature_csv, "CELLS_AT_ONCE", 6)
+    assert "count the rows: 'no.'" in read("no.,b,y\n1,5,0\n2,3,0\n3,9,0\n4,1,0").notes[0]
+    assert "line 5, is the sum" in read("a,b,y\n1,5,0\n7,3,0\n3,9,0\n11,17,0").notes[0]
+
+
+def test_rows_of_pixels_become_images(read):
+    text = "label,p0,p1,p2,p3\n1,0,51,102,255"
+    split = read(text, model=Model(nn.Identity(), input_shape=(1, 2, 2))).analysed
+    assert torch.equal(split.read(0), torch.tensor([[[0, 51], [102, 255]]]) / 255)
+    flat = read(text, "white=255", Model(nn.Identity(), input_shape=(4,))).analysed
+    assert torch.equal(flat.read(0), split.read(0).flatten()) and split.feature_names is None
+    boxed = read(text, model=Model(nn.Identity(), input_shape=(1, 1, 4))).analysed
+    assert boxed.read(0).tolist() == [[[0, 51, 102, 255]]]
+
+
+@pytest.mark.parametrize(
+    ("module", "text", "owner"),
+    [
+        (nn.Linear(2, 2), "id,a,b,label\n1,2,3,0", feature_csv),
+        (nn.Conv2d(1, 1, 1), "id,age,label\n1,30,0", folders),
+        (nn.Linear(2, 2), "file,age,label\n1.png,30,0", folders),
+    ],
+)
+def test_one_reader_claims_a_table(tmp_path, module, text, owner):
+    Image.new("L", (2, 2)).save(tmp_path / "1.png")
+    (tmp_path / "t.csv").write_text(text)
+    readers = (folders, feature_csv)
+    assert [one for one in readers if one.read(tmp_path / "t.csv", Model(module))] == [owner]
+
+
+@pytest.mark.parametrize(("owner", "limit"), [(sheets, "MAX_BYTES"), (features, "MAX_ROWS")])
+def test_a_table_past_a_limit_is_refused(read, monkeypatch, owner, limit):
+    monkeypatch.setattr(owner, limit, 1)
+    with pytest.raises(RayprobeError, match=r"limit|more than 1 rows"):
+        read("a,b,y\n1,2,0\n3,4,1")
+
+
+def test_a_table_gives_the_margins_of_its_numbers(tmp_path):
+    x = torch.randn(6, 2)
+    pd.DataFrame(x.numpy(), columns=["a", "b"]).to_csv(tmp_path / "t.csv", index=False)
+    settings = {"probe": None, "progress": False, "directions": ["mfgm"]}
+    table = rayprobe.analyze(MODEL, f"{tmp_path}/t.csv:label=none", **settings).rays
+    assert np.array_equal(table.margin, rayprobe.analyze(MODEL, x, **settings).rays.margin)
+    assert table.path[0] == "t.csv line 2"
