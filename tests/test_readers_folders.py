@@ -123,7 +123,7 @@ def test_gaps_between_table_and_folder_are_reported(tmp_path):
 def test_each_split_may_have_its_table(tmp_path):
     write(tmp_path, "train/1.png", "val/1.png")
     (tmp_path / "train.csv").write_text("id,label\n1,0")
-    (tmp_path / "val.csv").write_text("id,label\n1,2")
+    (tmp_path / "val.csv").write_text("id,label\n1.0,2")
     data = folders.read(tmp_path, MODEL)
     assert (labelled(data.training), labelled(data.analysed)) == (
         {"train/1.png": 0},

@@ -9,7 +9,7 @@ from torch import nn
 
 from rayprobe import Model, RayprobeError
 from rayprobe.data.sources import as_data
-from rayprobe_standard.readers import parquet
+from rayprobe_standard.readers import parquet, spool
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
@@ -66,6 +66,19 @@ def test_shards_are_sorted_into_splits(tmp_path, pattern):
     assert data.training.labels.tolist() == [0, 1, 2] and "'test'" in data.notes[0]
     unlabelled = as_data(f"{tmp_path}:split=test", MODEL).analysed
     assert shades(unlabelled) == [104] and unlabelled.labels is None
+
+
+@pytest.mark.parametrize(("room", "most"), [(2**20, 6), (0, 27)])
+def test_a_shuffled_order_does_not_read_a_group_for_every_row(tmp_path, monkeypatch, room, most):
+    split = as_data(write(tmp_path / "a.parquet", range(100, 109), [0] * 9), MODEL).analysed
+    whole, calls = pq.ParquetFile.iter_batches, []
+    monkeypatch.setattr(spool, "MAX_OPTIONAL_BYTES", room)
+    monkeypatch.setattr(
+        pq.ParquetFile, "iter_batches", lambda *a, **k: calls.append(a) or whole(*a, **k)
+    )
+    order = [3, 6, 0, 4, 7, 1, 5, 8, 2] * 3
+    assert shades(split, order) == [100 + i for i in order]
+    assert most - 3 <= len(calls) <= most
 
 
 def test_a_split_column_and_plain_bytes(tmp_path):
@@ -152,6 +165,16 @@ def test_features_are_read_as_from_a_csv_file(tmp_path):
     assert [split.read(i).tolist() for i in (0, 1)] == [[1.5, 1], [2.5, 0]]
     assert "'visit'" in data.notes[0] and "'town'" in data.notes[1]
     assert split.fingerprint == as_data(f"{tmp_path}/t.csv:label=kind", MODEL).analysed.fingerprint
+
+
+def test_features_keep_their_rows_across_groups_and_blocks(tmp_path):
+    frame = pd.DataFrame(
+        {"a": range(0, 120_000, 2), "b": range(0, -60_000, -1), "y": [0, 1] * 30_000}
+    )
+    frame.to_parquet(tmp_path / "t.parquet", row_group_size=7_000)
+    split = as_data(tmp_path / "t.parquet", MODEL).analysed
+    for row in (0, 7_001, 25_000, 59_999):
+        assert split.read(row).tolist() == [2 * row, -row] and split.labels[row] == row % 2
 
 
 def test_shards_of_features_are_matched_by_column_name(tmp_path):

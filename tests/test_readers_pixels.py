@@ -102,7 +102,7 @@ def test_a_models_own_preparation_is_not_scaled_again(read):
 
 
 def test_deep_pictures_keep_their_levels(read):
-    stored = np.array([[4000, 4001, 4002], [0, 1, 4095]], np.uint16)
+    stored = np.array([[4000, 4001], [4002, 0], [1, 4095]], np.uint16)
     assert first(read(stored, "a.png", bounds=(0, 4095))) == stored
 
 

@@ -72,6 +72,8 @@ def test_an_identifier_is_no_feature(read, name, model):
         ("a,b,y,note\n1.5,-2,1,ok\n1234.25,0.125,0,", "", [1, 0], "'note'"),
         ("a,b,y\n1.5,-2,1\n1234.25,0.125,\n", "", [1, -1], "1 of 2 rows"),
         ("a,b,y\n1.5,-2,1\n1234.25,0.125,0\n1235.75,-1.875,Total", "", [1, 0], "totals"),
+        ("day,a,b,y\n05.01.2024,1.5,-2,1\n6.1.24,1234.25,0.125,0", "", [1, 0], "'day'"),
+        ("date,b,y\n1.5,-2,１\n1234.25,0.125,0", "", [1, 0], "may be dates"),
         ("file,a,b,y\n1.png,1.5,-2,1\n2.png,1234.25,0.125,0", "", [1, 0], "'file'"),
     ],
 )
@@ -98,6 +100,7 @@ def test_ambiguous_numbers_are_never_guessed_silently(read):
     [
         ("", "", "is empty"),
         ("a,b,label\n", "", "no rows"),
+        ("Report,,\n1,2,0", "", "Line 1 .* title"),
         ("a,b,label\n1,2,sí".encode("utf-16"), "", "UTF-8"),
         ("a b label\n1 2 x", "", "comma, semicolon or tab"),
         ('a,b,y\n"1,234",2,0', "", ":decimal="),

@@ -106,7 +106,7 @@ def _matcher(model: Model) -> Callable[[str], list[int]]:
     )
 
     def candidates(label: str) -> list[int]:
-        text = label.strip()
+        text = unicodedata.normalize("NFKC", label).strip()
         number = _INDEX.fullmatch(str(float(text)) if _EXPONENT.fullmatch(text) else text)
         keys = [label, str(int(number[1]))] if number else [label]
         for key in keys:

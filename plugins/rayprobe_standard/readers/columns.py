@@ -20,6 +20,7 @@ WEAK_LABEL_HEADERS = ("finelabel", "category", "y")
 _IDENTIFIER = re.compile(
     r"|#|unnamed: \d+|index|idx|row|row ?(no|number|id)|level 0|index level \d+|uu?id|(.* )?id"
 )
+_DATE = re.compile(r"(.* )?(date|datetime|timestamp)|day")
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,11 @@ def assign(
             f"These columns of {title} do not hold numbers, and are not features: {names}."
         )
     kept = sorted({*rest} - {*ids, *text})
+    if dates := [header[i] for i in kept if _DATE.fullmatch(fold(header[i]))]:
+        notes.append(
+            f"These features of {title} may be dates that were saved as numbers: {quoted(dates)}. "
+            f"To leave them out, add :drop={dates[0]} to the path."
+        )
     if repeated := [name for name, n in Counter(header[i] for i in kept).items() if n > 1]:
         notes.append(f"Several features of {title} have the same name: {quoted(repeated)}.")
     return Columns(label_at, split_at, kept)

@@ -49,6 +49,11 @@ def read(
             "needs the columns 'file' and 'label'."
         )
     header = _names(top, body)
+    if top and features == () and header.count("") > max(len(header) / 2, 1):
+        raise RayprobeError(
+            f"Line {top.number} of {path} names few of the {len(header)} columns. If it is a "
+            "title, delete it or put a header below it."
+        )
     if top is None and label == AUTO:
         notes.append(f"{path.name} has no header, so its columns are called 1 to {len(header)}.")
     rows = _Rows(sheet, header, top.number if top else 0, notes)

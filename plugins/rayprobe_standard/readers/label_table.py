@@ -56,7 +56,7 @@ def lists_pictures(sheet: Sheet, model: Model, label: Name | None) -> bool:
     convolves = any(isinstance(layer, nn.Conv2d) for layer in model.module.modules())
     if model.input_shape or model.prepare_image or convolves:
         return True
-    return not any(
+    return sheet.head[-1].number > layout.header_line and not any(
         looks_numeric(cell) and column not in (layout.file, layout.label, layout.split)
         for line in sheet.head
         if line.number > layout.header_line

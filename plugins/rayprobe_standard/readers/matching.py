@@ -100,6 +100,8 @@ class _Finder:
         parts = _parts(name)
         if found := self.by_path.get(parts) or self.by_ending.get(parts):
             return found
+        if whole := re.fullmatch(r"(\d+)[.,]0+", name):  # An id, from a column of floats.
+            return self.candidates(whole[1])
         # A table written elsewhere may have folders in front that are above the data here.
         for start in range(1, len(parts)):
             if found := self.by_path.get(parts[start:]):

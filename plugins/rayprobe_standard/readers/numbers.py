@@ -20,10 +20,11 @@ _GROUPED = {
 }
 # Wider than what is read, so that a column of "12%" or "(3.5)" is refused and not left out.
 _NUMERIC = re.compile(r"\W*\d[\d.,'’\s]*(e[-+]?\d+)?\W*|true|false", re.IGNORECASE)
+_DOTTED_DATE = re.compile(r"\d+\.\d\d?\.\d+.*")
 
 
 def looks_numeric(cell: str) -> bool:
-    return bool(_NUMERIC.fullmatch(cell))
+    return bool(_NUMERIC.fullmatch(cell)) and not _DOTTED_DATE.fullmatch(cell)
 
 
 def is_missing(cell: str) -> bool:

@@ -1,5 +1,6 @@
 """Reads Parquet files with one input in each row, and a feature in each column."""
 
+import tempfile
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -14,10 +15,10 @@ from rayprobe_standard.readers import columns
 from rayprobe_standard.readers.arrays import Array
 from rayprobe_standard.readers.columns import Name, Names
 from rayprobe_standard.readers.features import CELLS_AT_ONCE, Block, Table, table_data
-from rayprobe_standard.readers.shards import Shard, shared_class_names, texts
+from rayprobe_standard.readers.shards import Shard, shared_class_names
 from rayprobe_standard.readers.splits import TRAINING
 
-_LEAST_ROWS_AT_ONCE = 512  # Each batch costs a call for every column.
+_LEAST_ROWS_AT_ONCE = 256  # Each block costs a read for every column.
 
 
 def read(
@@ -43,15 +44,14 @@ def read(
     starts = [0, *accumulate(shard.metadata.num_rows for shard in shards)]
 
     def blocks() -> Iterator[Block]:
-        wanted = [name for name in (*names, label_name, split_name) if name is not None]
-        size, done = max(CELLS_AT_ONCE // len(wanted), _LEAST_ROWS_AT_ONCE), 0
+        done = 0
         for part, role in zip(parts, ("test", TRAINING), strict=False):
             for shard in part:
-                for batch in shard.batches(list(dict.fromkeys(wanted)), size):
-                    values = np.stack([_numbers(batch, name, shard) for name in names], axis=1)
-                    splits = [role if shard.split else s or "" for s in texts(batch, split_name)]
-                    numbers = range(done, done := done + batch.num_rows)
-                    yield Block(values, texts(batch, label_name), splits, numbers)
+                labels = shard.texts(label_name)
+                splits = [role if shard.split else text or "" for text in shard.texts(split_name)]
+                for rows, values in _by_rows(shard, names):
+                    numbers = range(done, done := done + len(values))
+                    yield Block(values, labels[rows], splits[rows], numbers)
 
     def place(number: int) -> str:
         shard = bisect_right(starts, number) - 1
@@ -68,10 +68,19 @@ def _is_number(kind: Any) -> bool:
     return any(test(kind) for test in tests)
 
 
-def _numbers(batch: Any, name: str, shard: Shard) -> Array:
-    column = batch.column(name)
-    if not _is_number(column.type):
-        raise RayprobeError(
-            f"Column {name!r} of {shard.file} holds {column.type}, and not numbers."
-        )
-    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+def _by_rows(shard: Shard, names: Sequence[str]) -> Iterator[tuple[slice, Array]]:
+    """The columns are laid out on disk one after another, and read back side by side."""
+    for name in names:
+        if not _is_number(kind := shard.schema.field(name).type):
+            raise RayprobeError(f"Column {name!r} of {shard.file} holds {kind}, and not numbers.")
+    count, step = shard.metadata.num_rows, max(CELLS_AT_ONCE // len(names), _LEAST_ROWS_AT_ONCE)
+    with tempfile.TemporaryFile() as spool:
+        for batch in shard.batches(names, CELLS_AT_ONCE):
+            column = batch.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+            spool.write(column.astype(np.float32).data)
+        for start in range(0, count, step):
+            values = np.empty((len(names), min(step, count - start)), np.float32)
+            for index, column in enumerate(values):
+                spool.seek((index * count + start) * values.itemsize)
+                spool.readinto(column.data)
+            yield slice(start, start + step), values.T

@@ -1,16 +1,13 @@
 """Reads pictures that are stored in Parquet files, as the Hugging Face Hub stores them."""
 
 import io
-import os
-import tempfile
 import threading
-import weakref
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,15 +20,14 @@ from rayprobe_standard.readers.classes import listed_class_indices, note_unlabel
 from rayprobe_standard.readers.columns import AUTO, Name
 from rayprobe_standard.readers.files import stamp
 from rayprobe_standard.readers.places import Places
-from rayprobe_standard.readers.shards import Shard, shared_class_names, texts
+from rayprobe_standard.readers.shards import Shard, shared_class_names
 from rayprobe_standard.readers.splits import partition
+from rayprobe_standard.readers.spool import Spool
 
-# A row can only be reached through its row group. One of this size is read again in the time that
-# decoding a few photographs takes; a larger one is copied, once, to where rows can be sought.
+# A row can only be reached through its row group, and a larger group is not held in memory.
 MAX_GROUP_BYTES = 32 * 2**20
 
 _PICTURES_AT_ONCE = 16
-_LABELS_AT_ONCE = 10_000
 
 
 def picture_column(shard: Shard, image: Name) -> str | None:
@@ -59,7 +55,7 @@ def _is_struct(shard: Shard, name: str) -> bool:
 def _starts_with_picture(shard: Shard, name: str) -> bool:
     named = columns.key(name) in ("image", "img", "picture", "jpg", "png", "bytes", "imagebytes")
     first = None if named else next(shard.batches([name], 1), None)
-    content = first.column(0)[0].as_py() if first else None
+    content = first[0].as_py() if first else None
     return named or (content or b"").startswith((b"\x89PNG", b"\xff\xd8"))
 
 
@@ -106,11 +102,7 @@ def read(
 
 
 def _whole_column(shards: Sequence[Shard], column: str | None) -> list[str | None]:
-    if column is None:
-        return [None] * sum(shard.metadata.num_rows for shard in shards)
-    shared: dict[str | None, str | None] = {}
-    batches = (batch for shard in shards for batch in shard.batches([column], _LABELS_AT_ONCE))
-    return [shared.setdefault(text, text) for batch in batches for text in texts(batch, column)]
+    return [text for shard in shards for text in shard.texts(column)]
 
 
 class _Group(NamedTuple):
@@ -129,8 +121,8 @@ class _Store:
         self.groups = [group for shard in shards for group in _groups(shard)]
         self.starts = [0, *accumulate(group.rows for group in self.groups)]
         self.recent: tuple[int, list[bytes]] = (-1, [])
-        self.offsets: dict[int, list[int]] = {}
-        self.spool: IO[bytes] | None = None
+        self.visited: set[int] = set()
+        self.spool = Spool()
         self.lock = threading.Lock()
 
     def _locate(self, row: int) -> tuple[int, int]:
@@ -144,39 +136,29 @@ class _Store:
     def picture(self, rows: Array, index: int) -> tuple[str, io.BytesIO]:
         group, within = self._locate(int(rows[index]))
         with self.lock:
-            small = self.groups[group].size <= MAX_GROUP_BYTES
-            content = (self._from_memory if small else self._from_spool)(group, within)
+            content = self._content(group, within)
         place = self.place(rows, index)
         if not content:
             raise RayprobeError(f"{place} holds no picture: its bytes are not in the file.")
         return place, io.BytesIO(content)
 
-    def _from_memory(self, group: int, within: int) -> bytes:
-        if self.recent[0] != group:
-            self.recent = (-1, [])
-            self.recent = (group, list(self._contents(self.groups[group])))
-        return self.recent[1][within]
-
-    def _from_spool(self, group: int, within: int) -> bytes:
-        if self.spool is None:
-            # Unbuffered, so that a write that failed is not tried again by a later seek.
-            self.spool = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-            weakref.finalize(self, self.spool.close)
-        if group not in self.offsets:
-            offsets = [max((known[-1] for known in self.offsets.values()), default=0)]
-            with open(os.dup(self.spool.fileno()), "r+b") as writer:
-                writer.seek(offsets[0])
-                for content in self._contents(self.groups[group]):
-                    offsets.append(offsets[-1] + writer.write(content))
-            self.offsets[group] = offsets
-        start, end = self.offsets[group][within : within + 2]
-        self.spool.seek(start)
-        return self.spool.read(end - start)
+    def _content(self, group: int, within: int) -> bytes:
+        about = self.groups[group]
+        if self.recent[0] != group and group not in self.spool:
+            # Coming back to a group means a shuffled order, which would read it again for each row.
+            again = group in self.visited and self.spool.has_room(about.size)
+            if again or about.size > MAX_GROUP_BYTES:
+                self.spool.keep(group, self._contents(about))
+            else:
+                self.recent = (-1, [])
+                self.recent = (group, list(self._contents(about)))
+                self.visited.add(group)
+        return self.recent[1][within] if self.recent[0] == group else self.spool.read(group, within)
 
     def _contents(self, group: _Group) -> Iterator[bytes]:
         nested = _is_struct(group.shard, self.column)
         for batch in group.shard.batches([self.column], _PICTURES_AT_ONCE, group.number):
-            for value in batch.column(0).to_pylist():
+            for value in batch.to_pylist():
                 yield (value["bytes"] if nested and value else value) or b""
 
 

@@ -2,9 +2,11 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from rayprobe_standard.readers.features import require_few_rows
 from rayprobe_standard.readers.splits import last_split, partition, split_named
 
 _BUFFER_BYTES = 2**20
+_TEXTS_AT_ONCE = 10_000
 _LFS_POINTER = b"version https://git-lfs"
 _HUB_NAME = re.compile(r"(.+?)-\d{5}-of-\d{5}.*")
 
@@ -32,15 +35,34 @@ class Shard:
     metadata: Any
     schema: Any
 
-    def batches(self, columns: Sequence[str], size: int, group: int | None = None) -> Iterator[Any]:
-        """No handle outlives the call, so a read that failed leaves nothing behind."""
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        """No handle outlives a read, so one that failed leaves nothing behind."""
         with _blamed(self.file), self.file.open("rb") as stream:
             # Without a buffer, pyarrow reads a row group's whole column at once.
-            content = pq.ParquetFile(
+            yield pq.ParquetFile(
                 stream, metadata=self.metadata, buffer_size=_BUFFER_BYTES, pre_buffer=False
             )
-            for one in range(self.metadata.num_row_groups) if group is None else [group]:
-                yield from content.iter_batches(size, [one], list(columns), use_threads=False)
+
+    def batches(self, columns: Sequence[str], size: int, group: int | None = None) -> Iterator[Any]:
+        """All of one column, then all of the next: each open column costs pyarrow megabytes."""
+        groups = range(self.metadata.num_row_groups) if group is None else [group]
+        with self._opened() as content:
+            for column, one in product(columns, groups):
+                for batch in content.iter_batches(size, [one], [column], use_threads=False):
+                    yield batch.column(column)
+
+    def texts(self, column: str | None) -> list[str | None]:
+        """A column of labels or splits, as a CSV file would have it."""
+        if column is None:
+            return [None] * self.metadata.num_rows
+        if pa.types.is_nested(kind := self.schema.field(column).type):
+            raise RayprobeError(
+                f"Column {column!r} of {self.file} holds {kind}, and not one class for each row. "
+                "Add :label=NAME or :label=none to the path."
+            )
+        batches = self.batches([column], _TEXTS_AT_ONCE)
+        return [_text(value) for batch in batches for value in batch.to_pylist()]
 
     def _noted(self, key: bytes, *steps: str) -> Any:
         try:
@@ -104,27 +126,13 @@ def shared_class_names(parts: Sequence[Sequence[Shard]], column: str | None) -> 
     return list(next(iter(listed), ()))
 
 
-def texts(batch: Any, column: str | None) -> list[str | None]:
-    """A column of labels or splits, as a CSV file would have it."""
-    if column is None:
-        return [None] * batch.num_rows
-    values = batch.column(column)
-    if pa.types.is_nested(values.type):
-        raise RayprobeError(
-            f"Column {column!r} holds {values.type}, and not one class for each row. Add "
-            ":label=NAME or :label=none to the path."
-        )
-    return [_text(value) for value in values.to_pylist()]
-
-
 def _text(value: object) -> str | None:
     if value is None or value != value:
         return None
     if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()):
-        return str(int(value))
-    return (
-        value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    ).strip() or None
+        value = int(value)
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return sys.intern(text.strip()) or None
 
 
 def _split_of(name: str) -> str:
