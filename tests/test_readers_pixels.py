@@ -106,11 +106,15 @@ def test_deep_pictures_keep_their_levels(read):
     assert first(read(stored, "a.png", bounds=(0, 4095))) == stored
 
 
-def test_a_whole_folder_has_one_scale(tmp_path):
-    for name, level in (("a.png", 51), ("b.png", 4095)):
-        Image.fromarray(np.full((2, 2), level, np.uint16)).save(tmp_path / name)
-    dim = as_data(tmp_path, Model(nn.Identity())).analysed.read(0)
-    assert dim.max().item() == pytest.approx(51 / 4095)
+def test_a_whole_folder_has_one_scale_for_each_depth(tmp_path):
+    for name, level in (
+        ("a.png", np.uint8(255)),
+        ("b.png", np.uint16(51)),
+        ("c.png", np.uint16(4095)),
+    ):
+        Image.fromarray(np.full((2, 2), level)).save(tmp_path / name)
+    split = as_data(tmp_path, Model(nn.Identity())).analysed
+    assert [split.read(i).max().item() for i in range(3)] == pytest.approx([1, 51 / 4095, 1])
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.png"])

@@ -100,6 +100,7 @@ def test_ambiguous_numbers_are_never_guessed_silently(read):
     [
         ("", "", "is empty"),
         ("a,b,label\n", "", "no rows"),
+        ("Title\n" * 21 + "a,b,y\n1,2,0", "", "at most 20 lines"),
         ("Report,,\n1,2,0", "", "Line 1 .* title"),
         ("a,b,label\n1,2,sí".encode("utf-16"), "", "UTF-8"),
         ("a b label\n1 2 x", "", "comma, semicolon or tab"),
@@ -149,6 +150,11 @@ def test_counters_and_totals_under_other_names_are_pointed_out(read, monkeypatch
     monkeypatch.setattr(feature_csv, "CELLS_AT_ONCE", 6)
     assert "count the rows: 'no.'" in read("no.,b,y\n1,5,0\n2,3,0\n3,9,0\n4,1,0").notes[0]
     assert "line 5, is the sum" in read("a,b,y\n1,5,0\n7,3,0\n3,9,0\n11,17,0").notes[0]
+
+
+def test_a_class_called_total_is_no_row_of_totals(read):
+    model = Model(nn.Identity(), class_names=["partial", "total"])
+    assert read("a,y\n1,total\n5,total", model=model).analysed.labels.tolist() == [1, 1]
 
 
 def test_rows_of_pixels_become_images(read):

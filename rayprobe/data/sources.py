@@ -82,7 +82,7 @@ def _path_and_options(text: str) -> tuple[Path, dict[str, Any]]:
     for end in ends:
         if os.path.exists(text[:end] or text or "."):
             return Path(text[:end]), options.parse(text[end + 1 :])
-    missing = re.sub(r":[\w-]+=.*", "", text)
+    missing = re.sub(r":[\w-]+=.*", "", text) or text
     raise RayprobeError(f"There is no file or folder {missing}.")
 
 

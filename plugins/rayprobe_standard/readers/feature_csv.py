@@ -76,6 +76,11 @@ def _find_header(sheet: Sheet, named: Sequence[Name]) -> Line | None:
     counts = [sum(map(looks_numeric, line.cells)) for line in sheet.head]
     usual = max(statistics.median_high(counts) / 2, 1)
     start = next((i for i, count in enumerate(counts) if count >= usual), len(counts))
+    if LINES_BEFORE_HEADER + 1 < start < len(counts):
+        raise RayprobeError(
+            f"The numbers of {sheet.path} begin in line {sheet.head[start].number}, but at most "
+            f"{LINES_BEFORE_HEADER} lines may stand above the header. Delete them."
+        )
     known = {*LABEL_HEADERS, "id", *(key(name) for name in named if not looks_numeric(str(name)))}
 
     def names_a_column(line: Line) -> bool:
@@ -154,12 +159,18 @@ class _Rows:
             if held:
                 yield held
             held = Line(line.number, self.sheet.fitted(line, width, width))
-        if held and any(fold(cell).rstrip(":") in _TOTALS for cell in held.cells):
+        if held and self._holds_totals(held):
             self.notes.append(
                 f"Line {held.number} of {self.sheet.path.name} holds totals, and is left out."
             )
         elif held:
             yield held
+
+    def _holds_totals(self, last: Line) -> bool:
+        """A class may be called so too, but then it has other rows."""
+        above = [line for line in self.sheet.head if self.header_line < line.number < last.number]
+        marks = {cell for cell in last.cells if fold(cell).rstrip(":") in _TOTALS}
+        return bool(marks.difference(*(line.cells for line in above)))
 
     def _note_thousands(self, line: int, cells: Sequence[str], sign: str, mark: Mark) -> bool:
         cell = next((cell for cell in cells if sign in cell and numbers.is_ambiguous(cell)), None)

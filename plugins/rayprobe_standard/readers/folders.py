@@ -204,7 +204,8 @@ def _split(
         if unlabelled:
             notes.append(f"These pictures have no label: {some(unlabelled)}.")
     locate = partial(_locate, root.absolute(), names)
-    read_one = pictures.reader(locate, len(names), model, source.name or str(source), white, notes)
+    title = source.name or str(source)
+    read_one = pictures.reader(locate, len(names), model, title, white, notes, cheap_to_open=True)
     stored = digest(names, [stamp(root / name) for name in names], labels)
     return Split(len(names), read_one, read_one.fingerprint(stored), labels, names)
 

@@ -91,7 +91,9 @@ def read(
                 labels = listed_class_indices([names[i] for i in rows], classes, model, path, notes)
                 labels = note_unlabelled(labels, shards[0].split or path.name, notes)
             source = partial(store.picture, rows)
-            read_one = pictures.reader(source, len(rows), model, path.name, white, notes)
+            read_one = pictures.reader(
+                source, len(rows), model, path.name, white, notes, cheap_to_open=False
+            )
             stamps = [(shard.name, stamp(shard.file)) for shard in shards]
             fingerprint = read_one.fingerprint(
                 digest(stamps, column, torch.from_numpy(rows), labels)

@@ -60,7 +60,14 @@ class Pictures:
 
 
 def reader(
-    source: Source, count: int, model: Model, title: str, white: float | None, notes: list[str]
+    source: Source,
+    count: int,
+    model: Model,
+    title: str,
+    white: float | None,
+    notes: list[str],
+    *,
+    cheap_to_open: bool,
 ) -> Pictures:
     pixels.check_white(white)
     if model.prepare_image is None:
@@ -72,13 +79,13 @@ def reader(
         # A bad picture is named when it is analysed.
         with suppress(RayprobeError, OSError), _opened(*source(index)) as image:
             full = _full_scale(image)
-            if full > 1 and brightest.get(full, 0) < full / 2:
+            if full > 1 and brightest.get(full, 0) < full / 4:
                 brightest[full] = max(
                     brightest.get(full, 0), float(np.asarray(as_shown(image)).max())
                 )
-            # One bright picture settles the usual case, in which every picture has 8 bits.
-            if list(brightest) == [255] and brightest[255] >= 255 * pixels.DARK:
-                break
+        # One bright picture settles the usual case, in which every picture has 8 bits.
+        if not cheap_to_open and list(brightest) == [255] and brightest[255] >= 255 * pixels.DARK:
+            break
     whites = {
         full: pixels.choose_white(level, full, model, title, notes)
         for full, level in brightest.items()
