@@ -23,6 +23,10 @@ _MISMATCHES_SHOWN = 5
 _RESAVE = "safetensors.torch.save_model(model, 'weights.safetensors')"
 
 
+class MisshapenWeights(RayprobeError):
+    """Some of the weights have the module's names, but other shapes."""
+
+
 def load_weights(module: nn.Module, path: str | Path) -> None:
     """Load a safetensors or PyTorch checkpoint into `module`.
 
@@ -65,7 +69,7 @@ def load_weights(module: nn.Module, path: str | Path) -> None:
     if problems:
         module.load_state_dict(before, strict=False)
         heading = f"The weights in {path} do not fit this {type(module).__name__}."
-        raise RayprobeError("\n  ".join([heading, *problems]))
+        raise (MisshapenWeights if misshapen else RayprobeError)("\n  ".join([heading, *problems]))
 
 
 def _read(path: Path) -> Any:

@@ -6,9 +6,9 @@ from PIL import Image
 from safetensors.torch import save_model
 
 from rayprobe import RayprobeError
+from rayprobe.zoo.stages import choose_taps
 from rayprobe_standard.readers import folders
 from rayprobe_standard.readers.classes import class_indices
-from rayprobe_standard.zoo.stages import choose_taps
 
 timm = pytest.importorskip("timm")
 torchvision = pytest.importorskip("torchvision")

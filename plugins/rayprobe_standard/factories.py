@@ -11,7 +11,7 @@ from types import ModuleType
 from torch import nn
 
 from rayprobe import Model, RayprobeError, digest
-from rayprobe_standard.building import seeded
+from rayprobe.zoo import seeded
 
 
 def build(name: str | None) -> nn.Module | Model:

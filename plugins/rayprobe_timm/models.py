@@ -1,5 +1,6 @@
 """The `timm` model plugin."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,7 @@ from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 from timm.data.transforms_factory import create_transform
 
 from rayprobe import Model, RayprobeError
-from rayprobe_standard.building import seeded
-from rayprobe_standard.zoo.classifier import (
-    Preprocessing,
-    classifier,
-    require_known,
-    require_published_head,
-    unavailable,
-)
+from rayprobe.zoo import Preprocessing, classifier, downloading, require_known, seeded
 
 
 def load(
@@ -46,15 +40,9 @@ def load(
         raise RayprobeError(f"timm has no weights for {name}. Give --weights, or pretrained=false.")
     if num_classes is not None and num_classes < 1:
         raise RayprobeError(f"Option 'num_classes' must be positive, not {num_classes}.")
-    try:
-        with seeded():
-            module: Any = timm.create_model(name, pretrained=download, num_classes=num_classes)
-    except Exception as error:
-        if download or remote:
-            raise unavailable(name, error) from error
-        raise
-    if download:
-        require_published_head(name, num_classes, module.pretrained_cfg["num_classes"])
+    head = None if download else num_classes
+    with seeded(), downloading(name) if download or remote else nullcontext():
+        module: Any = timm.create_model(name, pretrained=download, num_classes=head)
 
     config = resolve_model_data_config(module)
     resize = create_transform(**{**config, "mean": (0.0,), "std": (1.0,)})
@@ -64,6 +52,7 @@ def load(
         Preprocessing(tuple(config["input_size"]), resize, config["mean"], config["std"]),
         _synonyms(module),
         classes=module.num_classes,
+        num_classes=num_classes,
         weights=weights,
         pretrained=pretrained,
         class_names=class_names,

@@ -7,14 +7,7 @@ from typing import Any
 import torchvision
 
 from rayprobe import Model, RayprobeError
-from rayprobe_standard.building import seeded
-from rayprobe_standard.zoo.classifier import (
-    Preprocessing,
-    classifier,
-    require_known,
-    require_published_head,
-    unavailable,
-)
+from rayprobe.zoo import Preprocessing, classifier, downloading, require_known, seeded
 
 # The WordNet identifiers of ImageNet-1k, one per line, in the order of the logits.
 _SYNSETS = Path(__file__).with_name("imagenet_synsets.txt.gz")
@@ -53,11 +46,9 @@ def load(
     side = preset.crop_size[0]
     with seeded():
         if pretrained and weights is None:
-            require_published_head(title, num_classes, len(categories))
-            try:
+            classes = len(categories)
+            with downloading(title):
                 module = torchvision.models.get_model(architecture, weights=published)
-            except Exception as error:
-                raise unavailable(title, error) from error
         else:
             settings = _published_settings(architecture, side)
             module = torchvision.models.get_model(architecture, num_classes=classes, **settings)
@@ -70,6 +61,7 @@ def load(
         Preprocessing((3, side, side), resize, preset.mean, preset.std),
         list(zip(categories, synsets, strict=True)) if classes == len(synsets) else [],
         classes=classes,
+        num_classes=num_classes,
         weights=weights,
         pretrained=pretrained,
         class_names=class_names,

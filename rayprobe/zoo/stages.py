@@ -1,13 +1,12 @@
 """Chooses taps at a network's stem, stages or blocks, and head, from one forward pass."""
 
-from collections import Counter
-from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+
+from rayprobe.graph.borrow import watching
 
 _MOST_BODY_TAPS = 8
 _FEWEST_STAGES = 4
@@ -17,8 +16,9 @@ _FEWEST_STAGES = 4
 class _Call:
     name: str
     module: nn.Module
+    shape: tuple[int, ...]  # Of one input's output; empty if that is not a batch.
+    callers: tuple[str, ...] = ()
     inner: list["_Call"] = field(default_factory=list)
-    shape: tuple[int, ...] = ()  # Of one input's output; empty if that is not a batch.
 
     def flattened(self) -> list["_Call"]:
         """This call and those inside it, in the order in which they return."""
@@ -64,26 +64,19 @@ def choose_taps(module: nn.Module, input_shape: tuple[int, ...]) -> tuple[list[s
 
 
 def _trace(module: nn.Module, input_shape: tuple[int, ...]) -> _Call:
-    stack = [_Call("", module)]
-    counts: Counter[str] = Counter()
+    running: list[str] = []
+    calls: list[_Call] = []
 
-    def enter(name: str, layer: nn.Module, _inputs: object) -> None:
-        counts[name] += 1
-        call = _Call(name if counts[name] == 1 else f"{name}#{counts[name]}", layer)
-        stack[-1].inner.append(call)
-        stack.append(call)
+    def on_output(name: str, output: Tensor) -> None:
+        shape = tuple(output.shape[1:]) if output.shape[:1] == (1,) else ()
+        call = _Call(name, module.get_submodule(name.partition("#")[0]), shape, tuple(running))
+        while calls and name.partition("#")[0] in calls[-1].callers:
+            call.inner.insert(0, calls.pop())
+        calls.append(call)
 
-    def leave(_layer: nn.Module, _inputs: object, output: object) -> None:
-        call = stack.pop()
-        if isinstance(output, Tensor) and output.shape[:1] == (1,):
-            call.shape = tuple(output.shape[1:])
-
-    with ExitStack() as hooks, torch.no_grad():
-        for name, layer in module.named_modules():
-            hooks.enter_context(layer.register_forward_pre_hook(partial(enter, name)))
-            hooks.enter_context(layer.register_forward_hook(leave))
-        module(torch.zeros(1, *input_shape))
-    return stack[0].inner[0]
+    with watching(module, on_output, running), torch.no_grad():
+        logits = module(torch.zeros(1, *input_shape))
+    return _Call("", module, tuple(getattr(logits, "shape", ()))[1:], inner=calls)
 
 
 def _steps(root: _Call) -> list[_Call]:

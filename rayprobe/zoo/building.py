@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from rayprobe import RayprobeError
+from rayprobe.errors import RayprobeError
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def _normalise(module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, .
 def read_class_names(path: str | Path) -> list[str]:
     """The lines of a text file, in the order of the logits."""
     try:
-        text = Path(path).expanduser().read_text(encoding="utf-8-sig")
+        text = Path(str(path)).expanduser().read_text(encoding="utf-8-sig")
     except OSError as error:
         raise RayprobeError(f"Cannot read the class names in {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:

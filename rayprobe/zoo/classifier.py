@@ -1,7 +1,10 @@
 """Makes a `Model` of a zoo's network and the configuration of its weights."""
 
+import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -9,10 +12,11 @@ from pathlib import Path
 from PIL.Image import Image
 from torch import Tensor, nn
 
-from rayprobe import Model, RayprobeError, load_weights
-from rayprobe_standard.building import normalise_inside, read_class_names
-from rayprobe_standard.readers.classes import fold
-from rayprobe_standard.zoo.stages import choose_taps
+from rayprobe.checkpoints import MisshapenWeights, load_weights
+from rayprobe.errors import RayprobeError, describe
+from rayprobe.interfaces import Model
+from rayprobe.zoo.building import normalise_inside, read_class_names
+from rayprobe.zoo.stages import choose_taps
 
 
 @dataclass(frozen=True)
@@ -39,20 +43,15 @@ def require_known(zoo: str, name: str | None, known: Iterable[str]) -> str:
     return name
 
 
-def require_published_head(name: str, wanted: int | None, published: int) -> None:
-    if wanted not in (None, published):
+@contextmanager
+def downloading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
         raise RayprobeError(
-            f"The published weights of {name} have {published} classes, so a head with {wanted} "
-            "would be untrained. Give your own --weights."
-        )
-
-
-def unavailable(name: str, error: Exception) -> RayprobeError:
-    cause = " ".join(str(error).split())[:300]
-    return RayprobeError(
-        f"Could not get the pretrained weights of {name} ({type(error).__name__}: {cause}). Check "
-        "the connection, or give a local file as --weights."
-    )
+            f"Could not get the pretrained weights of {name} ({describe(error)[:300]}). Check "
+            "the connection, or give a local file as --weights."
+        ) from error
 
 
 def classifier(
@@ -62,6 +61,7 @@ def classifier(
     synonyms: Sequence[Sequence[str]],
     *,
     classes: int,
+    num_classes: int | None = None,
     weights: Path | None,
     pretrained: bool,
     class_names: str | Path | None,
@@ -69,8 +69,13 @@ def classifier(
     """`synonyms` holds each class's names, the one to show first. It is empty if none are known."""
     if classes < 1:
         raise RayprobeError(f"{name} has no classification head. Give --weights and num_classes.")
+    if num_classes not in (None, classes):
+        raise RayprobeError(
+            f"The published weights of {name} have {classes} classes, so a head with {num_classes} "
+            "would be untrained. Give your own --weights."
+        )
     if class_names is not None:
-        synonyms = [[line] for line in read_class_names(str(class_names))]
+        synonyms = [[line] for line in read_class_names(class_names)]
         if len(synonyms) != max(classes, 2):
             raise RayprobeError(
                 f"{class_names} names {len(synonyms)} classes, but {name} has {classes}."
@@ -78,9 +83,9 @@ def classifier(
     if weights is not None:
         try:
             load_weights(module, weights)
-        except RayprobeError as error:
+        except MisshapenWeights as error:
             hint = f"\nIf the file's head does not have {classes} classes, set num_classes."
-            raise RayprobeError(f"{error}{hint * ('another shape' in str(error))}") from error
+            raise RayprobeError(f"{error}{hint}") from error
     normalise_inside(module.eval(), preprocessing.mean, preprocessing.std)
     taps, channels_last = choose_taps(module, preprocessing.input_shape)
     untrained = weights is None and not pretrained
@@ -97,15 +102,19 @@ def classifier(
     )
 
 
+def _fold(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
 def _aliases(synonyms: Sequence[Sequence[str]]) -> dict[str, int]:
     """Further names that only one class has. An alias wins, so a shared one would mislabel."""
     owners = defaultdict(set)
     for index, names in enumerate(synonyms):
         for name in names:
-            owners[fold(name)].add(index)
+            owners[_fold(name)].add(index)
     return {
         name: index
         for index, names in enumerate(synonyms)
         for name in names[1:]
-        if len(owners[fold(name)]) == 1
+        if len(owners[_fold(name)]) == 1
     }

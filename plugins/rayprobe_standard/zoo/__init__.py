@@ -1,1 +1,0 @@
-"""What the timm and torchvision plugins share."""
