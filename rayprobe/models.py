@@ -21,7 +21,7 @@ def load_model(
     """The model that `--plugin`, `--model` and `--weights` name. `options` are the plugin's own."""
     path = None if weights is None else Path(weights).expanduser()
     factory = choose("model", (plugin, options))
-    if path is not None and not path.is_file():
+    if path is not None and not path.exists():
         raise RayprobeError(f"There is no weights file {path}.")
     with blamed(f"The model plugin {factory.name!r}"):
         model = factory.value(name, path)

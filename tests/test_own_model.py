@@ -5,7 +5,7 @@ import pytest
 import torch
 from safetensors.torch import save_model
 
-from rayprobe import RayprobeError
+from rayprobe import RayprobeError, RayprobeWarning
 from rayprobe.options import choose
 from rayprobe_standard.own_model import load
 
@@ -120,3 +120,47 @@ def test_the_users_code_travels_with_the_model(project, source):
     x = torch.ones(1, 2, 4)
     assert torch.equal(cloudpickle.loads(sent)(x), module(x))
     assert "own_layers" not in sys.modules
+
+
+INF = float("inf")
+
+
+@pytest.mark.parametrize(
+    ("text", "low", "high"),
+    [
+        ("(-inf,inf)", -INF, INF),
+        ("(0,None)", 0, INF),
+        ("((0,-inf),(1,5))", [[0], [-INF]], [[1], [5]]),
+        ("(0,(1,2,3,inf))", [0, 0, 0, 0], [1, 2, 3, INF]),
+        ("(0,(1,2,3,4,5,6,7,8))", [[0] * 4] * 2, [[1, 2, 3, 4], [5, 6, 7, 8]]),
+    ],
+)
+def test_bounds_may_be_infinite_or_per_feature(text, low, high):
+    model = choose("model", f"torch:bounds={text},input_shape=(2,4)").value("own_nets.py:Net", None)
+    assert [torch.as_tensor(side).tolist() for side in model.bounds] == [low, high]
+
+
+@pytest.mark.parametrize(
+    "bounds", [(0, (1, 2, 3)), ((0, 2), (1, 1)), (0, float("nan")), (0, 1, 2), "wide", ("a", "b")]
+)
+def test_bounds_that_fit_no_input_are_refused(bounds):
+    with pytest.raises(RayprobeError, match="'bounds'"):
+        load("own_nets.py:described", None, bounds=bounds)
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"), [("net.onnx", "--plugin onnx"), ("net.pt2", "can run code")]
+)
+def test_a_models_file_is_not_taken_for_a_factory(name, advice):
+    with pytest.raises(RayprobeError, match=advice):
+        load(name, None)
+
+
+def test_the_notes_say_which_weights_were_taken(project):
+    sets = {"net": load("own_nets:Net", None).module, "ema": load("own_nets:Net", None).module}
+    torch.nn.init.ones_(sets["ema"].stem.weight)
+    save_model(torch.nn.ModuleDict(sets), "w.safetensors")
+    with pytest.warns(RayprobeWarning, match="Others fit too: ema"):
+        assert "'net'" in load("own_nets:Net", project / "w.safetensors").notes[0]
+    model = load("own_nets:Net", project / "w.safetensors", weights_key="ema")
+    assert "'ema'" in model.notes[0] and model.module.stem.weight.eq(1).all()

@@ -1,11 +1,14 @@
+import json
 import pickle
+import re
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import save_model
+from safetensors.torch import save_file, save_model
 
-from rayprobe import RayprobeError
+from rayprobe import RayprobeError, RayprobeWarning
 from rayprobe.zoo.stages import choose_taps
 from rayprobe_standard.readers import folders
 from rayprobe_standard.readers.classes import class_indices
@@ -137,3 +140,109 @@ def test_a_failed_download_offers_local_weights(load, monkeypatch):
     monkeypatch.setattr(torchvision.models, "get_model", offline)
     with pytest.raises(RayprobeError, match=r"no route.*--weights"):
         load("resnet18", None)
+
+
+def noise(width, height):
+    return Image.fromarray(np.random.default_rng(0).integers(0, 256, (height, width, 3), "u1"))
+
+
+@pytest.mark.parametrize("zoo", SMALL)
+def test_a_picture_at_the_models_size_can_reach_it_unchanged(zoo):
+    load, name = SMALL[zoo]
+    model = load(name, None, pretrained=False, crop_pct=1)
+    picture = noise(*model.input_shape[1:])
+    expected = torch.tensor(np.array(picture)).permute(2, 0, 1) / 255
+    assert torch.equal(model.prepare_image(picture), expected)
+    with pytest.raises(RayprobeError, match="crop_pct"):
+        load(name, None, pretrained=False, crop_pct=87.5)
+
+
+def test_densenets_published_names_load(tmp_path):
+    plain = torchvision.models.densenet121().eval()
+    old = {
+        re.sub(r"(denselayer\d+\.(norm|conv))([12])", r"\1.\3", name): value
+        for name, value in plain.state_dict().items()
+        if "num_batches" not in name
+    }
+    assert "features.denseblock1.denselayer1.norm.1.weight" in old
+    torch.save(old, tmp_path / "w.pth", _use_new_zipfile_serialization=False)
+    loaded = from_torchvision("densenet121", tmp_path / "w.pth").module.state_dict()
+    assert all(torch.equal(value, loaded[name]) for name, value in plain.state_dict().items())
+
+
+@pytest.mark.parametrize("auxiliary", [False, True])
+def test_a_tuned_googlenet_loads_whatever_became_of_its_auxiliary_heads(tmp_path, auxiliary):
+    settings = {"transform_input": True, "init_weights": False}
+    plain = torchvision.models.googlenet(aux_logits=auxiliary, **settings).eval()
+    plain.fc = torch.nn.Linear(1024, 3)
+    save_model(plain, str(tmp_path / "w.safetensors"))
+    model = from_torchvision("googlenet", tmp_path / "w.safetensors", num_classes=3)
+    picture = noise(256, 256)
+    expected = plain(torchvision.models.GoogLeNet_Weights.DEFAULT.transforms()(picture)[None])
+    torch.testing.assert_close(model.module(model.prepare_image(picture)[None]), expected)
+
+
+@pytest.fixture
+def timm_folder(tmp_path):
+    """Writes a folder as timm pushes it to the Hub, and gives its name and its network."""
+    if not hasattr(timm.models._hub, "load_model_config_from_path"):
+        pytest.skip("this timm has no local-dir:")
+
+    def write(classes=3, pickled=False, preprocessing=(), **config):
+        plain = timm.create_model("test_resnet", num_classes=classes).eval()
+        settings = {"input_size": [3, 32, 32], "mean": [0.5, 0.4, 0.3], **dict(preprocessing)}
+        config = {"architecture": "test_resnet", "num_classes": classes, **config}
+        (tmp_path / "config.json").write_text(json.dumps({**config, "pretrained_cfg": settings}))
+        if pickled:
+            torch.save(plain.state_dict(), tmp_path / "pytorch_model.bin")
+        else:
+            save_file(plain.state_dict(), tmp_path / "model.safetensors")
+        return f"local-dir:{tmp_path}", plain
+
+    return write
+
+
+def test_label_names_may_be_a_dictionary(timm_folder):
+    birds = {str(index): f"bird {index}" for index in reversed(range(1000))}
+    name, _ = timm_folder(1000, label_names=birds, label_descriptions={"bird 7": "wren"})
+    model = from_timm(name, None)
+    assert model.class_names[:2] == ["bird 0", "bird 1"] and model.class_aliases == {"wren": 7}
+
+
+def test_a_border_has_timms_colour(timm_folder):
+    name, _ = timm_folder(preprocessing={"crop_mode": "border", "crop_pct": 1.0})
+    model, plain = from_timm(name, None), timm.create_model(name, pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(plain))
+    picture = noise(64, 20)
+    assert (255 * model.prepare_image(picture)[:, 0, 0]).round().tolist() == [128, 102, 76]
+    logits = model.module(model.prepare_image(picture)[None])
+    torch.testing.assert_close(logits, plain(transform(picture)[None]))
+
+
+def test_timms_fallback_to_a_pickle_names_the_advisory(timm_folder, monkeypatch):
+    name, plain = timm_folder(pickled=True)
+    monkeypatch.setattr(torch, "__version__", "2.9.0")
+    load = torch.load
+    with pytest.warns(RayprobeWarning, match="CVE-2026-24747"):
+        assert torch.equal(from_timm(name, None).module.fc.weight, plain.fc.weight)
+    assert torch.load is load
+
+
+def test_a_transformers_model_is_sent_to_its_plugin(timm_folder, tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "resnet"}')
+    for name in (f"local-dir:{tmp_path}", "microsoft/resnet-50"):
+        with pytest.raises(RayprobeError, match="--plugin huggingface"):
+            from_timm(name, None)
+
+
+@pytest.mark.parametrize("name", ["resnet50_clip.openai", "vit_small_patch14_dinov2.lvd142m"])
+@pytest.mark.parametrize("pretrained", [True, False])
+def test_an_embedding_model_is_refused(name, pretrained):
+    with pytest.raises(RayprobeError, match="embedding"):
+        from_timm(name, None, pretrained=pretrained)
+
+
+def test_a_round_number_of_classes_is_no_embedding(timm_folder):
+    assert from_timm(timm_folder(256)[0], None).module.num_classes == 256
+    with pytest.raises(RayprobeError, match="256 classes, so a head with 5"):
+        from_timm(timm_folder(256)[0], None, num_classes=5)

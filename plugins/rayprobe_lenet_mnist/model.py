@@ -22,12 +22,13 @@ _STAND_IN = (
 )
 
 
-def load(name: str | None, weights: Path | None) -> Model:
+def load(name: str | None, weights: Path | None, *, weights_key: str | int | None = None) -> Model:
     """LeNet with the bundled MNIST.
 
     Args:
         name: `standard`, or `robust`, which was trained with L2 PGD.
         weights: Wolfram's `.params` export, or a checkpoint of the same architecture.
+        weights_key: Which weights in that checkpoint, if several sets fit, such as `model_ema`.
     """
     if name is not None and name not in _BUNDLED:
         raise RayprobeError(
@@ -38,7 +39,7 @@ def load(name: str | None, weights: Path | None) -> Model:
     with torch.random.fork_rng(devices=[]):
         module = lenet().eval()
     name = name or "standard"
-    _load(module, weights or _WEIGHTS / f"{name}.safetensors")
+    taken = _load(module, weights or _WEIGHTS / f"{name}.safetensors", weights_key)
     if digest(*module.state_dict().values()) == _ESSAY_DIGEST:
         network, title = "essay", "LeNet (Wolfram)"
     else:
@@ -58,19 +59,19 @@ def load(name: str | None, weights: Path | None) -> Model:
         baseline=1.0,
         data=_mnist,
         defaults={"per_class": 50, "eps_max": 30.0, "features": "flatten"},
-        notes=notes.get(network, []),
+        notes=[*notes.get(network, []), *taken],
         facts={"network": network},
     )
 
 
-def _load(module: nn.Module, path: Path) -> None:
-    if not wolfram.is_mxnet(path):
-        load_weights(module, path)
-        return
+def _load(module: nn.Module, path: Path, key: str | int | None) -> list[str]:
+    if not (path.is_file() and wolfram.is_mxnet(path)):
+        return load_weights(module, path, key=key)
     try:
         module.load_state_dict(wolfram.read_params(path))
     except RuntimeError as error:
         raise RayprobeError(f"{path} does not fit LeNet. {error}") from error
+    return []
 
 
 def _mnist() -> Data:

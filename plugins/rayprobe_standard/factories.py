@@ -13,11 +13,20 @@ from torch import nn
 from rayprobe import Model, RayprobeError, digest
 from rayprobe.zoo import seeded
 
+_ADVICE_FOR_FILES = {
+    ".onnx": "{} is an ONNX model. Use --plugin onnx.",
+    ".pt2": "{} is a torch.export archive, and torch.export.load can run code from one. If you "
+    "trust it, name a factory that returns torch.export.load(path).module(), as --model "
+    "file.py:factory. Otherwise ask for ONNX or safetensors.",
+}
+
 
 def build(name: str | None) -> nn.Module | Model:
     # The last colon, since a Windows path has one of its own.
     source, _, attribute = (name or "").rpartition(":")
     if not source or not all(part.isidentifier() for part in attribute.split(".")):
+        if advice := _ADVICE_FOR_FILES.get(Path(name or "").suffix.lower()):
+            raise RayprobeError(advice.format(name))
         raise RayprobeError(
             "Name the function or class that builds your model, as --model file.py:factory or "
             "--model package.module:factory" + (f", not {name!r}." if name else ".")

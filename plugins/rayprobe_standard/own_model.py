@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 from rayprobe import Model, load_weights
 from rayprobe.zoo import with_options
@@ -14,11 +15,12 @@ def load(
     name: str | None,
     weights: Path | None,
     *,
+    weights_key: str | int | None = None,
     input_shape: int | tuple[int, ...] | None = None,
     mean: PerChannel = None,
     std: PerChannel = None,
     baseline: PerChannel = None,
-    bounds: tuple[float, float] | None = None,
+    bounds: tuple[Any, Any] | str | None = None,
     class_names: str | Path | None = None,
 ) -> Model:
     """Your own module, named as `file.py:factory` or `package.module:factory`.
@@ -29,11 +31,12 @@ def load(
     Args:
         name: Where the factory is.
         weights: A checkpoint to load into the module.
+        weights_key: Which weights in that checkpoint, if several sets fit, such as `model_ema`.
         input_shape: The shape of one input, without the batch axis.
         mean: Subtracted inside the model: one value, or one per channel or tabular feature.
         std: Divides inside the model, likewise.
         baseline: The input that shows nothing, likewise.
-        bounds: The lowest and highest value of an input.
+        bounds: The lowest and highest value of an input: numbers, or one per feature.
         class_names: A text file with one name per line, in the order of the logits.
     """
     built = build(name)
@@ -41,9 +44,17 @@ def load(
     if model.name == Model.name:
         model = dataclasses.replace(model, name=Path(str(name)).name)
     if weights is not None:
-        load_weights(model.module, weights)
+        notes = load_weights(model.module, weights, key=weights_key)
+        model = dataclasses.replace(model, notes=(*model.notes, *notes))
     elif not isinstance(built, Model):
         note = "No --weights were given: the weights are those that the factory set."
         model = dataclasses.replace(model, notes=(note,))
-    model = with_options(model, input_shape=input_shape, bounds=bounds, class_names=class_names)
-    return with_options(model, mean=mean, std=std, baseline=baseline)
+    return with_options(
+        model,
+        input_shape=input_shape,
+        mean=mean,
+        std=std,
+        baseline=baseline,
+        bounds=bounds,
+        class_names=class_names,
+    )

@@ -1,13 +1,10 @@
-"""What every model plugin does to a network: seed it, normalise its input, name its classes."""
+"""What every model plugin does to a network: seed it, and normalise its input."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-
-from rayprobe.errors import RayprobeError
 
 
 @contextmanager
@@ -36,17 +33,3 @@ def _normalise(module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, .
     by_channel = (-1, *[1] * (x.ndim - 2))
     mean, std = module.get_buffer("rayprobe_mean"), module.get_buffer("rayprobe_std")
     return (x - mean.view(by_channel)) / std.view(by_channel), *others
-
-
-def read_class_names(path: str | Path) -> list[str]:
-    """The lines of a text file, in the order of the logits."""
-    try:
-        text = Path(str(path)).expanduser().read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise RayprobeError(f"Cannot read the class names in {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise RayprobeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    names = [line.strip() for line in text.splitlines() if line.strip()]
-    if len(names) < 2:
-        raise RayprobeError(f"{path} must name at least two classes, one per line.")
-    return names

@@ -1,27 +1,30 @@
 """Makes a `Model` of a zoo's network and the configuration of its weights."""
 
-import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 
 from PIL.Image import Image
 from torch import Tensor, nn
 
-from rayprobe.checkpoints import MisshapenWeights, load_weights
-from rayprobe.errors import RayprobeError, describe
+from rayprobe.checkpoints.loading import MisshapenWeights, load_weights
+from rayprobe.errors import RayprobeError
 from rayprobe.interfaces import Model
-from rayprobe.zoo.building import normalise_inside, read_class_names
+from rayprobe.zoo.building import normalise_inside
+from rayprobe.zoo.classes import aliases, read_class_names, with_synsets
 from rayprobe.zoo.stages import choose_taps
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """`resize` turns a picture into pixels in [0, 1] of shape `input_shape`."""
+    """How a zoo prepares a picture, split at the point where ε is measured.
+
+    Attributes:
+        input_shape: Channels, height and width.
+        resize: Turns a picture into pixels in [0, 1] of that shape. It must be picklable.
+        mean: Subtracted from each channel, inside the model.
+        std: Divides each channel, inside the model.
+    """
 
     input_shape: tuple[int, ...]
     resize: Callable[[Image], Tensor]
@@ -32,41 +35,33 @@ class Preprocessing:
         return self.resize(image.convert("L" if self.input_shape[0] == 1 else "RGB"))
 
 
-def require_known(zoo: str, name: str | None, known: Iterable[str]) -> str:
-    names = list(known)
-    if not name:
-        raise RayprobeError(f"Name a {zoo} classifier, for example --model resnet18.")
-    if name not in names:
-        nearest = ", ".join(get_close_matches(name, names, 5, 0.5))
-        advice = f"The nearest names are: {nearest}." if nearest else f"See {zoo}'s list_models()."
-        raise RayprobeError(f"{zoo} has no classifier {name!r}. {advice}")
-    return name
-
-
-@contextmanager
-def downloading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise RayprobeError(
-            f"Could not get the pretrained weights of {name} ({describe(error)[:300]}). Check "
-            "the connection, or give a local file as --weights."
-        ) from error
-
-
 def classifier(
     name: str,
     module: nn.Module,
     preprocessing: Preprocessing,
-    synonyms: Sequence[Sequence[str]],
+    synonyms: Sequence[Sequence[str]] = (),
     *,
     classes: int,
+    weights: Path | None = None,
+    weights_key: str | int | None = None,
+    pretrained: bool = True,
     num_classes: int | None = None,
-    weights: Path | None,
-    pretrained: bool,
-    class_names: str | Path | None,
+    class_names: str | Path | None = None,
 ) -> Model:
-    """`synonyms` holds each class's names, the one to show first. It is empty if none are known."""
+    """A zoo's image classifier, with its normalisation inside and taps at its stages.
+
+    Args:
+        name: What reports call it.
+        module: Maps normalised pictures to logits. It is changed in place.
+        preprocessing: What the weights were trained with.
+        synonyms: Each class's names, the one to show first. ImageNet's synsets are added to its.
+        classes: The number of logits.
+        weights: The user's checkpoint, to load into `module`.
+        weights_key: The user's choice among the sets of weights in it.
+        pretrained: False if `module` has random weights, which a note then says.
+        num_classes: The number of classes that the user asked for, which must be `classes`.
+        class_names: The user's text file of names, which replace `synonyms`.
+    """
     if classes < 1:
         raise RayprobeError(f"{name} has no classification head. Give --weights and num_classes.")
     if num_classes not in (None, classes):
@@ -80,41 +75,24 @@ def classifier(
             raise RayprobeError(
                 f"{class_names} names {len(synonyms)} classes, but {name} has {classes}."
             )
+    synonyms = with_synsets(synonyms)
+    notes = [] if pretrained else ["The weights are random (pretrained=false), with a fixed seed."]
     if weights is not None:
         try:
-            load_weights(module, weights)
+            notes = load_weights(module, weights, key=weights_key)
         except MisshapenWeights as error:
             hint = f"\nIf the file's head does not have {classes} classes, set num_classes."
             raise RayprobeError(f"{error}{hint}") from error
     normalise_inside(module.eval(), preprocessing.mean, preprocessing.std)
     taps, channels_last = choose_taps(module, preprocessing.input_shape)
-    untrained = weights is None and not pretrained
     return Model(
         module,
         name,
         input_shape=preprocessing.input_shape,
         taps=taps,
         class_names=[names[0] for names in synonyms] or None,
-        class_aliases=_aliases(synonyms),
+        class_aliases=aliases(synonyms),
         prepare_image=preprocessing,
         defaults={"features": "pool:channel_axis=-1"} if channels_last else {},
-        notes=["The weights are random (pretrained=false), with a fixed seed."] * untrained,
+        notes=notes,
     )
-
-
-def _fold(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
-
-
-def _aliases(synonyms: Sequence[Sequence[str]]) -> dict[str, int]:
-    """Further names that only one class has. An alias wins, so a shared one would mislabel."""
-    owners = defaultdict(set)
-    for index, names in enumerate(synonyms):
-        for name in names:
-            owners[_fold(name)].add(index)
-    return {
-        name: index
-        for index, names in enumerate(synonyms)
-        for name in names[1:]
-        if len(owners[_fold(name)]) == 1
-    }

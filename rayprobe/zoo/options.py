@@ -1,25 +1,56 @@
 """Applies what the user says about a model's inputs and classes."""
 
+import ast
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from rayprobe.errors import RayprobeError
 from rayprobe.interfaces import Model
-from rayprobe.zoo.building import normalise_inside, read_class_names
+from rayprobe.zoo.building import normalise_inside
+from rayprobe.zoo.classes import read_class_names
+
+PerChannel = float | Sequence[float]
 
 
-def with_options(model: Model, **options: Any) -> Model:
-    """`model` with the options of the `torch` plugin applied, except those that are None."""
-    parsers: Any = {"input_shape": _shape, "bounds": _range, "class_names": read_class_names}
-    given = {name: value for name, value in options.items() if value is not None}
-    model = replace(model, **{name: parsers[name](given[name]) for name in parsers.keys() & given})
-    if "mean" in given or "std" in given:
-        _normalise(model, given.get("mean", 0.0), given.get("std", 1.0))
-    if "baseline" in given:
-        model = replace(model, baseline=_baseline(given["baseline"], model))
+def with_options(
+    model: Model,
+    *,
+    input_shape: int | Sequence[int] | None = None,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
+    baseline: PerChannel | None = None,
+    bounds: Sequence[Any] | str | None = None,
+    class_names: str | Path | None = None,
+) -> Model:
+    """`model`, with the checked options of a user in place of its own fields.
+
+    Args:
+        model: Its module is changed in place by `mean` and `std`.
+        input_shape: The shape of one input, without the batch axis.
+        mean: Subtracted inside the model: one value, or one per channel or tabular feature.
+        std: Divides inside the model, likewise.
+        baseline: The input that shows nothing, likewise.
+        bounds: The lowest and the highest input. Each is a number, one per channel or feature, or
+            an array that broadcasts against one input. None or an infinity means no bound.
+        class_names: A text file with one name per line, in the order of the logits.
+    """
+    if input_shape is not None:
+        model = replace(model, input_shape=_shape(input_shape))
+    if bounds is not None:
+        model = replace(model, bounds=_bounds(bounds, model.input_shape))
+    if class_names is not None:
+        model = replace(model, class_names=read_class_names(class_names))
+    if baseline is not None:
+        model = replace(model, baseline=_baseline(baseline, model))
+    if mean is not None or std is not None:
+        _normalise(model, 0.0 if mean is None else mean, 1.0 if std is None else std)
     return model
 
 
@@ -34,7 +65,7 @@ def _normalise(model: Model, mean: object, std: object) -> None:
     normalise_inside(model.module, means, stds)
 
 
-def _baseline(value: object, model: Model) -> float | torch.Tensor:
+def _baseline(value: object, model: Model) -> float | Tensor:
     values = _per_channel("baseline", value, model)
     if len(values) == 1:
         return values[0]
@@ -55,18 +86,58 @@ def _per_channel(option: str, value: object, model: Model) -> list[float]:
     return [float(v) for v in values]
 
 
-def _shape(value: int | tuple[int, ...]) -> tuple[int, ...]:
+def _shape(value: object) -> tuple[int, ...]:
     sizes = _listed(value)
     if not sizes or not all(isinstance(size, int) and size > 0 for size in sizes):
         raise RayprobeError(f"Option 'input_shape' must be sizes like (3,32,32), not {value!r}.")
     return tuple(sizes)
 
 
-def _range(value: tuple[float, float]) -> tuple[float, float]:
-    match _listed(value):
-        case [int() | float() as low, int() | float() as high] if low < high:
-            return float(low), float(high)
-    raise RayprobeError(f"Option 'bounds' must be (lowest,highest), not {value!r}.")
+def _bounds(value: Any, shape: tuple[int, ...] | None) -> Any:
+    malformed = RayprobeError(
+        "Option 'bounds' must be (lowest,highest), each a number or one per feature, as in "
+        f"((0,-inf),(1,5)), not {str(value)[:200]}."
+    )
+    try:
+        # `inf` is no Python literal, so such an option arrives as text.
+        if isinstance(value, str):
+            value = ast.literal_eval(re.sub(r"\binf\b", "1e999", value.replace("none", "None")))
+        lowest, highest = value
+        low, high = _side(lowest, -math.inf), _side(highest, math.inf)
+    except (ValueError, TypeError, SyntaxError, RuntimeError, OverflowError):
+        raise malformed from None
+    try:
+        low, high = torch.broadcast_tensors(_aligned(low, shape), _aligned(high, shape))
+        low.broadcast_to(shape or low.shape)
+    except RuntimeError:
+        raise RayprobeError(
+            f"Option 'bounds' has sides of shape {tuple(low.shape)} and {tuple(high.shape)}, which "
+            f"do not fit {f'inputs of shape {shape}' if shape else 'each other'}."
+        ) from None
+    ordered = (low <= high) & (low < math.inf) & (high > -math.inf)
+    if not ordered.all() or not (low < high).any():
+        raise malformed
+    if low.numel() == 1:
+        return low.item(), high.item()
+    return low.float().contiguous(), high.float().contiguous()
+
+
+def _side(value: Any, unbounded: float) -> Tensor:
+    def filled(item: Any) -> Any:
+        if isinstance(item, tuple | list):
+            return list(map(filled, item))
+        return unbounded if item is None else item
+
+    return torch.as_tensor(filled(value), dtype=torch.float64)
+
+
+def _aligned(side: Tensor, shape: tuple[int, ...] | None) -> Tensor:
+    """A flat list holds one value per channel, as `mean` does, or one per value of an input."""
+    if shape and side.ndim == 1 and len(side) == shape[0]:
+        return side.view(-1, *[1] * (len(shape) - 1))
+    if shape and side.ndim == 1 and len(side) == math.prod(shape):
+        return side.view(shape)
+    return side
 
 
 def _listed(value: object) -> list[Any]:
