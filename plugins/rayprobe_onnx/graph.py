@@ -1,0 +1,80 @@
+"""Puts a graph in the form that the converter needs, without changing what it computes."""
+
+import re
+
+import onnx
+
+from rayprobe_onnx.files import graphs
+
+
+def tidy(graph: onnx.GraphProto, output: str) -> None:
+    _keep_only(graph, output)
+    _gather_weights(graph)
+    _rename(graph)
+
+
+def live_values(graph: onnx.GraphProto, source: str) -> set[str]:
+    """Those that depend on the numbers in `source`, and not only on its shape."""
+    live = {source}
+    for node in graph.node:
+        if node.op_type not in ("Shape", "Size") and live.intersection(reads(node)):
+            live.update(node.output)
+    return live
+
+
+def reads(node: onnx.NodeProto) -> set[str]:
+    """Its inputs, and what the graphs inside it read from outside."""
+    inner = [part for each in node.attribute if each.HasField("g") for part in graphs(each.g)]
+    return {*node.input, *(name for part in inner for step in part.node for name in step.input)}
+
+
+def _keep_only(graph: onnx.GraphProto, output: str) -> None:
+    for at in reversed(range(len(graph.output))):
+        if graph.output[at].name != output:
+            del graph.output[at]
+    needed = {output}
+    for at in reversed(range(len(graph.node))):
+        if needed.intersection(graph.node[at].output):
+            needed |= reads(graph.node[at]) - {""}
+        else:
+            del graph.node[at]
+
+
+def _gather_weights(graph: onnx.GraphProto) -> None:
+    """The converter looks for weights among the initializers, but exporters also use nodes."""
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    gathered = []
+    for at, node in enumerate(graph.node):
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            source = node.attribute[0].t
+        elif node.op_type == "Identity" and node.input[0] in weights:
+            source = weights[node.input[0]]
+        else:
+            continue
+        tensor = weights[node.output[0]] = graph.initializer.add()
+        tensor.CopyFrom(source)
+        tensor.name = node.output[0]
+        gathered.append(at)
+    for at in reversed(gathered):
+        del graph.node[at]
+
+
+def _rename(graph: onnx.GraphProto) -> None:
+    """Layers are named after their outputs, where `.` and `#` would read as a tap's syntax."""
+    names, taken = {"": ""}, {""}
+
+    def plain(name: str) -> str:
+        if name not in names:
+            candidate = re.sub(r"\W+", "_", name.removesuffix("_output_0")).strip("_")
+            while candidate in taken:
+                candidate += f"_{len(taken)}"
+            names[name] = candidate
+            taken.add(candidate)
+        return names[name]
+
+    for part in graphs(graph):
+        for value in (*part.input, *part.initializer, *part.output, *part.value_info):
+            value.name = plain(value.name)
+        for node in part.node:
+            node.input[:] = list(map(plain, node.input))
+            node.output[:] = list(map(plain, node.output))

@@ -1,0 +1,110 @@
+"""The `onnx` model plugin."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+from torch import nn
+
+from rayprobe import Model, RayprobeError
+from rayprobe.zoo import seeded, with_options
+from rayprobe_onnx import files, layout
+from rayprobe_onnx.batching import free_batch
+from rayprobe_onnx.graph import tidy
+from rayprobe_onnx.network import Network, naming_the_operator
+from rayprobe_onnx.reference import Reference
+from rayprobe_onnx.taps import choose_taps
+
+PerChannel = float | tuple[float, ...] | None
+
+_FREE_THE_BATCH = "Export it with a dynamic batch axis."
+
+
+def load(
+    name: str | None,
+    weights: Path | None,
+    *,
+    input_shape: int | tuple[int, ...] | None = None,
+    mean: PerChannel = None,
+    std: PerChannel = None,
+    baseline: PerChannel = None,
+    bounds: tuple[Any, Any] | str | None = None,
+    class_names: str | Path | None = None,
+    output: str | int | None = None,
+    smallest: bool = False,
+) -> Model:
+    """A classifier in an ONNX file, converted to PyTorch and checked against ONNX Runtime.
+
+    Args:
+        name: The file.
+        weights: The file, instead of `name`.
+        input_shape: The shape of one input in the data, if the file leaves it open, takes it flat,
+            or takes the channels last.
+        mean: Subtracted inside the model: one value, or one per channel or tabular feature.
+        std: Divides inside the model, likewise.
+        baseline: The input that shows nothing, likewise.
+        bounds: The lowest and highest value of an input: numbers, or one per feature.
+        class_names: A text file with one name per line, in the order of the logits.
+        output: The name of the output that holds the logits, if there are several.
+        smallest: True for a network that decides by its smallest output.
+    """
+    if bool(name) == bool(weights):
+        raise RayprobeError("Name one ONNX file, which holds its weights too: --model net.onnx.")
+    path = weights or Path(str(name)).expanduser()
+    wanted = with_options(Model(nn.Identity()), input_shape=input_shape).input_shape
+    source = files.read(path)
+    given = files.only_input(source.graph, path)
+    shape, moves_channels = layout.match(given.shape, wanted, path)
+    chosen = files.choose_output(source.graph, None if output is None else str(output), path)
+    reference = Reference(path, given, shape, chosen)
+
+    network = _converted(source, chosen, reference, path)
+    notes = _drop_softmax(network, reference) + ([] if wanted else layout.advice(shape))
+    network.moves_channels, network.negates = moves_channels, smallest
+    if smallest:
+        notes.append("The smallest output decides, so the logits are the outputs negated.")
+    model = with_options(
+        Model(network, path.name, wanted or shape, choose_taps(network)),
+        mean=mean,
+        std=std,
+        baseline=baseline,
+        bounds=bounds,
+        class_names=class_names,
+    )
+    classes = max(reference.outputs.shape[1], 2)
+    if model.class_names and len(model.class_names) != classes:
+        raise RayprobeError(
+            f"{class_names} names {len(model.class_names)} classes, but {path} has {classes}."
+        )
+    return replace(model, notes=notes)
+
+
+def _converted(source: onnx.ModelProto, output: str, reference: Reference, path: Path) -> Network:
+    example = reference.inputs[: reference.batch]
+    with naming_the_operator(path, "cannot be converted to PyTorch"), seeded():
+        tidy(source.graph, output)
+        network = Network(source, tuple(example.shape[1:]))
+        with torch.no_grad():
+            outputs = [network.as_in_file(x) for x in reference.inputs.split(reference.batch)]
+        rows = torch.cat([each.reshape(reference.batch, -1) for each in outputs])
+    reference.require(rows, "is not converted to PyTorch faithfully.")
+    with naming_the_operator(path, "runs only at its own batch size", _FREE_THE_BATCH):
+        free_batch(network, example)
+        with torch.no_grad():
+            rows = network(reference.inputs)
+    reference.require(rows, f"runs only at its own batch size. {_FREE_THE_BATCH}")
+    return network
+
+
+def _drop_softmax(network: Network, reference: Reference) -> list[str]:
+    """Only one over the classes can go: then the outputs, as probabilities, add up to 1."""
+    last = network.nodes[-1]
+    if last.op_type not in ("Softmax", "LogSoftmax") or reference.outputs.shape[1] < 2:
+        return []
+    shares = reference.outputs if last.op_type == "Softmax" else reference.outputs.exp()
+    if ((shares.sum(1) - 1).abs() > 1e-3).any():
+        return []
+    network.replace(last, nn.Identity())
+    return [f"The file ends in a {last.op_type}; its logits are read beneath it."]

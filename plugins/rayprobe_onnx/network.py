@@ -1,0 +1,81 @@
+"""The converted network."""
+
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx
+from onnx2pytorch import ConvertModel
+from torch import Tensor, nn
+
+from rayprobe import RayprobeError
+
+
+class _Gather(nn.Module):
+    """The converter's own indexes with a list, which torch warns of on every pass."""
+
+    def __init__(self, axis: int) -> None:
+        super().__init__()
+        self.axis = axis
+
+    def forward(self, values: Tensor, indices: Tensor) -> Tensor:
+        before = (slice(None),) * (self.axis % values.ndim)
+        return values[*before, indices.long()]
+
+
+class Network(ConvertModel):  # type: ignore[misc]
+    """Takes inputs as the user has them, and returns a row of logits for each.
+
+    A subclass, because a wrapping module would put a prefix on every tap's name.
+    """
+
+    def __init__(self, model: onnx.ModelProto, shape: tuple[int, ...]) -> None:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Model imports domains")  # No operator uses them.
+            super().__init__(model)
+        self.file_shape = shape
+        self.moves_channels = False
+        self.negates = False
+        # The layers have their own copies of the weights by now.
+        self.onnx_model = onnx.ModelProto(graph=onnx.GraphProto(node=model.graph.node))
+        for node in self.nodes:
+            if node.op_type == "Gather":
+                self.replace(node, _Gather(node.attribute[0].i if node.attribute else 0))
+        self.eval()
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.movedim(1, -1) if self.moves_channels else x
+        logits = self.as_in_file(x.reshape(len(x), *self.file_shape)).reshape(len(x), -1)
+        return -logits if self.negates else logits
+
+    def as_in_file(self, x: Tensor) -> Tensor:
+        return super().forward(x)
+
+    @property
+    def nodes(self) -> list[onnx.NodeProto]:
+        return list(self.onnx_model.graph.node)
+
+    def layer_name(self, node: onnx.NodeProto) -> str:
+        return self.mapping[node.output[0]]
+
+    def replace(self, node: onnx.NodeProto, layer: nn.Module) -> None:
+        setattr(self, self.layer_name(node), layer)
+
+
+@contextmanager
+def naming_the_operator(path: Path, problem: str, remedy: str = "") -> Iterator[None]:
+    """The converter's errors do not say where they arose, but its frames do."""
+    try:
+        yield
+    except RayprobeError:
+        raise
+    except Exception as error:
+        seen = [frame.f_locals.get("node") for frame, _ in traceback.walk_tb(error.__traceback__)]
+        nodes = [node for node in seen if isinstance(node, onnx.NodeProto)]
+        place = f" at the operator {nodes[-1].op_type} ({nodes[-1].output[0]})" if nodes else ""
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        raise RayprobeError(
+            f"{path} {problem}{place}: {cause.rstrip('.')}. {remedy}".strip()
+        ) from error

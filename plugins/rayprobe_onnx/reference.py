@@ -1,0 +1,68 @@
+"""What ONNX Runtime computes from the untouched file, which the conversion must reproduce."""
+
+import math
+from pathlib import Path
+
+import onnxruntime
+import torch
+from torch import Tensor
+
+from rayprobe import RayprobeError
+from rayprobe_onnx.files import Input
+
+_TOLERANCE = 1e-3  # Of the largest output for that input.
+_MOST_VALUES = 1 << 26
+
+
+class Reference:
+    def __init__(self, path: Path, given: Input, shape: tuple[int, ...], output: str) -> None:
+        self._path = path
+        self.batch = given.batch or 1
+        if self.batch * math.prod(shape) > _MOST_VALUES:
+            raise RayprobeError(
+                f"{path} takes {self.batch} × {shape} values. The limit is {_MOST_VALUES:,}."
+            )
+        self.inputs = _inputs((self.batch, *shape), given.dtype)
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        try:
+            session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            outputs = [
+                torch.from_numpy(session.run([output], {given.name: x.numpy()})[0])
+                for x in self.inputs.split(self.batch)
+            ]
+        except Exception as error:
+            cause = " ".join(str(error).split())[:400]
+            raise RayprobeError(f"ONNX Runtime cannot run {path}: {cause}") from error
+        found = tuple(outputs[0].shape)
+        axes = sum(size > 1 for size in found) - (self.batch > 1)
+        if axes > 1 or (self.batch > 1 and found[:1] != (self.batch,)):
+            raise RayprobeError(
+                f"{path} returns shape {found} for a batch of {self.batch}, taken to be the first "
+                "axis of its input. A classifier returns one row of logits per input."
+            )
+        self.outputs = torch.cat([each.reshape(self.batch, -1) for each in outputs])
+
+    def require(self, outputs: Tensor, problem: str) -> None:
+        """`outputs` are those for the first of `inputs`."""
+        expected = self.outputs[: len(outputs)]
+        if outputs.shape != expected.shape:
+            raise RayprobeError(f"{self._path} {problem} Its output has another shape.")
+        # A logarithm or a root may be undefined on made-up inputs, in both alike.
+        alike = (outputs == expected) | (outputs.isnan() & expected.isnan())
+        size = expected.nan_to_num(0, 0, 0).abs().amax(1, keepdim=True)
+        errors = (outputs - expected).abs().masked_fill(alike, 0)
+        if not (errors <= _TOLERANCE * size + 1e-7).all():
+            raise RayprobeError(
+                f"{self._path} {problem} Its outputs differ from ONNX Runtime's by up to "
+                f"{errors.max():.3g}."
+            )
+
+
+def _inputs(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """A batch in each of the usual ranges: 0 to 1, normalised, and 0 to 255."""
+    generator = torch.Generator().manual_seed(0)
+    unit = torch.rand(shape, generator=generator, dtype=dtype)
+    return torch.cat([unit, torch.randn(shape, generator=generator, dtype=dtype), 255 * unit])
