@@ -77,6 +77,10 @@ def test_any_batch_runs_and_verifies(write, batch):
     [
         ([node("Flatten", ["x"], ["y"], axis=0)], {}),
         ([node("Reshape", ["x", "s"], ["y"])], {"s": [-1]}),
+        (
+            [node("Reshape", ["x", "s"], ["r"]), node("Gather", ["r", "i"], ["y"], axis=-1)],
+            {"s": [1, 12], "i": [7, -1]},
+        ),
         ([node("GlobalAveragePool", ["x"], ["p"]), node("Squeeze", ["p"], ["y"])], {}),
         (
             [node("Concat", ["token", "x"], ["c"], axis=1), node("Flatten", ["c"], ["y"])],
@@ -107,14 +111,39 @@ class Viewing(nn.Module):
         return self.head(self.body(x).view(x.size(0), -1))
 
 
-@pytest.mark.parametrize("axes", [None, {"x": {0: "batch"}}])
-def test_torchs_export_gives_the_modules_own_margins(tmp_path, axes):
-    plain, x = Viewing().eval(), torch.rand(4, 3, 8, 8)
-    path = str(tmp_path / "net.onnx")
+def export(plain, x, folder, axes):
+    path = str(folder / "net.onnx")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         old = {"dynamo": False} if torch.__version__ >= (2, 5) else {}
         torch.onnx.export(plain, (x[:1],), path, input_names=["x"], dynamic_axes=axes, **old)
+    return path
+
+
+class Attending(nn.Module):
+    """torch's attention puts the batch second, and merges it with the heads and the tokens."""
+
+    def __init__(self):
+        super().__init__()
+        self.attention, self.head = nn.MultiheadAttention(8, 2), nn.Linear(8, 3)
+
+    def forward(self, x):
+        steps = x.transpose(0, 1)
+        return self.head((x + self.attention(steps, steps, steps)[0].transpose(0, 1)).mean(1))
+
+
+@pytest.mark.parametrize("axes", [None, {"x": {0: "batch"}}])
+def test_the_batch_is_followed_through_attention(tmp_path, axes):
+    plain, x = Attending().eval(), torch.rand(4, 5, 8)
+    model = rayprobe.load_model("onnx", export(plain, x, tmp_path, axes))
+    torch.testing.assert_close(model.module(x), plain(x))
+    assert model.defaults == {"features": "pool:channel_axis=-1"}
+
+
+@pytest.mark.parametrize("axes", [None, {"x": {0: "batch"}}])
+def test_torchs_export_gives_the_modules_own_margins(tmp_path, axes):
+    plain, x = Viewing().eval(), torch.rand(4, 3, 8, 8)
+    path = export(plain, x, tmp_path, axes)
     u = torch.randn_like(x)
     found = rayprobe.margin(rayprobe.load_model("onnx", path).module, x, u, 200)
     expected = rayprobe.margin(plain, x, u, 200)
@@ -148,6 +177,15 @@ def test_input_shape_adapts_the_data_to_the_file(write):
     assert torch.equal(
         rayprobe.load_model("onnx", path, input_shape=(3, 5, 6)).module(x), x.flatten(1)
     )
+
+
+@pytest.mark.parametrize(("declared", "given"), [((1, 1, 6), (6,)), ((6, 1), (2, 3))])
+def test_a_flat_file_reads_rows_and_grey_pictures(write, tmp_path, declared, given):
+    model = rayprobe.load_model("onnx", write([node("Flatten", ["x"], ["y"])], [1, *declared]))
+    x = torch.rand(4, *given)
+    np.savez(tmp_path / "data.npz", x=x.numpy())
+    run = rayprobe.analyze(model, tmp_path / "data.npz", directions=["mfgm"], probe=None)
+    assert run.rays.prediction.tolist() == x.flatten(1).argmax(1).tolist()
 
 
 def test_one_of_several_outputs_is_chosen_by_name(write):
@@ -234,7 +272,9 @@ def test_a_published_file_has_the_proved_margins_of_its_checkpoint(test_data):
 def test_other_published_files_are_proved(test_data, name):
     path, smallest = str(test_data / "published" / name), name.startswith("ACAS")
     model = rayprobe.load_model("onnx", path, smallest=smallest)
-    x = 0.2 * torch.rand(5, *model.input_shape)
+    digits = rayprobe.load_model("lenet_mnist").data().analysed
+    ink = 1 - torch.stack([digits.read(row) for row in range(5)]).view(5, 784, 1)
+    x = torch.rand(5, 1, 1, 5) if smallest else ink
     run = rayprobe.analyze(model, x, directions=["mfgm"], probe=None, samples="all")
     outputs = runtime(path, x)
     assert run.rays.prediction.tolist() == (-outputs if smallest else outputs).argmax(1).tolist()

@@ -101,11 +101,6 @@ def _config(source: str, needs_head: bool) -> Any:
     settings, _ = transformers.PretrainedConfig.get_config_dict(source)
     if not settings:
         raise RayprobeError(f"{source} has no config.json, so it is no model of transformers.")
-    if "pretrained_cfg" in settings and "model_type" not in settings:
-        prefix = "local-dir" if Path(source).is_dir() else "hf-hub"
-        raise RayprobeError(
-            f"{source} is a timm model. Use --plugin timm --model {prefix}:{source}"
-        )
     if "auto_map" in settings and settings.get("model_type") not in transformers.CONFIG_MAPPING:
         raise RayprobeError(
             f"{source} needs code of its own, which is never run. If you trust it, build the model "

@@ -1,7 +1,7 @@
 """Frees a batch size that the exporter wrote into the graph as a constant."""
 
+import math
 from contextlib import ExitStack
-from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +16,7 @@ class _ReshapeEach(nn.Module):
         self.shape = shape
 
     def forward(self, x: Tensor, *_: Tensor) -> Tensor:
-        return x.reshape(-1, *self.shape)
+        return x.reshape(self.shape)
 
 
 class _ConcatToEach(nn.Module):
@@ -47,12 +47,13 @@ class _ResizeEach(nn.Module):
 
 
 def free_batch(network: Network, example: Tensor) -> None:
-    """Replace the layers that spell the batch out, taking it to stay on the first axis.
+    """Replace the layers that spell the batch out.
 
-    Where it does not, the comparison with ONNX Runtime shows it.
+    Where this guesses wrong, the comparison with ONNX Runtime shows it.
     """
     live = live_values(network.onnx_model.graph, network.input_names[0])
-    shapes = _output_shapes(network, example)
+    shapes = network.output_shapes(example)
+    reshapes = []
     for node in network.nodes:
         name, inputs = network.layer_name(node), [value in live for value in node.input]
         if not any(inputs):
@@ -64,21 +65,38 @@ def free_batch(network: Network, example: Tensor) -> None:
             # A shape that has lost a batch of one gets it back.
             shape = shapes[name]
             lost = len(example) == 1 and shape[:1] != (1,) and (squeezes_all or len(shape) < 2)
-            network.replace(node, _ReshapeEach(shape if lost else shape[1:]))
+            reshapes.append(_ReshapeEach((1, *shape) if lost else shape))
+            network.replace(node, reshapes[-1])
         elif node.op_type == "Concat" and axis and not all(inputs):
             network.replace(node, _ConcatToEach(axis, inputs))
         elif node.op_type == "Resize" and any(node.input[3:]) and "axes" not in attributes:
             network.replace(node, _ResizeEach(network.get_submodule(name)))
+    _follow_the_batch(network, reshapes, example)
 
 
-def _output_shapes(network: Network, example: Tensor) -> dict[str, tuple[int, ...]]:
-    shapes = {}
+def _follow_the_batch(network: Network, reshapes: list[_ReshapeEach], example: Tensor) -> None:
+    """Frees the axis of each reshape that holds the batch, which attention moves and merges.
 
-    def record(name: str, _layer: nn.Module, _inputs: object, output: object) -> None:
-        shapes[name] = tuple(getattr(output, "shape", ()))
+    One pass is at the file's batch size. In a second, at twice that, the axis that grew shows.
+    """
+    before: dict[nn.Module, torch.Size] = {}
+    merged: dict[int, int] = {}  # By an axis's size, how many of its steps lie outside the batch.
+
+    def on_input(layer: _ReshapeEach, inputs: tuple[Tensor, ...]) -> None:
+        if layer not in before:
+            before[layer] = inputs[0].shape
+            return
+        old, new, shape = before[layer], inputs[0].shape, layer.shape
+        grown = next((axis for axis, size in enumerate(old) if size != new[axis]), 0)
+        outside = math.prod(old[:grown]) * merged.get(old[grown], 1)
+        # The last axis holds the channels, so the batch is merged into the one before it.
+        starts = [math.prod(shape[:axis]) for axis in range(max(1, len(shape) - 1))]
+        axis = starts.index(max(start for start in starts if start <= outside))
+        merged[shape[axis]] = outside // starts[axis]
+        layer.shape = (*shape[:axis], -1, *shape[axis + 1 :])
 
     with ExitStack() as hooks, torch.no_grad():
-        for name, layer in network.named_children():
-            hooks.enter_context(layer.register_forward_hook(partial(record, name)))
+        for layer in reshapes:
+            hooks.enter_context(layer.register_forward_pre_hook(on_input))
         network.as_in_file(example)
-    return shapes
+        network.as_in_file(torch.cat([example, example]))

@@ -6,6 +6,9 @@ import onnx
 
 from rayprobe_onnx.files import graphs
 
+# torch writes `/layer1/layer1.0/act/Relu_output_0`, and the converter puts `Relu_` in front.
+_REPETITIONS = re.compile(r"/([^/]+)(?=/\1\.)|(?<=.)/[A-Za-z]+(?=(_\d+)?_output_0$)|_output_0$")
+
 
 def tidy(graph: onnx.GraphProto, output: str) -> None:
     _keep_only(graph, output)
@@ -65,7 +68,7 @@ def _rename(graph: onnx.GraphProto) -> None:
 
     def plain(name: str) -> str:
         if name not in names:
-            candidate = re.sub(r"\W+", "_", name.removesuffix("_output_0")).strip("_")
+            candidate = re.sub(r"\W+", "_", _REPETITIONS.sub("", name)).strip("_")
             while candidate in taken:
                 candidate += f"_{len(taken)}"
             names[name] = candidate

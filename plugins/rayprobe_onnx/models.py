@@ -1,6 +1,7 @@
 """The `onnx` model plugin."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -65,8 +66,10 @@ def load(
     network.moves_channels, network.negates = moves_channels, smallest
     if smallest:
         notes.append("The smallest output decides, so the logits are the outputs negated.")
+    taps, tokens = choose_taps(network, reference.inputs)
+    defaults = {"features": "pool:channel_axis=-1"} if tokens else {}
     model = with_options(
-        Model(network, path.name, wanted or shape, choose_taps(network)),
+        Model(network, path.name, wanted or shape, taps or None, defaults=defaults),
         mean=mean,
         std=std,
         baseline=baseline,
@@ -78,6 +81,8 @@ def load(
         raise RayprobeError(
             f"{class_names} names {len(model.class_names)} classes, but {path} has {classes}."
         )
+    if not wanted and layout.is_flat(shape):
+        model = replace(model, prepare_array=partial(layout.flattened, shape=shape))
     return replace(model, notes=notes)
 
 
@@ -91,7 +96,8 @@ def _converted(source: onnx.ModelProto, output: str, reference: Reference, path:
         rows = torch.cat([each.reshape(reference.batch, -1) for each in outputs])
     reference.require(rows, "is not converted to PyTorch faithfully.")
     with naming_the_operator(path, "runs only at its own batch size", _FREE_THE_BATCH):
-        free_batch(network, example)
+        if reference.batch_is_fixed:
+            free_batch(network, example)
         with torch.no_grad():
             rows = network(reference.inputs)
     reference.require(rows, f"runs only at its own batch size. {_FREE_THE_BATCH}")

@@ -3,10 +3,12 @@
 import traceback
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import onnx
+import torch
 from onnx2pytorch import ConvertModel
 from torch import Tensor, nn
 
@@ -14,7 +16,7 @@ from rayprobe import RayprobeError
 
 
 class _Gather(nn.Module):
-    """The converter's own indexes with a list, which torch warns of on every pass."""
+    """The converter's own takes a negative axis for the first."""
 
     def __init__(self, axis: int) -> None:
         super().__init__()
@@ -51,7 +53,23 @@ class Network(ConvertModel):  # type: ignore[misc]
         return -logits if self.negates else logits
 
     def as_in_file(self, x: Tensor) -> Tensor:
-        return super().forward(x)
+        with warnings.catch_warnings():
+            # The converter slices with lists, which torch warns of on every pass.
+            warnings.filterwarnings("ignore", "Using a non-tuple sequence")
+            return super().forward(x)
+
+    def output_shapes(self, example: Tensor) -> dict[str, tuple[int, ...]]:
+        shapes = {}
+
+        def record(name: str, _layer: nn.Module, _inputs: object, output: object) -> None:
+            first = output[0] if isinstance(output, tuple | list) and output else output
+            shapes[name] = tuple(getattr(first, "shape", ()))
+
+        with ExitStack() as hooks, torch.no_grad():
+            for name, layer in self.named_children():
+                hooks.enter_context(layer.register_forward_hook(partial(record, name)))
+            self.as_in_file(example)
+        return shapes
 
     @property
     def nodes(self) -> list[onnx.NodeProto]:

@@ -1,7 +1,7 @@
 """What a model plugin needs to offer a zoo's networks, or a file's."""
 
 from rayprobe.zoo.building import seeded
-from rayprobe.zoo.classifier import Preprocessing, classifier
+from rayprobe.zoo.classifiers import Preprocessing, classifier
 from rayprobe.zoo.fetching import downloading, require_known
 from rayprobe.zoo.options import with_options
 

@@ -54,7 +54,7 @@ def classifier(
         name: What reports call it.
         module: Maps normalised pictures to logits. It is changed in place.
         preprocessing: What the weights were trained with.
-        synonyms: Each class's names, the one to show first. ImageNet's synsets are added to its.
+        synonyms: Each class's names, the one to show first. ImageNet's also get their synsets.
         classes: The number of logits.
         weights: The user's checkpoint, to load into `module`.
         weights_key: The user's choice among the sets of weights in it.
