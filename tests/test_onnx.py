@@ -179,9 +179,10 @@ def test_input_shape_adapts_the_data_to_the_file(write):
     )
 
 
-@pytest.mark.parametrize(("declared", "given"), [((1, 1, 6), (6,)), ((6, 1), (2, 3))])
+@pytest.mark.parametrize(("declared", "given"), [((1, 1, 6), (6,)), ((6, 1), (1, 2, 3))])
 def test_a_flat_file_reads_rows_and_grey_pictures(write, tmp_path, declared, given):
-    model = rayprobe.load_model("onnx", write([node("Flatten", ["x"], ["y"])], [1, *declared]))
+    path = write([node("Flatten", ["x"], ["y"])], [1, *declared])
+    model = rayprobe.load_model("onnx", path, input_shape=given)
     x = torch.rand(4, *given)
     np.savez(tmp_path / "data.npz", x=x.numpy())
     run = rayprobe.analyze(model, tmp_path / "data.npz", directions=["mfgm"], probe=None)

@@ -4,8 +4,6 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-from torch import Tensor
-
 from rayprobe import RayprobeError
 
 Declared = tuple[int | None, ...]
@@ -44,20 +42,6 @@ def advice(shape: tuple[int, ...]) -> list[str]:
         first = f"({shape[2]},{shape[0]},{shape[1]})"
         return [f"The file takes its channels last. For pictures, set input_shape={first}."]
     return []
-
-
-def is_flat(shape: tuple[int, ...]) -> bool:
-    return sum(size > 1 for size in shape) <= 1
-
-
-def flattened(item: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """A row or a grey picture for a file that takes them flat. Colour has two usual orders."""
-    if item.numel() != math.prod(shape) or item.squeeze().ndim > 2:
-        raise RayprobeError(
-            f"The model takes inputs of shape {shape}, not {tuple(item.shape)}. If it was trained "
-            "on such inputs flattened, give their shape as the option input_shape."
-        )
-    return item.reshape(shape)
 
 
 def _fits(shape: tuple[int, ...], declared: Declared) -> bool:

@@ -1,7 +1,6 @@
 """The `onnx` model plugin."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -81,8 +80,6 @@ def load(
         raise RayprobeError(
             f"{class_names} names {len(model.class_names)} classes, but {path} has {classes}."
         )
-    if not wanted and layout.is_flat(shape):
-        model = replace(model, prepare_array=partial(layout.flattened, shape=shape))
     return replace(model, notes=notes)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import onnx
 import torch
@@ -23,8 +24,8 @@ class _Gather(nn.Module):
         self.axis = axis
 
     def forward(self, values: Tensor, indices: Tensor) -> Tensor:
-        before = (slice(None),) * (self.axis % values.ndim)
-        return values[*before, indices.long()]
+        whole: Any = slice(None)
+        return values[(whole,) * (self.axis % values.ndim) + (indices.long(),)]
 
 
 class Network(ConvertModel):  # type: ignore[misc]
