@@ -16,6 +16,13 @@ from rayprobe_huggingface.pictures import preprocessing
 
 # Naming the attention also overrules a config that would fetch a kernel from the Hub.
 _PLAIN: Any = {"trust_remote_code": False, "attn_implementation": "eager", "dtype": torch.float32}
+# In the order in which transformers looks for them.
+_SAVED_AS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 
 
 def load(
@@ -83,8 +90,9 @@ def load(
 
 def _pretrained_folder(weights: Path | None) -> str | None:
     """transformers renames weights as it saves and loads them, so it must read its own files."""
-    if weights and weights.name.startswith(("model.safetensors", "pytorch_model.bin")):
-        weights = weights.parent
+    if weights and weights.is_file():
+        present = [name for name in _SAVED_AS if weights.with_name(name).is_file()]
+        weights = weights.parent if present[:1] == [weights.name] else None
     return str(weights) if weights and (weights / "config.json").is_file() else None
 
 
