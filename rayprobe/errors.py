@@ -59,7 +59,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """Control characters, such as those of an escape code in a file's name, are shown and not obeyed."""
+    """Control characters, such as those of an escape code in a file's name, are shown and
+    not obeyed."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
 
 

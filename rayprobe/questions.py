@@ -105,7 +105,7 @@ def margin(
         faults = [of_input or of_direction for of_input, of_direction in pairs]
         measured = None
         if rows := [row for row, fault in enumerate(faults) if fault is None]:
-            rays = Rays(network, threat[rows], x[rows], u[rows], clean[rows])
+            rays = Rays(network, threat[rows], x.cpu()[rows], u.cpu()[rows], clean[rows])
             measured = measure(
                 rays, ends[rows], effort, Grid(grid(default_grid(network)), all_crossings)
             )

@@ -200,7 +200,8 @@ class Truth:
 
 
 def wrong_rays(truth, found, every):
-    """A proved ray is wrong if a claimed stretch holds another class, or a crossing is no change."""
+    """A proved ray is wrong if a claimed stretch holds another class, or a crossing is
+    no change."""
     stretches, crossings = [], []
     for row, listed in enumerate(found.crossings):
         if found.guarantee[row] != "proved" or found.status[row] not in ("crossed", "censored"):

@@ -23,7 +23,7 @@ def tabular(inputs=24, classes=3, seed=0):
 
 
 def analyze(module, data, probe_data=None, **settings):
-    defaults = {"samples": "all", "eps_max": 20, "progress": False}
+    defaults = {"samples": "all", "eps_max": 20, "progress": False, "planes": 0}
     defaults |= {"probe": None} if probe_data is None else {"probe_data": probe_data}
     return rayprobe.analyze(module, data, **defaults | settings)
 

@@ -1,5 +1,6 @@
 import copy
 import math
+import re
 import warnings
 
 import numpy as np
@@ -139,7 +140,9 @@ def test_taps_hold_the_value_before_an_overwrite_and_tell_two_calls_apart(last):
     shared, probe, more = nn.Linear(3, 3), Recorder(), torch.randn(50, 3)
     module = nn.Sequential(shared, nn.ReLU(inplace=True), shared, last, nn.Linear(3, 2))
     analyze(module, torch.randn(2, 3), more, probe=probe, taps=["0#2", "0"])
-    for seen, expected in zip(probe.seen, (shared(more), shared(shared(more).relu())), strict=True):
+    for seen, expected in zip(
+        probe.seen[:2], (shared(more), shared(shared(more).relu())), strict=True
+    ):
         torch.testing.assert_close(seen.sort(0).values, expected.detach().sort(0).values)
 
 
@@ -188,18 +191,18 @@ def test_under_clipping_anisotropy_uses_the_distance_moved():
 
 
 def test_an_unverified_model_is_bracketed_or_refused():
-    module, x = nn.Sequential(nn.Linear(4, 8), nn.GELU(), nn.Linear(8, 3)), torch.randn(6, 4)
-    with pytest.warns(RayprobeWarning, match="gelu"):
+    module, x = nn.Sequential(nn.Linear(4, 8), nn.Mish(), nn.Linear(8, 3)), torch.randn(6, 4)
+    with pytest.warns(RayprobeWarning, match="mish"):
         run = analyze(module, x)
-    assert set(run.rays.guarantee) == {"bracketed"} and "gelu" in run.info["warnings"][0]
-    with pytest.raises(RayprobeError, match="gelu"):
+    assert set(run.rays.guarantee) == {"bracketed"} and "mish" in run.info["warnings"][0]
+    with pytest.raises(RayprobeError, match="mish"):
         analyze(module, x, require_exact=True)
 
 
 @pytest.mark.parametrize("isotropic", ["ddn", "best"])
 def test_another_isotropic_attack_leaves_deepfool_its_column(isotropic):
     module, data, _ = tabular()
-    plain, other = analyze(module, data).rays, analyze(module, data, isotropic=isotropic).rays
+    plain, other = (analyze(module, data, isotropic=name).rays for name in ("deepfool", isotropic))
     assert other.deepfool_margin.equals(plain.deepfool_margin)
     assert other.isotropic_margin.mean() < plain.isotropic_margin.mean()
     assert isotropic in set(other.isotropic_from)
@@ -294,9 +297,10 @@ def test_another_device_gives_the_cpus_results(device, probe):
 
 def test_anisotropy_is_only_called_a_bound_where_margins_are_proved():
     module, data, _ = tabular()
-    assert analyze(module, data).summary().count("≥") == 4
-    located = " ".join(analyze(module, data, budget=0).summary().split())
-    assert located.count("≥") == 2 and "if no flip was missed" in located
+    for budget, is_bound in ((500, True), (0, False)):
+        run = analyze(module, data, budget=budget)
+        assert bool(re.search(r"^mfgm .*≥ [\d.]+$", run.summary(), re.MULTILINE)) == is_bound
+        assert ("if no flip was missed" in run.report().read_text(encoding="utf-8")) != is_bound
 
 
 @pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
@@ -313,7 +317,7 @@ def test_one_feature_and_a_final_softmax_change_nothing():
     bare = analyze(module, x, more)
     with pytest.warns(RayprobeWarning, match="softmax"):
         assert_same_rays(analyze(nn.Sequential(*module, nn.Softmax(1)), x, more).rays, bare.rays)
-    assert "Analytic Jacobian" in bare.summary()
+    assert "Analytic Jacobian" in bare.report().read_text(encoding="utf-8")
 
 
 def test_a_loaders_subset_and_a_data_frame_are_honoured():

@@ -41,7 +41,7 @@ def test_a_users_own_tabular_model_runs_with_no_code_of_ours(tmp_path, rayprobe_
     assert len(list((tmp_path / "rayprobe-runs").iterdir())) == 2
     folder = tmp_path / output.split()[-1].removesuffix("report.html")
     assert rayprobe_command("report", folder, "--ray", "7:gaussian:0", "--out", "one.html")[0] == 0
-    assert '"why": "added"' in (tmp_path / "one.html").read_text(encoding="utf-8")
+    assert '"added"]' in (tmp_path / "one.html").read_text(encoding="utf-8")
 
     assert rayprobe_command("verify", *own, "table_nets.py:plain")[0] == 0
     status, output, _ = rayprobe_command("verify", *own, "table_nets.py:curved")
@@ -78,13 +78,13 @@ def test_a_mistake_exits_2_with_one_message(tmp_path, rayprobe_command, argument
     assert not list(tmp_path.iterdir())
 
 
-def test_progress_and_warnings_go_to_standard_error(tmp_path):
+def test_progress_goes_to_standard_error_and_warnings_stay_with_the_summary(tmp_path):
     x, labels = (part[:40] for part in read_split("t10k"))
     np.savez("inverted.npz", x=x, y=labels)
     done = cli("analyze", *LENET, "--data", "inverted.npz", "--probe", "none", "--samples", 4)
     assert done.returncode == 0 and done.stdout.rstrip().endswith("report.html")
     assert "NEAR CHANCE" in done.stderr and "Following rays" in done.stderr
-    assert "NEAR CHANCE" not in done.stdout and "Following rays" not in done.stdout
+    assert "NEAR CHANCE" in done.stdout and "Following rays" not in done.stdout
 
 
 def test_a_class_map_names_the_models_classes(tmp_path, rayprobe_command):

@@ -1,3 +1,4 @@
+import os
 import socket
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from contextlib import ExitStack
 
 import pandas as pd
 import pytest
+import torch
 
 import rayprobe
 from rayprobe import RayprobeError
@@ -34,8 +36,35 @@ def assert_same(run, expected):
 
 
 def test_local_workers_give_the_results_of_one_process():
-    study = tabular(300)
-    assert_same(analyze(*study, workers=2), analyze(*study))
+    study, environment = tabular(300), dict(os.environ)
+    there, here = analyze(*study, workers=2), analyze(*study)
+    assert_same(there, here)
+    torch.testing.assert_close(there.adversarial(1), here.adversarial(1), atol=1e-3, rtol=0)
+    assert dict(os.environ) == environment
+
+
+def test_numbered_workers_take_the_gpus_in_turn():
+    from rayprobe.runs.cluster import own_device
+
+    assert [own_device("cuda", worker, 2) for worker in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
+    assert (
+        own_device("cuda:1", 0, 2) == "cuda:1"
+        and own_device("cuda", "tcp://127.0.0.1:81", 2) == "cuda"
+    )
+
+
+def test_chunks_suit_the_workers_device_and_not_the_clients(tmp_path, monkeypatch):
+    module = torch.nn.Sequential(
+        torch.nn.Linear(2, 400_000), torch.nn.ReLU(), torch.nn.Linear(400_000, 2)
+    )
+    monkeypatch.setattr("rayprobe.study.cluster_for", lambda _: ExitStack())
+    monkeypatch.setattr("rayprobe.study._compute", lambda *_: None)
+    settings = {"directions": ["gaussian"], "attack": None, "scheduler": "elsewhere"}
+    sizes = [
+        analyze(module, torch.rand(1, 2), device=name, **settings).info["plan"]["chunk_size"]
+        for name in ("cpu", "cuda")
+    ]
+    assert sizes == [4, 128]
 
 
 @pytest.fixture

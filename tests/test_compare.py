@@ -35,7 +35,7 @@ def test_only_inputs_that_both_get_right_are_paired():
     comparison = rayprobe.compare(boundary_at(0), boundary_at(1.26))
     assert row_of(comparison).rays == 15
     assert comparison.table().iloc[0]["median"] == pytest.approx(1.65, abs=1e-4)
-    clean = comparison.table("accuracy").query("eps == 0").accuracy
+    clean = comparison.table("accuracy").query("eps == 0 and direction == 'mfgm'").accuracy
     assert clean.tolist() == pytest.approx([1, 15 / 21])
 
 
@@ -71,9 +71,7 @@ def test_runs_that_are_not_comparable_are_refused(settings, reason):
 def test_differences_that_matter_are_named_and_depth_shares_one_axis(tmp_path, rayprobe_command):
     study = tabular()
     first = analyze(*study, out=tmp_path / "a")
-    second = analyze(
-        *study, isotropic="best", taps=["2", "4"], seed=1, budget=0, out=tmp_path / "b"
-    )
+    second = analyze(*study, isotropic="ddn", taps=["2", "4"], seed=1, budget=0, out=tmp_path / "b")
     comparison = rayprobe.compare(first, second.folder)
     for word in ("DeepFool", "seeds", "taps", "located"):
         assert word in " ".join(comparison.caveats)

@@ -5,7 +5,18 @@ import pytest
 
 PACKAGES = [
     "rayprobe",
-    *(f"rayprobe_{name}" for name in ("standard", "lenet_mnist", "timm", "torchvision", "captum")),
+    *(
+        f"rayprobe_{name}"
+        for name in (
+            "standard",
+            "lenet_mnist",
+            "timm",
+            "torchvision",
+            "captum",
+            "huggingface",
+            "onnx",
+        )
+    ),
 ]
 
 
@@ -23,6 +34,8 @@ def test_the_packages_stay_under_10_mb_even_unpacked():
     ("module", "extra", "arguments"),
     [
         ("timm", "timm", ["--plugin", "timm", "--model", "resnet18"]),
+        ("transformers", "huggingface", ["--plugin", "huggingface", "--model", "a/b"]),
+        ("onnx", "onnx", ["--plugin", "onnx", "--model", "net.onnx"]),
         ("captum", "captum", ["--plugin", "lenet_mnist", "--direction", "saliency"]),
         ("distributed", "dask", ["--plugin", "lenet_mnist", "--workers", "2"]),
     ],

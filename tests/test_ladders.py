@@ -75,9 +75,9 @@ def test_anisotropy_is_at_least_one_and_names_its_source(run):
     assert (rays.anisotropy >= 1).all()
     assert (rays.isotropic_margin <= rays.deepfool_margin.fillna(math.inf)).all()
     for _, of_input in rays.groupby("sample"):
-        nearest = min(of_input.margin.min(), of_input.deepfool_margin.fillna(math.inf).min())
+        nearest = min(of_input.margin.min(), of_input.attack_margin.fillna(math.inf).min())
         assert (of_input.isotropic_margin == nearest).all()
-        assert set(of_input.isotropic_from) <= {*of_input.direction}
+        assert set(of_input.isotropic_from) <= {*of_input.direction, "best"}
 
 
 class Identity:

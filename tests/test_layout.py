@@ -36,7 +36,6 @@ def test_imports_point_one_way(part):
             assert package != "rayprobe" or DEPTH.get(name, 99) >= DEPTH[part], (file, name)
 
 
-@pytest.mark.xfail(reason="the zoo helpers are not public yet")
 def test_plugins_use_only_the_public_api():
     for file in (ROOT / "plugins").glob("*/**/*.py"):
         own = file.relative_to(ROOT / "plugins").parts[0]

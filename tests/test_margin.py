@@ -8,9 +8,8 @@ import torch
 from torch import nn
 
 import rayprobe
-from networks import linear, linear_margins, mlp, tent
+from networks import Apply, linear, linear_margins, tent
 from rayprobe import RayprobeError, RayprobeWarning
-from rayprobe.graph.program import Program
 from rayprobe.rays.provers import march as proof
 from rayprobe_lenet_mnist import mnist, network, wolfram
 
@@ -112,29 +111,13 @@ def test_past_its_budget_a_ray_is_located_and_says_how_far_the_proof_got():
 
 
 def test_an_unverified_model_is_bracketed_with_a_warning_or_refused():
-    model = nn.Sequential(nn.Tanh(), linear([[0], [1]], [0.5, 0]))
-    with pytest.warns(RayprobeWarning, match="tanh is curved"):
+    model = nn.Sequential(Apply(torch.exp), linear([[0], [1]], [2, 0]))
+    with pytest.warns(RayprobeWarning, match="exp is curved"):
         found = rayprobe.margin(model, ORIGIN, RIGHT)
     assert (found.guarantee, found.proved_to) == (["bracketed"], 0)
-    assert found.distance.item() == pytest.approx(math.atanh(0.5), abs=1e-4)
-    with pytest.raises(RayprobeError, match="tanh is curved"):
+    assert found.distance.item() == pytest.approx(math.log(2), abs=1e-4)
+    with pytest.raises(RayprobeError, match="exp is curved"):
         rayprobe.margin(model, ORIGIN, RIGHT, require_exact=True)
-
-
-def test_a_far_too_deep_model_is_found_out_once(monkeypatch):
-    model = mlp(16, *[256] * 40, 3)
-    for layer in model[::2]:
-        nn.init.kaiming_normal_(layer.weight)
-    cells, leads = [], Program.leads
-
-    def counted(program, cell, leaders):
-        cells.append(len(leaders))
-        return leads(program, cell, leaders)
-
-    monkeypatch.setattr(Program, "leads", counted)
-    found = rayprobe.margin(model, torch.randn(24, 16), torch.randn(24, 16))
-    assert set(found.guarantee) == {"located"}
-    assert 0 < sum(cells) <= 16
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_the_point_found_is_clear_of_rounding_at_a_shallow_crossing():
 def test_best_is_never_worse_than_deepfool():
     model, x = mlp(10, 32, 32, 4), 3 * torch.randn(50, 10)
     best, deepfool = (rayprobe.nearest(model, x, name).distance for name in ("best", "deepfool"))
-    assert (best <= 1.021 * deepfool + 1e-4).all()  # They are compared with the overshoot on.
+    assert (best <= deepfool).all()
     assert best.mean() < deepfool.mean()
 
 

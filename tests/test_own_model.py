@@ -113,7 +113,10 @@ def test_mistakes_name_their_cause(name, options, message):
 def test_the_users_code_travels_with_the_model(project, source):
     cloudpickle = pytest.importorskip("cloudpickle")
     module = load(f"{source}:Deeper", None, mean=0.5).module
-    sent = cloudpickle.dumps(module)
+    pytest.importorskip("distributed")
+    from rayprobe.runs.cluster import _pickled
+
+    sent = _pickled(module)
     sys.path.remove(str(project))
     for name in (type(module).__module__, "own_layers"):
         del sys.modules[name]

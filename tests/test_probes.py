@@ -89,7 +89,7 @@ def test_probes_are_cached_by_weights_data_and_settings(tmp_path, monkeypatch):
     assert [cached(), cached()] == [False, True]
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:100], lambda data: data[:-9] + b"\1" * 9])
+@pytest.mark.parametrize("damage", [lambda data: data[:100], lambda data: data[:-9] + b"\0" * 9])
 def test_a_damaged_cache_is_noticed_and_refitted(tmp_path, monkeypatch, damage):
     monkeypatch.setenv("RAYPROBE_CACHE", str(tmp_path))
     study = tabular(4)
@@ -131,7 +131,7 @@ def test_many_classes_or_no_labels_get_the_logit_probe():
     with pytest.warns(RayprobeWarning, match="too little data"):
         run = analyze(module, data, (more[:20], labels[:20]))
     assert run.info["settings"]["probe"] == "logit"
-    assert "agreement with the model" in run.summary()
+    assert "seldom agree with the model" in run.summary()
 
 
 def test_restricting_keeps_the_models_class_numbers():

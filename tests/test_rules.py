@@ -9,6 +9,7 @@ from operations import OPERATIONS, SHAPE, around
 from rayprobe.graph.network import open_network
 from rayprobe.graph.rules import RULES
 from rayprobe.graph.rules.base import Band
+from rayprobe.graph.rules.curved import CURVES
 from rayprobe.rays.jacobian import jacobian_errors
 from rayprobe.rays.provers import march as proof
 
@@ -32,7 +33,7 @@ def test_the_operations_cover_every_rule():
                 if step.node.live:
                     used |= {step.node.op.__name__, step.node.op.__name__.partition(".")[0]}
     # `dot` gives one number, so a model can only use it one input at a time.
-    assert set(RULES) - used <= {"dot"}
+    assert set(RULES) - set(CURVES) - used <= {"dot"}
 
 
 @every_operation

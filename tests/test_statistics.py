@@ -55,7 +55,7 @@ def test_accuracy_starts_at_clean_accuracy_and_counts_only_rays_as_robust():
             (0, 1, "misclassified", math.nan),
             (0, None, "unreadable", math.nan),
         ],
-        columns=["label", "prediction", "status", "margin"],
+        columns=["label", "prediction", "status", "realised"],
     ).astype({"label": "Int64", "prediction": "Int64"})
     assert accuracy_curve(rays, np.array([0, 0.5, 1, 9])).tolist() == [0.75, 0.5, 0.25, 0.25]
 

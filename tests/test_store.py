@@ -66,7 +66,7 @@ def test_a_run_in_format_1_opens_whole(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [('{"format": 2}', "newer rayprobe"), ('{"format": 1', "damaged"), ("[]", "not written by")],
+    [('{"format": 3}', "newer rayprobe"), ('{"format": 1', "damaged"), ("[]", "not written by")],
 )
 def test_a_foreign_run_json_is_named_and_left_alone(tmp_path, content, message):
     (tmp_path / "run.json").write_text(content)
@@ -100,7 +100,7 @@ def test_a_changed_function_or_model_under_the_same_name_is_refused(tmp_path):
     with pytest.raises(RayprobeError, match="other rays"):
         analyze(module, data, directions=[along(1)], out=tmp_path)
     module[1] = torch.nn.LeakyReLU(0.5)
-    with pytest.raises(RayprobeError, match="other logits"):
+    with pytest.raises(RayprobeError, match="operations"):
         analyze(module, data, directions=[along(0)], out=tmp_path)
 
 

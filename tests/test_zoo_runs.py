@@ -52,7 +52,7 @@ def test_a_model_that_fails_verification_is_analysed_to_the_end(tmp_path):
     with pytest.warns(rayprobe.RayprobeWarning, match="hardswish"):
         run = rayprobe.analyze(model, x, samples=3, out=tmp_path)
     assert set(run.rays.guarantee) == {"bracketed"} and "crossed" in set(run.rays.status)
-    assert "Not verified" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "not verified" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_all_nine_attributions_are_ranked_on_lenet():
@@ -63,5 +63,5 @@ def test_all_nine_attributions_are_ranked_on_lenet():
     assert set(run.rays.status) <= {"crossed", "censored"}
     margins = run.rays.pivot(index="sample", columns="direction", values="margin")
     assert margins.saliency.tolist() == pytest.approx(margins.mfgm.tolist(), abs=2e-4)
-    assert len(run.figures()["ranking"].data[0].y) == 10
-    assert run.report().read_text(encoding="utf-8").count('"kind": "map"') >= 9
+    assert len(run.figures()["ranking"].data[1].y) == 10
+    assert run.report().read_text(encoding="utf-8").count('"kind":"map"') >= 9

@@ -18,7 +18,8 @@ class Gaussian:
 
 
 def mfgm(x: Tensor, context: Context) -> Tensor:
-    """The steepest way to raise the runner-up's logit, or the target's, over the predicted class's."""
+    """The steepest way to raise the runner-up's logit, or the target's, over the predicted
+    class's."""
     classes = context.logits.shape[1]
     weights = one_hot(context.rival, classes) - one_hot(context.prediction, classes)
     return context.threat.steepest(context.gradient(x, weights.to(x.dtype)))

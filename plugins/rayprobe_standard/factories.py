@@ -55,7 +55,6 @@ def build(name: str | None) -> nn.Module | Model:
         raise RayprobeError(
             f"{name} must give a torch.nn.Module or a rayprobe.Model, not {type(built).__name__}."
         )
-    _send_by_value(module, home)
     return built
 
 
@@ -94,23 +93,3 @@ def _located(error: BaseException, home: Path) -> str:
 def _is_local(file: Path, home: Path) -> bool:
     installed = {"site-packages", "dist-packages"} & set(file.parts)
     return file.is_relative_to(home) and not installed and file.parent != Path(__file__).parent
-
-
-def _send_by_value(module: ModuleType, home: Path) -> None:
-    """Have the user's code travel with the model, to workers that do not share this disk."""
-    if importlib.util.find_spec("cloudpickle") is None:
-        return
-    import cloudpickle
-
-    own_package = module.__name__.partition(".")[0]
-    for name, loaded in list(sys.modules.items()):
-        package = name.partition(".")[0]
-        # A plain getattr would wake the modules that import themselves lazily.
-        source = getattr(loaded, "__dict__", {}).get("__file__")
-        if not isinstance(source, str) or package == "rayprobe" or loaded.__name__ != name:
-            continue
-        file = Path(source)
-        if file.suffix == ".py" and _is_local(file, home):
-            beside = file.relative_to(home).parts[0] in (package, f"{package}.py")
-            if beside or package == own_package:
-                cloudpickle.register_pickle_by_value(loaded)

@@ -24,7 +24,10 @@ def _bounds(x: Tensor, context: Context) -> list[Tensor]:
 
 @dataclass
 class Blur:
-    """To the picture under a Gaussian blur. `sigma` is in pixels; by default a 16th of the shorter side."""
+    """To the picture under a Gaussian blur.
+
+    `sigma` is in pixels; by default a 16th of the shorter side.
+    """
 
     sigma: float | None = None
     path = True
@@ -89,7 +92,8 @@ class Contrast:
 
 @dataclass
 class Toward:
-    """To the input `sample`, or else the nearest of class `label`, of the target, or of any other."""
+    """To the input `sample`, or else the nearest of class `label`, of the target, or of
+    any other."""
 
     sample: int | None = None
     label: int | None = None

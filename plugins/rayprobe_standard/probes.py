@@ -50,7 +50,10 @@ def _principal_axes(centred: Tensor, count: int, seed: int) -> tuple[Tensor, Ten
 
 
 def _affine(weight: Tensor, bias: Tensor, axes: Tensor, mean: Tensor) -> dict[str, Tensor]:
-    """`weight` reads coordinates on `axes`. The two are multiplied out unless that takes more room."""
+    """`weight` reads coordinates on `axes`.
+
+    The two are multiplied out unless that takes more room.
+    """
     if len(weight) * len(axes) > weight.numel() + axes.numel() > 0:
         return {
             "weight": weight.contiguous(),

@@ -11,7 +11,7 @@ from rayprobe.attacks.problem import Problem, Shortest, require_counts
 from rayprobe.interfaces import Context
 from rayprobe.rays.vectors import dot, per_row
 
-P = dict(s0=0.8, s1=0.5, p0=0.8, p1=0.05, floor=0.3, mag=0, over=0.03, sc=7, mom=0.0)
+_STEPS = {"l2": 30, "linf": 20}
 
 
 def schedule(first: float, last: float, steps: int) -> list[float]:
@@ -24,6 +24,11 @@ def turned(
     """`z` turned towards `gradient` by about the share `turn` of its `old` length, at a new one."""
     norm = problem.norm
     along = norm.steepest(gradient)
+    if problem.target is not None:
+        # Signs alone cannot balance the several classes that stand in a target's way.
+        along = norm.resized(
+            gradient, torch.full_like(old, 1 if problem.threat.norm == "l2" else 5)
+        )
     moved = norm.resized(norm.within(z + per_row(turn * old, z) * along, old), length)
     if problem.room and problem.threat.norm == "l2":
         for _ in range(4):  # What clipping takes, the other features make up.
@@ -45,21 +50,19 @@ def follow(
         shortest.offer(problem, z, logits)
         weights, length = problem.contrast(logits, rival), norm.length(z)
         gradient = pullback(weights)
-        slope = torch.maximum(dot(gradient, z) / length, P["floor"] * norm.dual(gradient))
+        slope = torch.maximum(dot(gradient, z) / length, 0.3 * norm.dual(gradient))
         wanted = (
             (length - dot(weights, logits) / slope).nan_to_num(0).clamp(0.7 * length, 1.3 * length)
         )
-        z = turned(problem, z, gradient, turn, length, wanted * (1 + P["over"] * turn))
+        z = turned(problem, z, gradient, turn, length, wanted * (1 + 0.03 * turn))
     return z
 
 
 def polishing(problem: Problem, steps: int) -> list[float]:
     """A target must pass every other class, and settling among them takes many small turns."""
-    return (
-        schedule(P["p0"], P["p1"], steps)
-        if problem.target is None
-        else schedule(0.8, 0.002, 6 * steps)
-    )
+    if problem.target is None:
+        return schedule(0.8, 0.05, steps)
+    return schedule(0.8, 0.002, (6 if problem.threat.norm == "l2" else 16) * steps)
 
 
 @dataclass
@@ -67,7 +70,8 @@ class Best:
     """Scouts the boundary of each of the nearest rivals, then polishes the closest.
 
     Attributes:
-        steps: Of polishing. By default 30, or 14 for inputs of over 20,000 values.
+        steps: Of polishing. By default 30 in L2 and 20 in L∞, or 14 for inputs of over 20,000
+            values.
     """
 
     steps: int | None = None
@@ -86,7 +90,10 @@ class Best:
         return shortest.perturbation()
 
     def search(self, problem: Problem, shortest: Shortest) -> None:
-        steps, origin = self.steps or (14 if problem.is_large else 30), torch.zeros_like(problem.x)
+        steps, origin = (
+            self.steps or (14 if problem.is_large else _STEPS[problem.threat.norm]),
+            torch.zeros_like(problem.x),
+        )
         logits, pullback = problem.linearise(origin)
         candidates = problem.rivals(logits, max(9, self.rivals))
         moves, lengths = boundaries(problem, origin, logits, pullback, candidates)
@@ -96,7 +103,7 @@ class Best:
             torch.arange(len(problem), device=origin.device),
         )
 
-        scouting = schedule(P["s0"], P["s1"], max(2, steps // P["sc"]))
+        scouting = schedule(0.8, 0.5, max(2, steps // 7))
         scouted = torch.stack(
             [
                 follow(problem, shortest, moves[rows, place], rival, scouting)

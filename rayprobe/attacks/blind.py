@@ -1,4 +1,5 @@
-"""What is left where gradients are missing or mislead: passing through steps, estimating, guessing."""
+"""What is left where gradients are missing or mislead: passing through steps, estimating,
+guessing."""
 
 import math
 from typing import Any
@@ -17,7 +18,8 @@ _STEPS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn"}
 _DIRECTIONS = 128
 _AMPLITUDES = (0.01, 0.04, 0.15, 0.4)  # Of the spread of an input's values.
 _PROPOSALS = 8
-Q = dict(gain=0.05, first=12, side=0.08)
+_FIRST_ROUND, _FIRST_SHARE = 12, 0.08
+_WORTH_GOING_ON = 0.03  # The share of the remaining lead that a round must gain.
 
 
 class _StepsAsIdentity(TorchFunctionMode):
@@ -142,13 +144,15 @@ def square_search(
     source = torch.Generator().manual_seed(problem.context.seed)
     state = z.where(z != 0, -per_row(radius, z))
     leads = problem.lead(problem.logits(problem.inside(state)))
-    done, length = 0, Q["first"]
+    done, length = 0, _FIRST_ROUND
     while len(problem) and done * _PROPOSALS < queries:
         before = leads.clone()
         each = torch.arange(len(problem), device=z.device)
         wide = problem[each.repeat_interleave(_PROPOSALS)]
         for step in range(done, done + length):
-            blocks = _blocks(z.shape[1:], Q["side"] / math.sqrt(1 + step / 4), source).to(z.device)
+            blocks = _blocks(z.shape[1:], _FIRST_SHARE / math.sqrt(1 + step / 4), source).to(
+                z.device
+            )
             held = state.flatten(1) @ like(blocks, z).flatten(1).T
             flipped = (torch.where(held > 0, -1, 1) * radius[:, None]).reshape(
                 *held.shape, *[1] * (z.ndim - 1)
@@ -162,7 +166,7 @@ def square_search(
             )
         found = problem.inside(state)
         shortest.offer(problem, found, problem.logits(found))
-        going = (leads >= 0) & (before - leads > Q["gain"] * leads)
+        going = (leads >= 0) & (before - leads > _WORTH_GOING_ON * leads)
         problem, state, leads, radius = problem[going], state[going], leads[going], radius[going]
         done, length = (
             done + length,

@@ -1,6 +1,7 @@
 """Checks, on a few inputs, whether gradients can be trusted to find the nearest boundary."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,11 +10,12 @@ from rayprobe.attacks.aiming import Scene
 from rayprobe.attacks.best import Best
 from rayprobe.attacks.blind import gradient_at_start, square_search, understates
 from rayprobe.attacks.problem import Problem, Shortest
-from rayprobe.attacks.strong import from_another_class, restart_within
+from rayprobe.attacks.strong import from_another_class
 from rayprobe.rays.threat import Threat
 from rayprobe.rays.vectors import norms
 
-M = dict(short=0.8, q=200)
+_MUCH_NEARER = 0.8
+_QUERIES = 200
 
 
 @torch.no_grad()
@@ -21,8 +23,16 @@ def masking_signs(
     scene: Scene, threat: Threat, x: Tensor, samples: Sequence[int]
 ) -> dict[str, int]:
     """How many inputs were tried, and on how many each sign showed."""
-    generators = [torch.Generator().manual_seed(sample) for sample in samples]
-    whole = Problem(scene.network.place(x), scene.context(threat, x, samples, generators))
+
+    def posed(norm: str) -> Problem:
+        generators = [torch.Generator().manual_seed(sample) for sample in samples]
+        return Problem(
+            scene.network.place(x),
+            scene.context(replace(threat, norm=norm), x, samples, generators),
+        )
+
+    # Masking belongs to the gradients, and restarts show it most plainly in L2, whatever the norm.
+    whole = posed("l2")
     gradient = gradient_at_start(whole)
     sees = norms(gradient) > 0
     signs = {
@@ -33,22 +43,23 @@ def masking_signs(
     }
     if not len(problem := whole[sees]):
         return signs
-    first, restarted, guessed = Shortest(whole), Shortest(whole), Shortest(whole)
-    Best().search(problem, first)
-    radius = M["short"] * first.length[problem.rows]
-    from_another_class(problem, restarted, 0, 12 if problem.is_large else 30)
-    found = radius.isfinite()
-    if found.any() and not problem.is_large:
-        part, radius = problem[found], radius[found]
-        restart_within(part, restarted, radius)
-        if threat.norm == "linf":
-            square_search(
-                part, guessed, part.norm.resized(first.z[part.rows], radius), radius, M["q"]
-            )
-    wins = [
-        (other.length <= M["short"] * 1.001 * first.length) & other.length.isfinite()
-        for other in (restarted, guessed)
-    ]
-    signs["restarts"] = int(wins[0].sum())
-    signs["gradient_free"] = int((wins[1][sees] | understates(problem, gradient[sees])).sum())
-    return signs
+    restarted = from_another_class(problem, Shortest(whole), 0, 12 if problem.is_large else 30)
+    signs["restarts"] = int((restarted < _MUCH_NEARER * _by_best(whole, sees).length[sees]).sum())
+    beaten = understates(problem, gradient[sees])
+    if threat.norm == "linf" and not whole.is_large:
+        beaten |= _squares_win(posed("linf"), sees)[sees]
+    return signs | {"gradient_free": int(beaten.sum())}
+
+
+def _by_best(whole: Problem, rows: Tensor) -> Shortest:
+    shortest = Shortest(whole)
+    Best().search(whole[rows], shortest)
+    return shortest
+
+
+def _squares_win(whole: Problem, rows: Tensor) -> Tensor:
+    first, guessed = _by_best(whole, rows), Shortest(whole)
+    if len(problem := whole[first.length.isfinite()]):
+        radius = _MUCH_NEARER * first.length[problem.rows]
+        square_search(problem, guessed, _MUCH_NEARER * first.z[problem.rows], radius, _QUERIES)
+    return guessed.length.isfinite()

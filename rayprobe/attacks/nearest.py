@@ -89,7 +89,8 @@ class _Seen(Grid):
 def flips(
     network: Network, threat: Threat, points: Tensor, leader: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """By the user's own module: whether each point succeeds, whether clear of rounding, its class."""
+    """By the user's own module: whether each point succeeds, whether clear of rounding,
+    its class."""
     logits = torch.cat(
         [network.module(network.place(part)).cpu() for part in points.split(network.batch_size)]
     ).double()

@@ -5,26 +5,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rayprobe.attacks.best import Best, follow, polishing, schedule, turned
+from rayprobe.attacks.best import Best, follow, schedule, turned
 from rayprobe.attacks.blind import Estimated, Through, gradient_at_start, square_search, understates
 from rayprobe.attacks.problem import Problem, Shortest, require_counts
 from rayprobe.interfaces import Context
 from rayprobe.rays.vectors import like, norms, per_row
 
 _JUST_INSIDE = 1 - 5e-4  # Leaves room to carry a point clear of rounding, within its budget.
-_DISAGREE = 0.8
-T = dict(
-    scout=6,
-    long=40,
-    close=0.3,
-    again=0.12,
-    restarts=4,
-    p0=1.0,
-    p1=0.05,
-    others=4,
-    osteps=40,
-    near=1.5,
-)
+_OTHER_CLASSES, _RESTARTS = 4, 4
+_SCOUTING_STEPS, _LONG_STEPS = 6, 40
+# The share of its clean lead that an input may have left, to get a long run, and restarts.
+_CLOSE, _VERY_CLOSE = 0.3, 0.12
 
 
 @dataclass
@@ -65,11 +56,11 @@ class Strong:
     def _with_gradients(self, problem: Problem, shortest: Shortest) -> None:
         Best(self.steps).search(problem, shortest)
         part = problem
-        for attempt in range(T["others"]):
+        for attempt in range(_OTHER_CLASSES):
             if not len(part := contested(part, shortest)):
                 break
             before = shortest.length[part.rows]
-            reached = from_another_class(part, shortest, attempt, T["osteps"])
+            reached = from_another_class(part, shortest, attempt, _LONG_STEPS)
             # Further starts are worth it only where the first one beat `best`.
             part = part if attempt else part[reached < 0.97 * before]
         for _ in range(len(problem.context.budgets) or 2):
@@ -92,14 +83,14 @@ class Strong:
             torch.zeros_like(problem.x),
         )
         rivals = problem.rivals(problem.clean, self.rivals)
-        scouting = schedule(1, 0.3, T["scout"])
+        scouting = schedule(1, 0.3, _SCOUTING_STEPS)
         gaps = torch.stack(
             [lowest.descend(everyone, origin, rival, scouting) for rival in rivals.T], 1
         )
         rivals = rivals.gather(1, gaps.argsort(1))
         start = problem.lead(problem.clean)
-        for attempt in range(1 + T["restarts"]):
-            share = T["again"] if attempt else T["close"]
+        for attempt in range(1 + _RESTARTS):
+            share = _VERY_CLOSE if attempt else _CLOSE
             rows = everyone[(lowest.leads >= 0) & (lowest.leads < share * start)]
             if not len(rows):
                 break
@@ -109,9 +100,7 @@ class Strong:
                 else origin[rows]
             )
             rival = rivals[rows, attempt % min(3, rivals.shape[1])]
-            lowest.descend(
-                rows, problem[rows].inside(z), rival, schedule(T["p0"], T["p1"], T["long"])
-            )
+            lowest.descend(rows, problem[rows].inside(z), rival, schedule(1, 0.05, _LONG_STEPS))
         return lowest.z, lowest.leads
 
     def _without_gradients(self, problem: Problem, shortest: Shortest) -> None:
@@ -149,16 +138,6 @@ class _Lowest:
         return gap
 
 
-def restart_within(problem: Problem, shortest: Shortest, radius: Tensor) -> None:
-    """One descent from a random point at `radius`."""
-    z = problem.inside(problem.norm.resized(problem.noise(), radius))
-    rows, rival = (
-        torch.arange(len(problem), device=z.device),
-        problem.rivals(problem.clean, 1)[:, 0],
-    )
-    _Lowest(problem, shortest, radius).descend(rows, z, rival, schedule(1, 0.1, 20))
-
-
 def contested(problem: Problem, shortest: Shortest) -> Problem:
     """The inputs that still survive a budget; all of them, if no budget was asked for."""
     return problem[shortest.length[problem.rows] > min(problem.context.budgets, default=0)]
@@ -188,7 +167,7 @@ def from_another_class(problem: Problem, shortest: Shortest, attempt: int, steps
         inner = per_row(middle, z) * z
         across = own.offer(problem, inner, problem.logits(inner)) < 0
         low, high = low.where(across, middle), middle.where(across, high)
-    follow(problem, own, per_row(high, z) * z, None, polishing(problem, steps))
+    follow(problem, own, per_row(high, z) * z, None, schedule(0.8, 0.05, steps))
     shortest.merge(own)
     return own.length[problem.rows]
 

@@ -59,7 +59,10 @@ def picture_mask(path: Path, model: Model, example: Tensor) -> Tensor:
 def folder_masks(
     folder: Path, reader: Reader, model: Model, samples: Sequence[int], invert: bool
 ) -> tuple[Callable[[int], Tensor], str]:
-    """What reads each sample's mask, and a fingerprint. A mask has its input's name, but for the suffix."""
+    """What reads each sample's mask, and a fingerprint.
+
+    A mask has its input's name, but for the suffix.
+    """
     paths = reader.split.paths
     if not paths:
         raise RayprobeError(

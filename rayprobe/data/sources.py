@@ -20,7 +20,8 @@ from torch.utils.data import DataLoader, IterableDataset
 from rayprobe import options, registry
 from rayprobe.errors import RayprobeError, describe, suggest
 from rayprobe.interfaces import Data, Model, Split, digest
-from rayprobe.rays.inputs import as_batch, as_tensor
+from rayprobe.rays.inputs import as_batch
+from rayprobe.rays.vectors import as_tensor
 
 _Table = Tensor | np.ndarray | pd.DataFrame
 

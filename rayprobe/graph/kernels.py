@@ -1,4 +1,7 @@
-"""Quicker ways to compute a few operations on a CPU. A kernel gives `None` where it does not apply."""
+"""Quicker ways to compute a few operations on a CPU.
+
+A kernel gives `None` where it does not apply.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -104,7 +107,8 @@ def positive(x: Tensor) -> Tensor:
 
 
 def changes(rows: Tensor, joined: Tensor) -> tuple[Tensor, Tensor]:
-    """The rows and columns at which a matrix differs from its next row, where the two are `joined`."""
+    """The rows and columns at which a matrix differs from its next row, where the two are
+    `joined`."""
     if not rows.is_cpu:
         found = ((rows[1:] != rows[:-1]) & joined.to(rows.device)[:, None]).nonzero()
         return found[:, 0], found[:, 1]

@@ -13,20 +13,22 @@ READABLE = 0.6
 """The least correlation with the model, at 95% confidence, at which a tap speaks about a ray."""
 
 _LEAST_INPUTS = 10
-_PAST_THE_FLIP = 1.25  # Nearer to the flip, the network's own lead is within any probe's error.
+_MANY_CLASSES = 20  # With fewer, centring mixes each class with the others.
+_PAST_THE_FLIP = 1.2  # Nearer to the flip, the network's own lead is within any probe's error.
 
 
 def correlations(held_out: Tensor, first: int, second: int) -> list[float]:
     """For each tap, a lower bound on how well its probe follows the model about two classes.
 
     `held_out` has scores by input, rung and class, each centred over the classes. A probe must
-    follow the gap between the two classes, and each one alone, since either can hide the other.
+    follow the gap between the two classes. Among many classes it must also follow each alone, as
+    the data may hold only one of them, whose swings would hide the other.
     """
-    count, rungs, _ = held_out.shape
+    count, rungs, classes = held_out.shape
     if count < _LEAST_INPUTS:
         return [0.0] * (rungs - 1)
     one, other = held_out[..., first].double(), held_out[..., second].double()
-    series = torch.stack([one - other, one, other])
+    series = torch.stack([one - other, *[one, other] * (classes > _MANY_CLASSES)])
     series = series - series.mean(1, keepdim=True)
     series = series / series.norm(dim=1, keepdim=True)
     worst = (series[..., :-1] * series[..., -1:]).sum(1).nan_to_num(0, 0, 0).amin(0)
@@ -41,7 +43,8 @@ def centred(scores: Tensor) -> Tensor:
 
 
 def formation(ladder: Ladder, margin: float, readable: Sequence[bool]) -> tuple[int, bool] | None:
-    """The first readable tap from which all readable ones give the new class, a little past the flip.
+    """The first readable tap from which all readable ones give the new class, a little past
+    the flip.
 
     Also whether the tap before it was seen not to, so that the class cannot have formed earlier.
     """

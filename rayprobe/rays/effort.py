@@ -1,4 +1,7 @@
-"""How hard to try for a proof. Work is counted, never timed, so that every machine decides alike."""
+"""How hard to try for a proof.
+
+Work is counted, never timed, so that every machine decides alike.
+"""
 
 from dataclasses import dataclass, field
 from numbers import Integral

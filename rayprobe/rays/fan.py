@@ -62,7 +62,7 @@ class Fan:
         classes = torch.empty(len(angle), dtype=torch.long)
         for sector in sectors.unique().tolist():
             here = sectors == sector
-            classes[here] = self._between(*self.neighbours()[sector], angle[here], radius[here])
+            classes[here] = self._between(sector, angle[here], radius[here])
         inside = torch.maximum(across.abs(), up.abs()) <= self.extent * (1 + 1e-6)
         return classes.where(inside, -1).reshape(a.shape).to(a.device)
 
@@ -70,20 +70,36 @@ class Fan:
         again = Spoke(self.rays[0].angle + math.tau, self.rays[0].crossings, self.rays[0].guarantee)
         return list(pairwise([*self.rays, again]))
 
-    def _between(self, first: Spoke, second: Spoke, angle: Tensor, radius: Tensor) -> Tensor:
-        """Crossings that two rays share are joined by straight edges. Past those, the nearer decides."""
-        classes = torch.full(angle.shape, self.prediction)
-        shared = shared_crossings(first, second)
+    def _between(self, sector: int, angle: Tensor, radius: Tensor) -> Tensor:
+        """Crossings that two rays share are joined by straight edges.
+
+        Past those, an edge that is leaving the plane goes straight on, or else the nearer ray
+        decides.
+        """
+        pairs = self.neighbours()
+        first, second = pairs[sector]
+        classes, shared = torch.full(angle.shape, self.prediction), shared_crossings(first, second)
         past = torch.ones_like(angle, dtype=torch.bool)
         for (near, k), (far, _) in zip(first.crossings[:shared], second.crossings, strict=False):
             past = radius > _edge(first.angle, near, second.angle, far, angle)
             classes[past] = k
-        for ray, is_nearer in (
-            (first, angle < (first.angle + second.angle) / 2),
-            (second, angle >= (first.angle + second.angle) / 2),
-        ):
-            for distance, k in ray.crossings[shared:]:
-                classes[past & is_nearer & (radius > distance)] = k
+        is_first = angle < (first.angle + second.angle) / 2
+        sides = (
+            (pairs[sector - 1][0], first, second, is_first),
+            (pairs[(sector + 1) % len(pairs)][1], second, first, ~is_first),
+        )
+        for outer, ray, opposite, is_nearer in sides:
+            for number, (distance, k) in list(enumerate(ray.crossings))[shared:]:
+                beyond = is_nearer & (radius > distance)
+                if number < shared_crossings(outer, ray) and len(opposite.crossings) == shared:
+                    angles = torch.cat([angle, angle.new_tensor([opposite.angle])])
+                    edge = _edge(
+                        outer.angle, outer.crossings[number][0], ray.angle, distance, angles
+                    )
+                    edge = edge.where(edge > 0, torch.inf)
+                    if edge[-1] > _reach(self.extent, opposite.angle):
+                        beyond = radius > edge[:-1]
+                classes[past & beyond] = k
         return classes
 
 
@@ -96,7 +112,8 @@ def shared_crossings(first: Spoke, second: Spoke) -> int:
 
 
 def _edge(start: float, near: float, end: float, far: float, angle: Tensor) -> Tensor:
-    """The distance at `angle` of the straight line through two points, given by angle and distance."""
+    """The distance at `angle` of the straight line through two points, given by angle and
+    distance."""
     return (
         near
         * far
@@ -128,7 +145,8 @@ def fan_out(
     effort: Effort,
     also: float = 0,
 ) -> Fan:
-    """About half of the `count` rays are evenly spread, with one more at the angle `also`. The rest go
+    """About half of the `count` rays are evenly spread, with one more at the angle `also`.
+    The rest go
     where the picture is most in doubt."""
     clean = network.logits(x[None]).double()
     if not clean.isfinite().all():
@@ -196,7 +214,7 @@ def _doubts(fan: Fan) -> list[float]:
         reach = _reach(fan.extent, first.angle + width / 2)
         radii = reach * torch.linspace(0, 1, 65, dtype=torch.float64)[1:].sqrt()
         middle = torch.full_like(radii, first.angle + width / 2)
-        sides = [fan._between(first, second, middle + shift, radii) for shift in (-1e-9, 1e-9)]
+        sides = [fan._between(place, middle + shift, radii) for shift in (-1e-9, 1e-9)]
         doubt = float((sides[0] != sides[1]).double().mean()) * width * reach**2 / 4
         # An edge that is joined up may still bend, as it does at the rays on either side.
         for outer, inner, opposite in (

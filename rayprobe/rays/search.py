@@ -50,7 +50,10 @@ class Search:
         self._insert(rows[news], eps[news], classify(logits[news]), logits[news].double())
 
     def sweep(self, fractions: Tensor, every: bool) -> None:
-        """Evaluates a grid past the last point seen. Unless `every` crossing is wanted, a ray leaves at its first."""
+        """Evaluates a grid past the last point seen.
+
+        Unless `every` crossing is wanted, a ray leaves at its first.
+        """
         done = torch.zeros_like(self.eps_max).scatter_reduce(0, self._row, self._eps, "amax")
         while len(fractions):
             waiting = done < self.eps_max
@@ -146,7 +149,8 @@ class Search:
         return table[:, 0].clone(), table[:, 1].long()
 
     def first_seen(self) -> tuple[Tensor, Tensor]:
-        """The least ε at which a margin was seen to have ended, and the class; NaN and -1 if none."""
+        """The least ε at which a margin was seen to have ended, and the class; NaN and -1
+        if none."""
         changes = self._margins()
         eps = torch.full((len(self.rays),), torch.nan, dtype=torch.float64)
         new_class = torch.full((len(self.rays),), -1)
@@ -156,7 +160,8 @@ class Search:
 
 
 def _solve(rays: Rays, rows: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The rays on which float64 confirms a zero near the bracket, the zero, and the class past it."""
+    """The rays on which float64 confirms a zero near the bracket, the zero, and the class
+    past it."""
 
     def evaluate(some: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
         logits = rays.logits(rows[some], eps, torch.float64)

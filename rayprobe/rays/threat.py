@@ -52,13 +52,15 @@ class Threat:
         return NORMS[self.norm].length(scaled)
 
     def in_units(self, vectors: Tensor) -> Tensor:
-        """From multiples of each feature's scale to the input's units, with 0 where it is masked."""
+        """From multiples of each feature's scale to the input's units, with 0 where it
+        is masked."""
         vectors = vectors if self.scale is None else vectors * like(self.scale, vectors)
         return vectors if self.mask is None else vectors.where(self.mask.to(vectors.device), 0)
 
     def steepest(self, gradient: Tensor) -> Tensor:
-        """The allowed perturbation of size 1 that goes furthest along `gradient`."""
-        return self.in_units(NORMS[self.norm].steepest(self.in_units(gradient)))
+        """The allowed direction that gains most along `gradient` for its size."""
+        scaled = self.in_units(gradient)
+        return self.in_units(scaled if self.norm == "l2" else scaled.sign())
 
     def clip(self, points: Tensor) -> Tensor:
         """The nearest points within the box."""
@@ -91,7 +93,10 @@ def check_within(threat: Threat, x: Tensor) -> None:
         bound[tuple(feature)] if isinstance(bound, Tensor) else bound for bound in threat.box
     )
     if isinstance(threat.box[0], Tensor):
-        found = f"an input has {float(x[row][tuple(feature)]):g} at feature {', '.join(map(str, feature))}"
+        found = (
+            f"an input has {float(x[row][tuple(feature)]):g} at feature "
+            f"{', '.join(map(str, feature))}"
+        )
     else:
         values = x[x.isfinite()]
         found = f"the inputs run from {float(values.min()):g} to {float(values.max()):g}"

@@ -117,10 +117,16 @@ def about_inputs(pairing: Pairing) -> Iterator[str]:
         )  # type: ignore[misc]
         if len(classes) > 1:
             least, *_, most = classes.sort_values("ratio").to_dict("records")  # type: ignore[union-attr]
-            yield f"By class, the ratio for {name} runs from {ratio(least)} (“{least['name']}”) to {ratio(most)} (“{most['name']}”)."
+            yield (
+                f"By class, the ratio for {name} runs from {ratio(least)} (“{least['name']}”) to "
+                f"{ratio(most)} (“{most['name']}”)."
+            )
         if len(worse := pairing.worse[pairing.worse.run == name]):
             wrong = int((worse.after == 0).sum())
-            yield f"In {name}, {count(len(worse), 'input')} got worse: {wrong:,} misclassified, and {len(worse) - wrong:,} with a shorter margin."
+            yield (
+                f"In {name}, {count(len(worse), 'input')} got worse: {wrong:,} misclassified, and "
+                f"{len(worse) - wrong:,} with a shorter margin."
+            )
 
 
 def method(pairing: Pairing) -> str:
@@ -128,7 +134,11 @@ def method(pairing: Pairing) -> str:
     attack = f" The nearest boundary is the one that the attack `{pairing.attack}` found." * bool(
         pairing.attack
     )
-    return f"Each run is paired with {pairing.baseline} on the inputs that each of the two {'gets right' if labelled else 'gives the same class'}, and rays end where the shorter one does.{attack}"
+    return (
+        f"Each run is paired with {pairing.baseline} on the inputs that each of the two "
+        f"{'gets right' if labelled else 'gives the same class'}, and rays end where the shorter "
+        f"one does.{attack}"
+    )
 
 
 def findings(pairing: Pairing) -> Iterator[str]:

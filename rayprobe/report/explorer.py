@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rayprobe.errors import RayprobeError
 from rayprobe.probes.readability import READABLE
 from rayprobe.probes.rungs import NETWORK_RUNG
 from rayprobe.report.figures import rung_colours

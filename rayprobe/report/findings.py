@@ -17,9 +17,15 @@ from rayprobe.results.statistics import Statistics, measured
 
 _LEAST_RAYS, _LEAST_IN_A_CLASS = 6, 3
 _MEANINGS = {
-    Guarantee.PROVED: "proved: no earlier flip exists along that one line, which says nothing of other directions",
-    Guarantee.LOCATED: "located: the flip is solved exactly, but an earlier one may have been missed",
-    Guarantee.BRACKETED: "bracketed: a flip that is reported is real, but an earlier one may have been missed",
+    Guarantee.PROVED: (
+        "proved: no earlier flip exists along that one line, which says nothing of other directions"
+    ),
+    Guarantee.LOCATED: (
+        "located: the flip is solved exactly, but an earlier one may have been missed"
+    ),
+    Guarantee.BRACKETED: (
+        "bracketed: a flip that is reported is real, but an earlier one may have been missed"
+    ),
 }
 _LEFT_OUT = {
     Status.MISCLASSIFIED: "the input is already misclassified",
@@ -129,7 +135,10 @@ class Findings:
         if not clean["n"]:
             return "No input has been classified."
         if not clean["labelled"]:
-            return f"{count(clean['inputs'], 'input')} without labels: the model's own class is the reference."
+            return (
+                f"{count(clean['inputs'], 'input')} without labels: the model's own class is the "
+                "reference."
+            )
         beside = f", and {percent(wider['accuracy'], 2)} on {wider['n']:,} of the same split" * (
             wider["n"] > clean["labelled"]
         )
@@ -152,7 +161,10 @@ class Findings:
         if not row["n"]:
             return "No input was left to attack."
         if math.isinf(row["median"]):
-            return f"No change{along} was found that flips the answer on most of {count(row['n'], 'input')}."
+            return (
+                f"No change{along} was found that flips the answer on most of "
+                f"{count(row['n'], 'input')}."
+            )
         size = f"ε = {number(row['median'])} ({self.units.symbol}){along}"
         which = (
             "the one correct input" if row["n"] == 1 else f"half of the {row['n']:,} correct inputs"
@@ -184,7 +196,11 @@ class Findings:
             * bool(alike)
         )
         weak, strong = (self.results.class_name(int(row["class"])) for row in (first, last))
-        return f"The weakest class is “{weak}”: its median input flips at ε = {number(first['median'])} (n = {first.inputs:.0f}), against {number(last['median'])} for the strongest, “{strong}”.{doubt}"
+        return (
+            f"The weakest class is “{weak}”: its median input flips at ε = "
+            f"{number(first['median'])} (n = {first.inputs:.0f}), against {number(last['median'])} "
+            f"for the strongest, “{strong}”.{doubt}"
+        )
 
     # How far can it be trusted?
 
@@ -240,7 +256,10 @@ class Findings:
             )
             return f"{start} {percent(row['censored'], 0)} of {rays} survive the whole path.{way}"
         if math.isinf(row["median"]):
-            return f"{start} {percent(row['censored'])} of {rays} show no flip up to ε = {row['least_end']:.3g}."
+            return (
+                f"{start} {percent(row['censored'])} of {rays} show no flip up to ε = "
+                f"{row['least_end']:.3g}."
+            )
         if row["rays"] == 1:
             return f"{start} the one ray flips at ε = {number(row['median'])}."
         sure = f" (95% interval {interval(row, 'median', cap)})" * (
@@ -259,7 +278,11 @@ class Findings:
         pairs = self.statistics.direction_pairs
         for row in pairs.to_dict("records") if len(pairs) <= 3 else ():
             if not math.isnan(row["ratio"]) and row["inputs"] >= _LEAST_RAYS:
-                yield f"On the same {row['inputs']:,} inputs, the median distance along {row['direction']} is {ratio(row)} times that along {row['against']} (95% interval {interval(row, 'ratio')})."
+                yield (
+                    f"On the same {row['inputs']:,} inputs, the median distance along "
+                    f"{row['direction']} is {ratio(row)} times that along {row['against']} (95% "
+                    f"interval {interval(row, 'ratio')})."
+                )
 
     def _anisotropy(self) -> Iterator[str]:
         if self._attack and self._with_rays:
@@ -303,7 +326,10 @@ class Findings:
         if taps.rays.iloc[0] < _LEAST_RAYS:
             return
         if not taps.share.any() or taps.unreadable.min() > 0.5:
-            yield f"Along {direction}, the probes cannot read most rays' classes, so they support no finding about layers."
+            yield (
+                f"Along {direction}, the probes cannot read most rays' classes, so they support no "
+                "finding about layers."
+            )
             return
         top = taps.loc[taps.share.idxmax()]
         caveat = (
@@ -336,7 +362,12 @@ class Findings:
         probes, name = self.info["probes"], self.info["settings"]["probe"]
         first, last = probes["taps"][0], probes["taps"][-1]
         made = f" and {probes['made']:,} crops, flips and mixtures of them" * bool(probes["made"])
-        return f"The probes ({name}) were fitted on {probes['fitted_on']:,} other clean inputs{made}. Their held-out agreement with the model is {percent(first['agreement'])} at {first['tap']} and {percent(last['agreement'])} at {last['tap']} (n = {first['agreement_n']:,})."
+        return (
+            f"The probes ({name}) were fitted on {probes['fitted_on']:,} other clean inputs{made}. "
+            f"Their held-out agreement with the model is {percent(first['agreement'])} at "
+            f"{first['tap']} and {percent(last['agreement'])} at {last['tap']} (n = "
+            f"{first['agreement_n']:,})."
+        )
 
     def linearity(self) -> str:
         verdict, errors = self.info["verdict"], self.info["jacobian_error"]
@@ -344,10 +375,16 @@ class Findings:
             "The model is verified piecewise linear: it is made of straight pieces, which allows "
             "exact margins and proofs."
             if verdict["piecewise_linear"]
-            else "The model is not piecewise linear, but its curves can be bounded, which allows proofs."
+            else (
+                "The model is not piecewise linear, but its curves can be bounded, which allows "
+                "proofs."
+            )
             if verdict["provable"]
             else "The model is not verified piecewise linear, so no margin can be proved."
         )
         if errors:
-            line += f" Analytic Jacobian: relative error {errors['finite_differences']:.0e} against finite differences, {errors['autograd']:.0e} against autograd."
+            line += (
+                f" Analytic Jacobian: relative error {errors['finite_differences']:.0e} against "
+                f"finite differences, {errors['autograd']:.0e} against autograd."
+            )
         return line

@@ -30,7 +30,8 @@ _OTHERS = (
 
 
 def raster(fan: Fan) -> tuple[NDArray[np.int64], list[int], list[str]]:
-    """Each cell's place among the classes, with b rising by row; those classes; and their colours."""
+    """Each cell's place among the classes, with b rising by row; those classes; and their
+    colours."""
     centres = fan.extent * ((torch.arange(SIDE) + 0.5) * 2 / SIDE - 1)
     grid = fan.class_at(centres[None], centres[:, None]).numpy()
     present, sizes = np.unique(grid, return_counts=True)

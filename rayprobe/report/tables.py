@@ -171,7 +171,7 @@ def robust_files(results: Results, whole: pd.DataFrame, by_class: pd.DataFrame) 
     contents = (
         as_csv(whole),
         _latex(results, "Model", named),
-        as_csv(by_class.astype({"name": object})),
+        as_csv(by_class),
         _latex(results, "Class", of_classes),
         as_csv(curve),
     )

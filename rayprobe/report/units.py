@@ -76,12 +76,18 @@ class Units:
         limits = [
             "Values are not clipped"
             if not settings["clip"]
-            else f"Values stay within {self.range if isinstance(settings['clip'], list) else 'their own bounds'}",
+            else (
+                "Values stay within "
+                f"{self.range if isinstance(settings['clip'], list) else 'their own bounds'}"
+            ),
             *[f"only the mask {settings['mask']} may change"] * (settings["mask"] is not None),
             *[f"only reaching the target {settings['target']} counts"]
             * (settings["target"] is not None),
         ]
-        return f"ε is the size of a change to an input, in the {self.symbol} norm: {how}{unit}. {'; '.join(limits)}."
+        return (
+            f"ε is the size of a change to an input, in the {self.symbol} norm: {how}{unit}. "
+            f"{'; '.join(limits)}."
+        )
 
     def pictured(self, eps: float) -> str:
         """A phrase that can follow the number."""

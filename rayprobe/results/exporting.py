@@ -65,9 +65,7 @@ def _write_pictures(results: Results, table: pd.DataFrame, folder: Path) -> None
             f"{folder} is not empty, and its files would mix with these. Choose another."
         )
     folder.mkdir(parents=True, exist_ok=True)
-    table = table.assign(file=[f"{sample}.png" for sample in table["sample"]]).astype(
-        {"file": object}
-    )
+    table = table.assign(file=[f"{sample}.png" for sample in table["sample"]])
     for sample, file in zip(table["sample"], table.file, strict=True):
         levels = results.stored_point(sample, "quantised")
         planes = levels.reshape(-1, *levels.shape[-2:])

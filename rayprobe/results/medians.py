@@ -70,7 +70,10 @@ def with_interval(name: str, values: ArrayLike, samples: ArrayLike) -> dict[str,
 
 
 def share_with_interval(name: str, flags: ArrayLike, samples: ArrayLike) -> dict[str, float]:
-    """Wilson's 95% interval. Rays from one input are not independent, so only inputs are counted."""
+    """Wilson's 95% interval.
+
+    Rays from one input are not independent, so only inputs are counted.
+    """
     values, n, z = np.asarray(flags, float), len(np.unique(np.asarray(samples))), 1.959964
     if not n:
         return dict.fromkeys((name, f"{name}_low", f"{name}_high"), math.nan)

@@ -47,6 +47,8 @@ def migrated(info: dict[str, Any]) -> dict[str, Any]:
         step(info)
     parts = [(info[part] if part else info, keys) for part, keys in _REQUIRED.items()]
     parts += [(course, "direction eps_max random path") for course in info["plan"]["courses"]]
+    if info["masking"]:
+        parts += [(info["masking"], "inputs zero_gradient restarts gradient_free")]
     if info["probes"]:
         parts += [(info["probes"], "fitted_on made taps")]
         parts += [

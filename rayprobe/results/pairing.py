@@ -24,7 +24,8 @@ def _refusal(reason: str) -> RayprobeError:
 
 
 class Pairing:
-    """Each run is paired with the baseline on its own, so that a poor one shrinks no other's sample.
+    """Each run is paired with the baseline on its own, so that a poor one shrinks no
+    other's sample.
 
     Attributes:
         pairs: For each run, its rays and the baseline's, in the same order.
@@ -292,7 +293,8 @@ class Pairing:
 
     @cached_property
     def worse(self) -> pd.DataFrame:
-        """The inputs that are misclassified or flip sooner, where the baseline's do not; worst first."""
+        """The inputs that are misclassified or flip sooner, where the baseline's do not;
+        worst first."""
         tables, shared = [], dict(zip(self.runs, self._shared, strict=True))
         base = shared[self.baseline]
         for name in (name for name in self.runs if name != self.baseline):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.types import is_object_dtype, is_string_dtype
 
 from rayprobe.errors import RayprobeError, suggest, warn
 from rayprobe.probes.ladder import Ladder
@@ -130,7 +131,10 @@ class Results:
 
     @cached_property
     def inputs(self) -> pd.DataFrame:
-        """A row per input. `flips_at` is 0 if it is wrong already, and `inf` if no flip was found."""
+        """A row per input.
+
+        `flips_at` is 0 if it is wrong already, and `inf` if no flip was found.
+        """
         rays = self.rays
         inputs = rays.drop_duplicates("sample").set_index("sample", drop=False).rename_axis(None)
         by_ray = rays.realised.where(np.isfinite(rays.realised)).groupby(rays["sample"]).min()
@@ -147,7 +151,7 @@ class Results:
         )
         own_class = inputs.label.fillna(inputs.prediction)
         return inputs.assign(
-            flips_at=flips_at.where(~is_wrong, 0),
+            flips_at=flips_at.where(~is_wrong & (inputs.status != Status.TIE), 0),
             correct=inputs.prediction.notna() & ~is_wrong,
             failed=failed,
             own_class=own_class,
@@ -297,6 +301,10 @@ def as_csv(table: pd.DataFrame) -> bytes:
     def as_text(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
-    text = {str(name): table[name].map(as_text) for name in table.select_dtypes("object")}
+    text = {
+        str(name): table[name].map(as_text)
+        for name in table
+        if is_object_dtype(table[name]) or is_string_dtype(table[name])
+    }
     content = table.assign(**text).to_csv(index=False, lineterminator="\r\n")
     return content.encode(errors="backslashreplace")

@@ -56,7 +56,10 @@ def anisotropy_row(rays: pd.DataFrame) -> dict[str, Any]:
 
 
 def accuracy_curve(rays: pd.DataFrame, eps: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Of one direction's rays, by the distance moved. A correct input with no ray counts only at 0."""
+    """Of one direction's rays, by the distance moved.
+
+    A correct input with no ray counts only at 0.
+    """
     classified = rays[rays.prediction.notna()]
     correct = classified[(classified.label == classified.prediction).fillna(True).astype(bool)]
     margins = np.sort(correct.realised.where(correct.status.isin(MEASURED), 0).to_numpy(float))
@@ -218,7 +221,8 @@ class Statistics:
 
     @cached_property
     def formation(self) -> pd.DataFrame:
-        """The share of crossed rays whose new class is first read at each tap, and holds from there.
+        """The share of crossed rays whose new class is first read at each tap, and holds
+        from there.
 
         `no_earlier` is the share of those on which the tap before could be read, and disagreed.
         """

@@ -32,7 +32,7 @@ _REACH = 1000  # The pilot looks this many input norms away.
 _MOST_TRIED = 2000
 _FRACTIONS = torch.logspace(-7, 0, 22, dtype=torch.float64)
 # By whether the model is heavy.
-_FOR_RANGES, _FOR_MASKING = {False: 8, True: 6}, {False: 24, True: 3}
+_FOR_RANGES, _FOR_MASKING = {False: 8, True: 6}, {False: 20, True: 3}
 
 
 @dataclass(frozen=True)

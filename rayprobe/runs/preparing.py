@@ -144,7 +144,8 @@ def _decisions(plan: Plan, trials: list[Trial]) -> dict[str, Any]:
 
 
 def _per_feature(plan: Plan) -> dict[str, list[float]] | None:
-    """Bounds and scales that differ by feature, so that the report can show a row as it was tried."""
+    """Bounds and scales that differ by feature, so that the report can show a row as it
+    was tried."""
     threat = plan.threats.whole
     parts = dict(zip(("low", "high"), threat.box or (), strict=False)) | {"scale": threat.scale}
     shown = {
@@ -182,7 +183,7 @@ def _probes(plan: Plan) -> tuple[Probes, scoring.HeldOut, dict[str, Any] | None]
             chosen = set(plan.samples)  # No more is asked for than a look at those.
             order = [sample for sample in order if sample in chosen][:500]
         rungs = Rungs(network, probes)
-        most = min(_HELD_OUT[network.is_heavy], 20 * len(plan.samples) + 100)
+        most = _HELD_OUT[network.is_heavy]
         return (
             probes,
             scoring.score_held_out(

@@ -39,7 +39,10 @@ class Record:
         }
 
     def keep_preview(self, name: str, values: Tensor, whole: bool = False) -> None:
-        """A large picture is averaged down. With `whole`, it is also kept at its own size, in 8 bits."""
+        """A large picture is averaged down.
+
+        With `whole`, it is also kept at its own size, in 8 bits.
+        """
         if not is_picture(values.shape):
             self.arrays[name] = values.flatten()[:_MOST_VALUES].float()[None].numpy()
             return

@@ -32,7 +32,9 @@ class DirectionChecks(Suite):
         with open_network(model.module, self.inputs[0]) as network:
             x = network.place(self.inputs[list(rows)])
             generators = [evidence.generator(seed * BATCH + row) for row in rows]
-            others = References(self.inputs, network.logits(self.inputs).argmax(1), range(BATCH))
+            others = References(
+                self.inputs.flip(-1), torch.arange(BATCH) % network.classes, range(BATCH)
+            )
             scene = Scene(network, model, references=others)
             context = scene.context(Threat(), x, rows, generators)
             with torch.enable_grad():

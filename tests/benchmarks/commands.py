@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from measuring import Row, essay_weights, test_data
 
+_RELEASE = "415eb4b"
 # A child starts with its parent's peak memory as its own, so a small process stands between.
 _LAUNCHER = """
 import resource, subprocess, sys
@@ -30,7 +31,9 @@ def _analyze(*arguments, cache, **environment):
         environment = {**os.environ, "RAYPROBE_CACHE": cache, **environment}
         start = time.perf_counter()
         printed = subprocess.check_output(
-            [sys.executable, "-c", _LAUNCHER, *command, *map(str, arguments)], env=environment
+            [sys.executable, "-c", _LAUNCHER, *command, *map(str, arguments)],
+            env=environment,
+            cwd=out,
         )
         seconds, report = time.perf_counter() - start, Path(out, "report.html").stat().st_size
         # Linux counts the peak in kibibytes, and macOS in bytes.
@@ -83,9 +86,34 @@ def workers():
     )
 
 
+def _against_release(work, arguments, most):
+    """Each side fits its own probes."""
+    with tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as cache:
+        archive = subprocess.check_output(
+            ["git", "archive", _RELEASE, "rayprobe", "plugins"], cwd=Path(__file__).parents[2]
+        )
+        subprocess.run(["tar", "x", "-C", old], input=archive, check=True)
+        before = _analyze(
+            *arguments, cache=old, PYTHONPATH=os.pathsep.join([old, f"{old}/plugins"])
+        )
+        now = _analyze(*arguments, cache=cache)
+    return Row(
+        work,
+        f"Commit {_RELEASE}, with DeepFool: {before.seconds:.0f} s",
+        f"{now.seconds:.0f} s, {now.gigabytes:.2f} GB, report {now.report_megabytes:.1f} MB",
+        f"{now.seconds / before.seconds:.2f}× the time",
+        f"At most {most}×, under 4 GB",
+        now.seconds <= most * before.seconds and now.gigabytes < 4,
+    )
+
+
 def resnet_run():
-    with tempfile.TemporaryDirectory() as cache:
-        model = "--plugin", "timm", "--model", "resnet18.a1_in1k"
-        cost = _analyze(*model, "--data", test_data() / "imagenette", cache=cache)
-    measured = f"{cost.gigabytes:.2f} GB, {cost.seconds:.0f} s"
-    yield Row("ResNet-18's default run", "", measured, "", "Under 4 GB", cost.gigabytes < 4)
+    arguments = (
+        "--plugin",
+        "timm",
+        "--model",
+        "resnet18.a1_in1k",
+        "--data",
+        test_data() / "imagenette",
+    )
+    yield _against_release("ResNet-18's default run", arguments, 1.25)

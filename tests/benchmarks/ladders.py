@@ -10,10 +10,10 @@ from sklearn.linear_model import LogisticRegression
 import rayprobe
 from rayprobe.data.sources import as_data
 from rayprobe.graph.network import open_network
-from rayprobe.probes.rungs import Rungs
+from rayprobe.probes.rungs import Probes, Rungs
 from rayprobe.probes.scan import Points
 from rayprobe.rays.geometry import Rays
-from rayprobe.rays.proof import Proof
+from rayprobe.rays.provers.base import Proof
 from rayprobe.rays.search import Search
 from rayprobe.rays.threat import Threat
 from rayprobe_lenet_mnist.mnist import read_split
@@ -70,8 +70,10 @@ def _scan_row(work, model, tap, probe, states, x, u, per_ray, sizes, target):
         with open_network(model.module, x[0]) as network:
             ends = torch.full((len(x),), 30.0, dtype=torch.float64)
             rays = Rays(network, Threat(), x, u, network.logits(x))
-            search = Search(rays, ends, Proof.of_nothing(len(x)))
-            points = Points(search, Rungs(network, tap, probe, states))
+            search = Search(rays, ends, Proof(rays))
+            points = Points(
+                search, Rungs(network, Probes(tap, probe, {name: name for name in states}, states))
+            )
             points.evaluate_table(ends[:, None] * torch.linspace(0, 1, per_ray))
             return points.by_ray()
 

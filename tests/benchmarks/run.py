@@ -1,14 +1,21 @@
-"""Prints the table of docs/performance.md: `python tests/benchmarks/run.py [NAME ...]`."""
+"""Measures what docs/performance.md reports: `python tests/benchmarks/run.py [NAME ...]`."""
 
 import argparse
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parent.parent))  # The tests' own models.
 
 import commands
+import deep
 import ladders
+import robustness
 import searches
 import torch
 
 _ALL = (
     *(searches.margins, ladders.scan, searches.deepfool, searches.best, ladders.probes),
+    *(deep.deep_margins, deep.resnet_proofs, robustness.best_linf, robustness.autoattack),
     *(ladders.resnet_scan, commands.resnet_run, commands.scale, commands.workers),
 )
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _ALL}

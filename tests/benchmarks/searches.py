@@ -27,7 +27,11 @@ def plain_margins(module, x, u):
 
 
 def essay_rays(module, count):
-    x, _ = correct_digits(module, count)
+    return rays_from(module, correct_digits(module, count)[0])
+
+
+def rays_from(module, x):
+    """M-FGM rays, then Gaussian ones."""
     top = module(x.requires_grad_()).topk(2).values
     (aimed,) = torch.autograd.grad((top[:, 1] - top[:, 0]).sum(), x)
     random = torch.randn(x.shape, generator=torch.Generator().manual_seed(0))
@@ -48,8 +52,8 @@ def margins():
             f"Grid and bisection: {theirs:.1f} s, {missed} wrong",
             f"{ours:.2f} s, {'all' if all_proved else 'not all'} proved",
             f"{theirs / ours:.1f}×",
-            "5×",
-            theirs / ours >= 5 and all_proved,
+            "7×",
+            theirs / ours >= 7 and all_proved,
         )
 
 

@@ -71,8 +71,23 @@ class Affine(Rule):
         return Band(start, end, Call(call.node, args, kwargs).run(args))
 
 
+@dataclass(frozen=True)
 class Scaled(Affine):
     """`add` and its kin, whose overloads for numbers take `alpha` by position."""
+
+    signs: tuple[int, int] | None = None
+
+    def linearise(self, call: Call) -> tuple[Tensor, Pullback]:
+        if self.signs is None or (call.args[2:] or [call.kwargs.get("alpha", 1)]) != [1]:
+            return super().linearise(call)
+        live = [
+            (arg.value.shape, sign)
+            for arg, sign in zip(call.args, self.signs, strict=False)
+            if type(arg) is Live
+        ]
+        return call.run(call.filled()), lambda gradient: [
+            (gradient if sign > 0 else -gradient).sum_to_size(shape) for shape, sign in live
+        ]
 
     def bound(self, call: Call) -> Band:
         if len(call.args) > 2:
@@ -131,6 +146,10 @@ def bicubic_magnitude(radius: Tensor, size: list[int], *_: Any) -> Tensor:
 
 def transpose_reshape(call: Call, gradient: Tensor) -> Tensor:
     return gradient.reshape(call.args[0].value.shape)
+
+
+def transpose_scaling(call: Call, gradient: Tensor) -> Tensor:
+    return call.on(gradient).sum_to_size(call.args[0].value.shape)
 
 
 def transpose_product(call: Call, gradient: Tensor) -> Tensor:

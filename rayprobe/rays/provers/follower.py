@@ -26,7 +26,7 @@ from rayprobe.rays.provers.polyline import Polyline
 _PIECES_PER_CELL = 32
 _WORTH_BOUNDING = 3e8  # Less work than this is quicker to do than to try to avoid.
 _UNITS_PER_WINDOW = {"cpu": 12e6, "cuda": 4e8}
-_POINTS_PER_WINDOW = {"cpu": 4096, "cuda": 65_536}
+_POINTS_PER_WINDOW = {"cpu": 1536, "cuda": 65_536}
 _LEAST_PER_RAY = 256
 _MOST_ROUNDS = 100
 _FOLLOWED_SHARE = 0.7  # Of the layers after a gate, about this share comes before the cut.
@@ -68,7 +68,7 @@ def _find_front(network: Network) -> Front | None:
     x[1] = torch.nan
 
     def by_input(value: Tensor) -> bool:
-        return value.shape[:1] == (4,) and not value[[0, 2, 3]].isnan().any()
+        return value.shape[:1] == (4,) and not value[torch.tensor([0, 2, 3])].isnan().any()
 
     values, cuts, end = {0: x}, list[int](), len(program.steps)
     for place, step in enumerate(program.steps):

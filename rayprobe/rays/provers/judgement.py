@@ -1,4 +1,7 @@
-"""What one cell establishes. This is the whole logic of a proof; the rest affects only its speed."""
+"""What one cell establishes.
+
+This is the whole logic of a proof; the rest affects only its speed.
+"""
 
 from dataclasses import dataclass
 

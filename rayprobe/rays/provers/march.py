@@ -196,10 +196,10 @@ def _next_multiple(lead: Tensor, fall: Tensor, radius: Tensor, found: Judgement)
     """The next cell's width as a multiple of this one's.
 
     A cell's radius grows roughly with the square of its width, so this solves
-    lead = fall × multiple + radius × multiple² for each class.
+    lead = fall × multiple + radius × multiple² for each class, with some of the radius to spare.
     """
     lead, fall = torch.maximum(lead, 0.1 * radius), fall.clamp(min=0)
-    affordable = 2 * lead / (fall + (fall**2 + 4 * radius * lead).sqrt())
+    affordable = 2 * lead / (fall + (fall**2 + 5.5 * radius * lead).sqrt())
     multiple = (1.05 * affordable).nan_to_num(0.1, 4).amin(1).clamp(0.1, 4)
     multiple = multiple.where(found.safe > 0, multiple.clamp(max=0.6))
     return torch.minimum(multiple, 1.01 * (found.overtaken - found.safe))

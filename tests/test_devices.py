@@ -1,0 +1,143 @@
+"""The engine on a stand-in for an accelerator, and on real ones where there are any."""
+
+import contextlib
+
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+import rayprobe
+from networks import Apply, with_statistics
+from rayprobe.graph import devices
+from rayprobe.rays.provers import choice, march
+from stand_in import DEVICE, stand_in
+from studies import analyze
+
+pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
+
+
+@pytest.fixture(params=["stand-in", "cuda", "mps"])
+def device(request):
+    """Gives a context in which the device exists."""
+    devices.has_float64.cache_clear()
+    if request.param == "stand-in":
+        return stand_in
+    if not (torch.cuda if request.param == "cuda" else torch.backends.mps).is_available():
+        pytest.skip(f"there is no {request.param} device")
+    return lambda: contextlib.nullcontext(request.param)
+
+
+class Net(nn.Module):
+    def __init__(self, activation):
+        super().__init__()
+        self.mean = torch.full((3, 1, 1), 0.5)  # Neither a parameter nor a buffer.
+        self.body = nn.Sequential(
+            nn.Conv2d(3, 4, 3), with_statistics(nn.BatchNorm2d(4)), activation, nn.MaxPool2d(2)
+        )
+        self.head = nn.Linear(4 * 7 * 7, 3)
+
+    def forward(self, x):
+        return self.head(self.body(x - self.mean).flatten(1))
+
+
+def test_the_stand_in_refuses_what_accelerators_refuse():
+    with stand_in():
+        there = torch.ones(3).to(DEVICE)
+        assert (there + 1).cpu().tolist() == [2, 2, 2]
+        for refused in (
+            lambda: there + torch.ones(3),
+            there.numpy,
+            there.double,
+            lambda: torch.ones(3)[there > 0],
+        ):
+            with pytest.raises((RuntimeError, TypeError)):
+                refused()
+
+
+@pytest.mark.parametrize(
+    ("activation", "settings"),
+    [
+        (
+            nn.ReLU(),
+            {"probe": "logistic", "features": "pool:max_features=1", "clip": True, "planes": 1},
+        ),
+        (
+            nn.GELU(),
+            {
+                "probe": "knn",
+                "norm": "linf",
+                "attack": "strong:queries=16",
+                "directions": ["fgsm", "toward", "blur"],
+            },
+        ),
+        (
+            nn.Mish(),
+            {
+                "probe": "logit",
+                "attack": "ddn:steps=9",
+                "directions": ["frequency", "contrast", "brightness"],
+                "target": 1,
+            },
+        ),
+        (
+            nn.ReLU(),
+            {
+                "probe": None,
+                "scale": "std",
+                "bounds": "data",
+                "mask": torch.arange(16) > 2,
+                "attack": "deepfool",
+            },
+        ),
+    ],
+)
+def test_a_run_gives_the_cpus_results(device, activation, settings, monkeypatch):
+    monkeypatch.setattr(march, "_SMALL_UNITS", 0)
+    monkeypatch.setattr(choice, "_bands_suit", lambda _: "scale" not in settings)
+    module, x = Net(activation).eval(), torch.rand(43, 3, 16, 16)
+    with torch.no_grad():
+        module.head.bias -= module(x).mean(0)
+    data, more = ((part, module(part).argmax(1)) for part in (x[:3], x[3:]))
+    settings = {"planes": 0, "taps": ["body"], "eps_max": 5} | settings
+    here = analyze(module, data, more, **settings).rays
+    with device() as name:
+        there = analyze(module, data, more, device=name, **settings).rays
+    assert "failed" not in set(there.status) and there.reason.isna().all() and module.mean.is_cpu
+    columns = ["status", "margin", "guarantee", "new_class"]
+    pd.testing.assert_frame_equal(there[columns], here[columns], atol=2e-4)
+    pd.testing.assert_series_equal(there.witness_distance, here.witness_distance, rtol=0.1)
+
+
+def test_single_questions_answer_on_the_device_of_their_inputs(device):
+    module, x, u = Net(nn.ReLU()).eval(), torch.rand(2, 3, 16, 16), torch.randn(2, 3, 16, 16)
+
+    def answers(module, x, u):
+        return (
+            rayprobe.margin(module, x, u).distance,
+            rayprobe.nearest(module, x).distance,
+            rayprobe.jacobian(module, x),
+        )
+
+    expected = answers(module, x, u)
+    with device() as name:
+        for part in module.modules():
+            for table in (part._parameters, part._buffers):
+                table |= {key: value.detach().to(name) for key, value in table.items()}
+        found = answers(module, x.to(name), u.to(name))
+        assert not any(answer.is_cpu for answer in found)
+        found = tuple(answer.cpu() for answer in found)
+    torch.testing.assert_close(found, expected, atol=2e-4, rtol=1e-4)
+
+
+def test_cudnn_is_off_for_recurrent_layers_and_all_is_put_back():
+    def switches():
+        cudnn = torch.backends.cudnn
+        return cudnn.enabled, cudnn.deterministic, torch.are_deterministic_algorithms_enabled()
+
+    before = switches()
+    for module, enabled in ((Apply(None, nn.GRU(2, 2)), False), (nn.Linear(2, 2), True)):
+        with contextlib.ExitStack() as undo:
+            devices.make_cuda_repeatable(module, undo)
+            assert switches() == (enabled, True, True)
+        assert switches() == before
