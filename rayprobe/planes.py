@@ -154,7 +154,8 @@ def add_planes(plan: Plan, job: Job, store: Store) -> None:
 
 
 def _of_ray(plan: Plan, job: Job, results: Results, row: int) -> dict[str, Any] | None:
-    network, ray = plan.network, results.rays.loc[row]
+    network = plan.network
+    ray: Any = results.rays.loc[row]
     task, direction = plan.task([int(ray["sample"])]), job.directions[ray.direction]
     x, flat = task.batch.x, replace(task.threat, norm="l2", target=None)
     to_nearest = torch.tensor(results.stored_point(int(ray["sample"]), "witness")).double() - x[0]

@@ -13,9 +13,7 @@ _open: list[progress.Progress] = []
 
 
 @contextmanager
-def bar(
-    title: str, total: float, shown: bool, done: float = 0
-) -> Iterator[Callable[[float], None]]:
+def bar(title: str, total: float, shown: bool, done: int = 0) -> Iterator[Callable[[float], None]]:
     """Gives the function that advances it. A bar within another goes away when it is done."""
     with ExitStack() as stack:
         nested = bool(_open)

@@ -205,7 +205,7 @@ def test_flips_outside_the_models_range_are_reported():
     layer, x = linear([[0], [1]], [1.5, 0]), torch.rand(8, 1)
     run = analyze(layer, x, directions=["mfgm"])
     np.testing.assert_allclose(run.rays.outside, 0.5, atol=1e-3)
-    assert "100% of the nearest flips need values outside" in words(run)
+    assert "100% of the smallest changes that flip an answer take values outside" in words(run)
 
 
 @pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")

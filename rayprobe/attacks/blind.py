@@ -18,8 +18,8 @@ _STEPS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn"}
 _DIRECTIONS = 128
 _AMPLITUDES = (0.01, 0.04, 0.15, 0.4)  # Of the spread of an input's values.
 _PROPOSALS = 8
-_FIRST_ROUND, _FIRST_SHARE = 12, 0.08
-_WORTH_GOING_ON = 0.03  # The share of the remaining lead that a round must gain.
+_FIRST_ROUND = 24
+_WORTH_GOING_ON = 0.01  # The share of the remaining lead that a round must gain.
 
 
 class _StepsAsIdentity(TorchFunctionMode):
@@ -134,14 +134,20 @@ def understates(problem: Problem, gradient: Tensor) -> Tensor:
 
 
 def square_search(
-    problem: Problem, shortest: Shortest, z: Tensor, radius: Tensor, queries: int
-) -> None:
+    problem: Problem,
+    shortest: Shortest,
+    z: Tensor,
+    radius: Tensor,
+    queries: int,
+    share: float = 0.08,
+) -> Tensor:
     """In L∞: flips squares of `z` and keeps what lowers the lead (Andriushchenko et al. 2020).
 
     The rounds double in length, and an input leaves after one that gains little. Every input gets
-    the same squares, so none depends on the rest of its batch.
+    the same squares, so none depends on the rest of its batch. `share` is the size of the first
+    squares. Gives the inputs on which the first round gained.
     """
-    source = torch.Generator().manual_seed(problem.context.seed)
+    source, gained = torch.Generator().manual_seed(problem.context.seed), None
     state = z.where(z != 0, -per_row(radius, z))
     leads = problem.lead(problem.logits(problem.inside(state)))
     done, length = 0, _FIRST_ROUND
@@ -150,9 +156,7 @@ def square_search(
         each = torch.arange(len(problem), device=z.device)
         wide = problem[each.repeat_interleave(_PROPOSALS)]
         for step in range(done, done + length):
-            blocks = _blocks(z.shape[1:], _FIRST_SHARE / math.sqrt(1 + step / 4), source).to(
-                z.device
-            )
+            blocks = _blocks(z.shape[1:], share / math.sqrt(1 + step / 4), source).to(z.device)
             held = state.flatten(1) @ like(blocks, z).flatten(1).T
             flipped = (torch.where(held > 0, -1, 1) * radius[:, None]).reshape(
                 *held.shape, *[1] * (z.ndim - 1)
@@ -167,11 +171,22 @@ def square_search(
         found = problem.inside(state)
         shortest.offer(problem, found, problem.logits(found))
         going = (leads >= 0) & (before - leads > _WORTH_GOING_ON * leads)
+        gained = going if gained is None else gained
         problem, state, leads, radius = problem[going], state[going], leads[going], radius[going]
         done, length = (
             done + length,
             min(done + length, math.ceil(queries / _PROPOSALS) - done - length),
         )
+    return torch.zeros_like(leads, dtype=torch.bool) if gained is None else gained
+
+
+def stripes(problem: Problem, radius: Tensor) -> Tensor:
+    """A corner of the L∞ ball that owes nothing to gradients: upright stripes on a picture."""
+    noise = problem.noise()
+    return (
+        per_row(radius, noise)
+        * (noise[..., :1, :].expand_as(noise) if noise.ndim > 2 else noise).sign()
+    )
 
 
 def _blocks(shape: torch.Size, share: float, source: torch.Generator) -> Tensor:

@@ -15,7 +15,7 @@ from rayprobe.rays.threat import Threat
 from rayprobe.rays.vectors import norms
 
 _MUCH_NEARER = 0.8
-_QUERIES = 200
+_QUERIES = 192
 
 
 @torch.no_grad()

@@ -6,7 +6,14 @@ import torch
 from torch import Tensor
 
 from rayprobe.attacks.best import Best, follow, schedule, turned
-from rayprobe.attacks.blind import Estimated, Through, gradient_at_start, square_search, understates
+from rayprobe.attacks.blind import (
+    Estimated,
+    Through,
+    gradient_at_start,
+    square_search,
+    stripes,
+    understates,
+)
 from rayprobe.attacks.problem import Problem, Shortest, require_counts
 from rayprobe.interfaces import Context
 from rayprobe.rays.vectors import like, norms, per_row
@@ -14,8 +21,9 @@ from rayprobe.rays.vectors import like, norms, per_row
 _JUST_INSIDE = 1 - 5e-4  # Leaves room to carry a point clear of rounding, within its budget.
 _OTHER_CLASSES, _RESTARTS = 4, 4
 _SCOUTING_STEPS, _LONG_STEPS = 6, 40
-# The share of its clean lead that an input may have left, to get a long run, and restarts.
-_CLOSE, _VERY_CLOSE = 0.3, 0.12
+# The share of its clean lead that an input may have left, to be guessed at, run long, and
+# restarted.
+_FAIRLY_CLOSE, _CLOSE, _VERY_CLOSE = 0.45, 0.3, 0.12
 
 
 @dataclass
@@ -68,10 +76,18 @@ class Strong:
                 break
             radius = next_radius(problem, shortest)
             z, leads = self._at_radius(problem, shortest, radius)
-            if problem.threat.norm == "linf" and (left := leads >= 0).any():
-                square_search(problem[left], shortest, z[left], radius[left], self.queries)
+            close = (leads >= 0) & (leads < _FAIRLY_CLOSE * problem.lead(problem.clean))
+            if problem.threat.norm == "linf" and close.any():
+                self._guess(problem[close], shortest, z[close], radius[close])
             if len(problem := problem[shortest.length[problem.rows] <= radius / _JUST_INSIDE]):
                 follow(problem, shortest, shortest.z[problem.rows], None, schedule(0.3, 0.03, 20))
+
+    def _guess(self, problem: Problem, shortest: Shortest, z: Tensor, radius: Tensor) -> None:
+        """Where guessing improves on the gradients, they are masked, and it also starts afresh."""
+        masked = square_search(problem, shortest, z, radius, self.queries)
+        if (again := masked & (shortest.length[problem.rows] > radius / _JUST_INSIDE)).any():
+            part, radius = problem[again], radius[again]
+            square_search(part, shortest, stripes(part, radius), radius, self.queries, share=0.6)
 
     def _at_radius(
         self, problem: Problem, shortest: Shortest, radius: Tensor

@@ -48,21 +48,13 @@ def run_threats(
     split, shape = reader.split, torch.Size([reader.split.size, *reader.example.shape])
     clip = options.clip if options.bounds is None else _bounds(options.bounds, reader)
     mask, mask_of, mask_key = options.mask, None, None
-    if _is_text(mask) and Path(mask).expanduser().is_dir():
+    if _is_text(mask) and (folder := Path(mask).expanduser()).is_dir():
         mask, (mask_of, mask_key) = (
             None,
-            folder_masks(Path(mask).expanduser(), reader, model, samples, options.invert_mask),
+            folder_masks(folder, reader, model, samples, options.invert_mask),
         )
     elif _is_text(mask):
-        is_array = os.fspath(mask).lower().endswith(".npy")
-        is_file = Path(mask).expanduser().is_file() or not split.feature_names
-        mask = (
-            _array(mask)
-            if is_array
-            else picture_mask(Path(mask).expanduser(), model, reader.example)
-            if is_file
-            else feature_mask(str(mask), split)
-        )
+        mask = _named_mask(os.fspath(mask), reader, model)
     if mask is not None and options.invert_mask:
         mask = build_threat(shape, mask=mask).mask.logical_not()  # type: ignore[union-attr]
     target = None if options.target is None else _target(options.target, model)
@@ -90,6 +82,14 @@ def run_threats(
             )
         whole = replace(whole, target=columns)
     return Threats(whole, mask_of, about)
+
+
+def _named_mask(text: str, reader: Reader, model: Model) -> Any:
+    if text.lower().endswith(".npy"):
+        return _array(text)
+    if (path := Path(text).expanduser()).is_file() or not reader.split.feature_names:
+        return picture_mask(path, model, reader.example)
+    return feature_mask(text, reader.split)
 
 
 def _is_text(value: Any) -> bool:

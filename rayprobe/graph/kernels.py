@@ -82,7 +82,7 @@ def transpose_grey_convolution(
 
 def memory_order(x: Tensor) -> list[int]:
     """The first axis, then the others from the widest stride to the narrowest."""
-    return [0, *sorted(range(1, x.ndim), key=lambda axis: -x.stride(axis))]
+    return [0, *sorted(range(1, x.ndim), key=lambda axis: -x.stride()[axis])]
 
 
 def as_rows(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:

@@ -191,10 +191,11 @@ class Fitter:
                 x = varied(batch.x, places % GROUPS, source) if first else batch.x
                 wanted = (first + places < count + self.made).nonzero()[:, 0].tolist()
                 for some in groups(wanted, self.network.batch_size):
-                    for part, result in isolated(
-                        self.network, lambda rows, x=x: self._features(x[list(rows)]), some
-                    ):  # type: ignore[misc]
+                    for part, result in isolated(self.network, partial(self._of_rows, x), some):
                         yield first + places[list(part)], result
+
+    def _of_rows(self, x: Tensor, rows: Sequence[int]) -> tuple[Tensor, list[Tensor]]:
+        return self._features(x[list(rows)])
 
     def _features(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         read = partial(read_features, self.features.value)

@@ -108,15 +108,10 @@ def worse_table(pairing: Pairing) -> pd.DataFrame:
 
 def about_inputs(pairing: Pairing) -> Iterator[str]:
     for name in (name for name in pairing.runs if name != pairing.baseline):
-        classes = (
-            pairing.by_class[
-                lambda rows, name=name: (rows.run == name) & (rows.inputs >= 3) & rows.ratio.notna()
-            ]
-            if len(pairing.by_class)
-            else ()
-        )  # type: ignore[misc]
+        rows = [row for row in pairing.by_class.to_dict("records") if row["run"] == name]
+        classes = [row for row in rows if row["inputs"] >= 3 and not math.isnan(row["ratio"])]
         if len(classes) > 1:
-            least, *_, most = classes.sort_values("ratio").to_dict("records")  # type: ignore[union-attr]
+            least, *_, most = sorted(classes, key=lambda row: row["ratio"])
             yield (
                 f"By class, the ratio for {name} runs from {ratio(least)} (“{least['name']}”) to "
                 f"{ratio(most)} (“{most['name']}”)."

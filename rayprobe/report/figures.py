@@ -125,9 +125,8 @@ def _ranking(results: Results, statistics: Statistics) -> go.Figure:
 
 
 def _classes(results: Results, statistics: Statistics) -> go.Figure:
-    table = statistics.nearest_by_class[lambda rows: np.isfinite(rows["median"])].sort_values(
-        "median"
-    )[:_MOST_CLASSES]
+    table = statistics.nearest_by_class
+    table = table[np.isfinite(table["median"])].sort_values("median").head(_MOST_CLASSES)
     x, error = whiskers(table, "median")
     figure = go.Figure().add_scatter(
         x=x,
@@ -305,7 +304,7 @@ def _tap_crossings(results: Results, statistics: Statistics) -> go.Figure:
 
 
 def rung_colours(taps: int) -> list[str]:
-    return [*sample_colorscale("Viridis", np.linspace(0.9, 0.1, taps).tolist()), INK]
+    return [*sample_colorscale("Viridis", np.linspace(0.92, 0.22, taps).tolist()), INK]
 
 
 def ray_figure(ladder: Ladder) -> go.Figure:

@@ -116,9 +116,9 @@ class Findings:
         if len(beyond) and not self.info["settings"]["clip"]:
             yield (
                 f"{percent(len(beyond) / flips.count(), 0)} of the "
-                f"{'nearest ' * bool(self._attack)}flips need values outside the model's range "
-                f"{self.units.range}, typically by {number(beyond.median())}. `--clip` keeps to "
-                "real inputs."
+                f"{'smallest ' * bool(self._attack)}changes that flip an answer take values "
+                f"outside the model's range {self.units.range}, typically by "
+                f"{number(beyond.median())}. `--clip` keeps to that range."
             )
 
     def faults(self) -> pd.DataFrame:
@@ -152,7 +152,8 @@ class Findings:
 
     def nearest(self) -> str:
         """By the attack, or else by the best aimed direction."""
-        row, along = self.statistics.nearest, ""
+        row: Mapping[Any, Any] = self.statistics.nearest
+        along = ""
         if not self._attack and self._with_rays:
             row, along = (
                 self._with_rays[0] | {"n": self._with_rays[0]["inputs"]},
@@ -322,7 +323,7 @@ class Findings:
         ]
 
     def _formation(self, direction: str) -> Iterator[str]:
-        taps = self.statistics.formation[lambda table: table.direction == direction]
+        taps = self.statistics.formation.query("direction == @direction")
         if taps.rays.iloc[0] < _LEAST_RAYS:
             return
         if not taps.share.any() or taps.unreadable.min() > 0.5:
@@ -331,21 +332,26 @@ class Findings:
                 "finding about layers."
             )
             return
-        top = taps.loc[taps.share.idxmax()]
+        top, *others = taps.sort_values("share", ascending=False).to_dict("records")
+        if others and others[0]["share_high"] >= top["share_low"]:
+            yield (
+                f"Along {direction}, no one layer stands out as where the wrong answer is first "
+                f"read ({count(top['rays'], 'ray')})."
+            )
+            return
         caveat = (
-            f" The layer before is unreadable on {percent(1 - top.no_earlier, 0)} of those, so it "
-            "may form earlier." * bool(top.no_earlier < 1)
+            f" The layer before is unreadable on {percent(1 - top['no_earlier'], 0)} of those, so "
+            "it "
+            "may form earlier." * bool(top["no_earlier"] < 1)
         )
         yield (
-            f"Along {direction}, the wrong answer is most often first read at {top.tap}: on "
-            f"{percent(top.share, 0)} of {count(top.rays, 'ray')} (95% interval "
-            f"{share_interval(top.to_dict(), 'share', 0)}).{caveat}"
+            f"Along {direction}, the wrong answer is most often first read at {top['tap']}: on "
+            f"{percent(top['share'], 0)} of {count(top['rays'], 'ray')} (95% interval "
+            f"{share_interval(top, 'share', 0)}).{caveat}"
         )
 
     def _first_loss(self, direction: str) -> Iterator[str]:
-        (row,) = self.statistics.first_loss[lambda table: table.direction == direction].to_dict(
-            "records"
-        )
+        (row,) = self.statistics.first_loss.query("direction == @direction").to_dict("records")
         if row["rays"] >= _LEAST_RAYS and math.isfinite(row["ratio"]) and row["unreadable"] <= 0.5:
             caveat = (
                 f" No probe can read another {percent(row['unreadable'], 0)} of the rays."

@@ -88,7 +88,7 @@ def directions(findings: Findings) -> pd.DataFrame:
 
 def robust_accuracy(findings: Findings) -> pd.DataFrame:
     inputs, units = robustness.attackable(findings.results.inputs), findings.units
-    rows = [
+    rows: list[Any] = [
         robustness.row(inputs, 0),
         *findings.robust_accuracy.query("eps > 0").to_dict("records"),
     ]
@@ -192,9 +192,9 @@ def _latex(results: Results, heading: str, groups: list[tuple[str, pd.DataFrame]
     for name, table in groups:
         if len(table) and (n := table.n.iloc[0]):
             cells = (
-                f"{100 * r.accuracy:.1f} [{100 * r.accuracy_low:.1f}, {100 * r.accuracy_high:.1f}]"
-                for r in table.itertuples()
-            )  # type: ignore[operator]
+                "{:.1f} [{:.1f}, {:.1f}]".format(*shares)
+                for shares in 100 * table.filter(like="accuracy").to_numpy()
+            )
             rows.append(
                 [f"{{{_escaped(name)}}}", f"{n}", f"{100 * table.correct.iloc[0] / n:.1f}", *cells]
             )
@@ -207,7 +207,9 @@ def _latex(results: Results, heading: str, groups: list[tuple[str, pd.DataFrame]
     lines = [
         r"\begin{table}",
         r"\centering",
-        rf"\caption{{Robust accuracy (\%) in {norm}, {_escaped(results.domain)}, under rayprobe's attack \texttt{{{attack}}}, with 95\% intervals. It is an upper bound on true robustness.{masked}{partial}}}",
+        rf"\caption{{Robust accuracy (\%) in {norm}, {_escaped(results.domain)}, under rayprobe's",
+        rf"attack \texttt{{{attack}}}, with 95\% intervals.",
+        f"It is an upper bound on true robustness.{masked}{partial}}}",
         rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}",
         *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
         r"\end{tabular}",

@@ -95,13 +95,13 @@ class Units:
         if self._has_levels:
             levels = f"{number(255 * each / (self.high - self.low))} of 255 grey levels"
             return (
-                f"like shifting every pixel by {levels}"
+                f"as large as shifting every pixel by {levels}"
                 if self._is_l2
                 else f"at most {levels} on any pixel"
             )
         unit = " standard deviations" if str(self._settings["scale"]).startswith("std ") else ""
         return (
-            f"like shifting every feature by {number(each)}{unit}"
+            f"as large as shifting every feature by {number(each)}{unit}"
             if self._is_l2
             else f"at most {number(each)}{unit} on any feature"
         )

@@ -258,13 +258,13 @@ class Pairing:
         return NEAREST if self.attack else self.directions[0]
 
     def by_input(self, name: str) -> pd.DataFrame:
-        if self.attack:
-            own, base = self.nearest[name]
-        else:
-            own, base = (
-                side[(side.direction == self.measure) & (side.draw == 0)].eval("nearest = realised")
+        own, base = self.nearest[name]
+        if not self.attack:
+            sides = (
+                side[(side.direction == self.measure) & (side.draw == 0)]
                 for side in self.pairs[name]
-            )  # type: ignore[assignment]
+            )
+            own, base = (side.assign(nearest=side.realised) for side in sides)
         columns = {
             "sample": own["sample"],
             "class": own.prediction,

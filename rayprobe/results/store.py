@@ -131,7 +131,7 @@ class Store:
             parts | {CHUNKS: rest | {"has_points": np.array(bool(bulky))}}
         ).items():
             content = io.BytesIO()
-            np.savez(content, key=np.array(f"{run_id}/{index}"), **part)  # type: ignore[arg-type]
+            np.savez(content, key=np.array(f"{run_id}/{index}"), **part)  # type: ignore[arg-type, unused-ignore]
             self.write(chunk_name(index, folder), content.getvalue())
 
     def is_final(self, run_id: str, index: int) -> bool:

@@ -161,7 +161,7 @@ class Boundaries:
 
     def _mark_blind(self, starts: Sequence[Start]) -> None:
         """Finding nothing where there is no gradient is a failure, and no sign of robustness."""
-        threat, x, clean = stacked(self._threat, starts)
+        _, x, clean = stacked(self._threat, starts)
         try:
             weights = torch.linspace(1, 2, clean.shape[1]).exp().expand_as(clean)
             blind = (norms(self._network.gradient(x, weights)) == 0).tolist()
@@ -177,7 +177,7 @@ class Boundaries:
         classes = self._job.classes
         for is_wrong in (False, True):
             if part := [one for one in starts if (one.witness_distance == 0) == is_wrong]:
-                threat, x, clean = stacked(self._threat, part)
+                threat, x, _ = stacked(self._threat, part)
                 right = [
                     one.row["prediction"] if one.row["label"] is None else one.row["label"]
                     for one in part

@@ -8,6 +8,7 @@ exactly to the next cut, so no layer is computed twice.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 
 import torch
@@ -206,9 +207,7 @@ class _Window:
                     shares.append(self._drop_safe_cells(place))
                 if not len(line):
                     break
-                self.split(
-                    step.rule, lambda values, step=step: program.call(step, values, len(line))
-                )  # type: ignore[misc]
+                self.split(step.rule, partial(self._call, step))
                 counts = line.owner.bincount(minlength=len(self.ends)).double()
                 self.most_points = torch.maximum(self.most_points, counts)
                 self._work += counts * (
@@ -239,6 +238,9 @@ class _Window:
             ):
                 column[owner[doubted]] = values[doubted]
         return result
+
+    def _call(self, step: Step, values: dict[int, Tensor]) -> Call:
+        return self.program.call(step, values, len(self.line))
 
     def _next_cut(self, place: int) -> int:
         return next((cut for cut in self.front.cuts if cut > place), self.front.end)
