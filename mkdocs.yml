@@ -3,24 +3,32 @@ theme:
   name: readthedocs
   highlightjs: false
 nav:
-  - Overview: index.md
-  - Using it:
-      - Reading the results: results.md
-      - What is promised: guarantees.md
-      - Zoo models: zoo.md
+  - Start:
+      - Overview: index.md
+      - Glossary: glossary.md
+  - Bring a model and data:
+      - Zoos, Hugging Face and ONNX: models.md
       - Your own model: own-model.md
       - Data: data.md
+  - Measure it:
+      - Robust accuracy: robust-accuracy.md
+      - Directions and planes: directions.md
       - Attributions: attributions.md
       - Long studies and comparisons: studies.md
-      - Plugins: plugins.md
-  - Measurements:
-      - The essay: essay.md
+  - Understand the results:
+      - Reading the results: results.md
+      - What is promised: guarantees.md
+  - See worked studies:
+      - ResNet-18: zoo.md
       - Adversarial training: robust.md
-      - Performance: performance.md
-  - Reference:
+      - The essay: essay.md
+  - Look up:
       - Command line: cli.md
       - Python API: api.md
       - Run folders: run-format.md
+      - Performance: performance.md
+  - Extend it:
+      - Plugins: plugins.md
       - Architecture: architecture.md
       - Development: development.md
 markdown_extensions: [tables, fenced_code]
