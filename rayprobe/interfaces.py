@@ -127,11 +127,13 @@ class References:
         inputs: A batch.
         classes: The model's class for each.
         samples: The place of each in the data.
+        kept: The model's own index of each class, if the run restricts its classes.
     """
 
     inputs: Tensor
     classes: Tensor
     samples: Sequence[int]
+    kept: Sequence[int] | None = None
 
 
 @dataclass(frozen=True)

@@ -177,3 +177,13 @@ def test_a_runs_plane_holds_its_ray_and_the_nearest_boundary(tmp_path):
             along * math.cos(plane.marks[name]), along * math.sin(plane.marks[name])
         )
         assert short == ray.prediction != past
+
+
+def test_toward_names_a_class_by_the_models_index_when_classes_are_restricted():
+    module = nn.Linear(6, 6, bias=False)
+    module.weight.data = torch.eye(6)
+    labels = torch.tensor([1, 3, 5])
+    data = torch.eye(6)[labels], labels
+    rays = analyze(module, data, directions=["toward:label=5"], restrict_classes=True).rays
+    assert rays.fraction[rays["sample"] < 2].tolist() == pytest.approx([0.5, 0.5], abs=1e-3)
+    assert rays.margin[rays["sample"] == 2].isna().all()

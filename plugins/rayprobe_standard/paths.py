@@ -113,11 +113,14 @@ class Toward:
                 [[one == self.sample for one in references.samples]], device=x.device
             ).expand(len(x), -1)
         elif self.label is not None:
-            if not (classes == self.label).any():
+            column = self.label
+            if references.kept is not None:
+                column = {own: k for k, own in enumerate(references.kept)}.get(self.label, -1)
+            if not (classes == column).any():
                 raise RayprobeError(
                     f"The model puts none of the inputs that were drawn in class {self.label}."
                 )
-            usable = (classes == self.label) & (context.prediction != self.label)[:, None]
+            usable = (classes == column) & (context.prediction != column)[:, None]
         else:
             usable = (
                 classes != context.prediction[:, None]

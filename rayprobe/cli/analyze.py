@@ -83,9 +83,16 @@ def evaluate(
         _show(runs, settings.as_settings())
     else:
         from rayprobe.report.tables import ROBUST_FILES
+        from rayprobe.results.robustness import masking_signs
 
         for run in runs:
             typer.echo((run.folder / ROBUST_FILES[form]).read_text(encoding="utf-8"), nl=False)
+            if signs := masking_signs(run._results):
+                typer.echo(
+                    "Warning: This table is probably too high: the model's gradients look masked "
+                    f"({'; '.join(signs)}).",
+                    err=True,
+                )
     for run in runs if fail_under is not None else ():
         worst = run.table("robust_accuracy").iloc[-1]
         if not worst.accuracy >= fail_under or not worst.correct:

@@ -45,7 +45,7 @@ def run_threats(
     reader: Reader, model: Model, classes: Classes, samples: Sequence[int], options: Any
 ) -> Threats:
     """`options` has the threat options as attributes."""
-    split, shape = reader.split, torch.Size([reader.split.size, *reader.example.shape])
+    shape = torch.Size([reader.split.size, *reader.example.shape])
     clip = options.clip if options.bounds is None else _bounds(options.bounds, reader)
     mask, mask_of, mask_key = options.mask, None, None
     if _is_text(mask) and (folder := Path(mask).expanduser()).is_dir():

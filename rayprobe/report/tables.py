@@ -108,9 +108,10 @@ def classes(findings: Findings) -> pd.DataFrame:
     """The weakest first."""
     results, rows = findings.results, []
     budgets = list(findings.robust_accuracy.eps)
-    counts = (
-        robustness.by_class(results, [0, *budgets]).set_index(["class", "eps"]).accuracy.to_dict()
-    )
+    counts = {
+        (row["class"], row["eps"]): row["accuracy"]
+        for row in robustness.by_class(results, [0, *budgets]).to_dict("records")
+    }
     sizes = results.inputs.own_class.value_counts()
     nearest = {row["class"]: row for row in findings.statistics.nearest_by_class.to_dict("records")}
     for k in sorted({k for k, _ in counts}, key=lambda k: nearest.get(k, {}).get("median", 0)):

@@ -125,7 +125,8 @@ def _references(plan: Plan) -> References | None:
         return None
     named = [sample for wish in wishes if wish is not True for sample in wish]
     count = _REFERENCES if True in wishes else 0
-    return draw_references(plan.network, plan.reader, int(plan.settings.seed), count, named)
+    drawn = draw_references(plan.network, plan.reader, int(plan.settings.seed), count, named)
+    return replace(drawn, kept=plan.classes.kept) if plan.restricted else drawn
 
 
 def _decisions(plan: Plan, trials: list[Trial]) -> dict[str, Any]:

@@ -17,10 +17,10 @@ _RESNET_RAYS, _LONGEST = 10, 0.15
 def deep_margins():
     warnings.simplefilter("ignore", rayprobe.RayprobeWarning)
     for name in ("resnet4b", "mnist_9_200", "cifar_sigmoid"):
-        module, x, _ = published(test_data(), name, 100)
+        module, inputs, _ = published(test_data(), name, 100)
         for kind, most, (x, u) in zip(
-            ("M-FGM", "Gaussian"), (3, 10), rays_from(module, x), strict=True
-        ):  # noqa: B020
+            ("M-FGM", "Gaussian"), (3, 10), rays_from(module, inputs), strict=True
+        ):
             (theirs, ours), (_, found) = race(
                 lambda module=module, x=x, u=u: plain_margins(module, x, u),
                 lambda module=module, x=x, u=u: rayprobe.margin(module, x, u),
