@@ -35,10 +35,13 @@ class _Calls(TorchFunctionMode):
         }
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        # An exported module reads the shapes of tensors that hold no data.
+        if name == "__get__" and not isinstance(attribute := func(*args), Tensor):
+            return attribute
         arguments = [self._name(leaf) for leaf in leaves([args, sorted((kwargs or {}).items())])]
         result = func(*args, **(kwargs or {}))
         made = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
-        name = getattr(func, "__name__", "")
         if name in ("to", "cpu", "cuda", "contiguous") and args and made:
             self._names[id(made[0])] = self._name(args[0])
         elif made:

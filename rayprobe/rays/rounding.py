@@ -52,8 +52,9 @@ class Allowance:
         )
         return _SAFETY * self._boost[rows, None] * (errors + errors.gather(1, leader[:, None]))
 
-    def audit(self, rows: Tensor, eps: Tensor) -> Tensor:
-        """The rays whose true error at `eps` is over half their allowance, which is then raised."""
+    def audit(self, rows: Tensor, eps: Tensor, share: float = 0.5) -> Tensor:
+        """The rays whose true error at `eps` is over `share` of their allowance, which
+        is raised."""
         rays, leader = self._rays, self._rays.prediction[rows]
         errors = rays.logits(rows, eps, torch.float32) - rays.logits(rows, eps, torch.float64)
         in_leads = (errors - errors.gather(1, leader[:, None])).abs()
@@ -63,6 +64,6 @@ class Allowance:
             .nan_to_num(1e6, 1e6)
             .amax(1)
         )
-        failed = used > 0.5
+        failed = used > share
         self._boost[rows[failed]] *= 8 * used[failed]
         return rows[failed]

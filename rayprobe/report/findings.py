@@ -144,7 +144,7 @@ class Findings:
         )
         unlabelled = clean["n"] - clean["labelled"]
         return (
-            f"Clean accuracy is {percent(clean['accuracy'], 2)} on the "
+            f"Clean accuracy is {percent(clean['accuracy'], 2 if clean['n'] > 100 else 0)} on the "
             f"{count(clean['labelled'], 'analysed input')}{beside}."
             + f" Another {unlabelled:,} have no label, and count as correct."
             * bool(unlabelled)
@@ -187,6 +187,7 @@ class Findings:
 
     def weakest(self) -> str | None:
         table = self.statistics.nearest_by_class
+        too_small = int((table.inputs < _LEAST_IN_A_CLASS).sum())
         table = table[table.inputs >= _LEAST_IN_A_CLASS].sort_values("median")
         if len(table) < 2 or math.isinf(table["median"].iloc[0]):
             return None
@@ -196,6 +197,7 @@ class Findings:
             f" {alike} other class{' is' if alike == 1 else 'es are'} within sampling error of it."
             * bool(alike)
         )
+        doubt += f" Classes of under {_LEAST_IN_A_CLASS} inputs are left out." * bool(too_small)
         weak, strong = (self.results.class_name(int(row["class"])) for row in (first, last))
         return (
             f"The weakest class is “{weak}”: its median input flips at ε = "

@@ -62,6 +62,9 @@ class March:
         """No cell spans a ray's `horizon`, where a flip is expected. With `on_work`, Ctrl-C stops
         the march and keeps the proof."""
         horizon = self.eps_max if horizon is None else horizon
+        if len(rows) and self.rays.network.is_heavy:
+            # Starting again in float64 takes minutes here, so raise tight allowances beforehand.
+            self._allowance.audit(rows, horizon[rows], share=1 / 8)
         while len(rows):
             self._width[rows] = torch.minimum(prover.first_width(rows), horizon[rows])
             self._stalls[rows], before = 0, self.proof.reach[rows]
