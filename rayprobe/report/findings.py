@@ -139,12 +139,13 @@ class Findings:
                 f"{count(clean['inputs'], 'input')} without labels: the model's own class is the "
                 "reference."
             )
-        beside = f", and {percent(wider['accuracy'], 2)} on {wider['n']:,} of the same split" * (
+        digits = 2 if wider["n"] > 100 or clean["n"] > 100 else 0
+        beside = f", and {percent(wider['accuracy'], digits)} on {wider['n']:,} of the same split" * (
             wider["n"] > clean["labelled"]
         )
         unlabelled = clean["n"] - clean["labelled"]
         return (
-            f"Clean accuracy is {percent(clean['accuracy'], 2 if clean['n'] > 100 else 0)} on the "
+            f"Clean accuracy is {percent(clean['accuracy'], digits)} on the "
             f"{count(clean['labelled'], 'analysed input')}{beside}."
             + f" Another {unlabelled:,} have no label, and count as correct."
             * bool(unlabelled)
