@@ -33,7 +33,9 @@ def test_the_operations_cover_every_rule():
                 if step.node.live:
                     used |= {step.node.op.__name__, step.node.op.__name__.partition(".")[0]}
     # `dot` gives one number, so a model can only use it one input at a time.
-    assert set(RULES) - set(CURVES) - used <= {"dot"}
+    # Older versions of torch turn the scalars of `where` into tensors first.
+    spared = {"dot", "where.Scalar", "where.ScalarSelf", "where.ScalarOther"}
+    assert set(RULES) - set(CURVES) - used <= spared
 
 
 @every_operation
