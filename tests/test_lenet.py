@@ -91,16 +91,18 @@ def test_the_main_job_runs_from_start_to_finish(tmp_path, monkeypatch, rayprobe_
 def test_a_run_on_the_essays_network_gives_the_reference_margins(essay_weights):
     reference = pd.read_csv(essay_weights.with_name("mfgm-margins.csv")).set_index("index").margin
     model = rayprobe.load_model("lenet_mnist", weights=essay_weights)
-    run = rayprobe.analyze(model, indices=reference.index, directions=["mfgm"], probe=None)
+    run = rayprobe.analyze(
+        model, indices=reference.index, directions=["mfgm"], probe=None, planes=0
+    )
     rays = run.rays.set_index("sample").loc[reference.index]
     assert rays.margin.tolist() == pytest.approx(reference.tolist(), abs=1e-3)
     assert set(rays.guarantee) == {"proved"}
-    assert run.info["held_out"] == {"accuracy": 0.9848, "n": 10_000}
 
 
 def test_the_essays_figures_lie_in_their_bands(essay_weights):
     model = rayprobe.load_model("lenet_mnist", weights=essay_weights)
-    run = rayprobe.analyze(model, probe=None, isotropic=None)
+    run = rayprobe.analyze(model, probe=None, isotropic=None, planes=0)
+    assert run.info["held_out"] == {"accuracy": 0.9848, "n": 10_000}
     table = run.sections[0].table
     assert table["in band"].tolist() == ["yes"] * len(essay.FIGURES) == ["yes"] * 11
     ones = run.rays.query("label == 1 and status == 'crossed'").groupby("direction").margin.median()

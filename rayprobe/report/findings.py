@@ -140,8 +140,9 @@ class Findings:
                 "reference."
             )
         digits = 2 if wider["n"] > 100 or clean["n"] > 100 else 0
-        beside = f", and {percent(wider['accuracy'], digits)} on {wider['n']:,} of the same split" * (
-            wider["n"] > clean["labelled"]
+        beside = (
+            f", and {percent(wider['accuracy'], digits)} on {wider['n']:,} of the same split"
+            * (wider["n"] > clean["labelled"])
         )
         unlabelled = clean["n"] - clean["labelled"]
         return (
