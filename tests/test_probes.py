@@ -4,6 +4,8 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 from rayprobe import ProbeData, RayprobeError, RayprobeWarning
@@ -51,7 +53,8 @@ def test_the_logit_probe_recovers_an_affine_head_over_all_its_classes():
 
 def test_knn_agrees_with_scikit_learn_wherever_the_vote_is_not_tied():
     data, unseen = blobs(3), torch.randn(200, 12)
-    votes = KNeighborsClassifier(30).fit(data.features, data.labels).predict_proba(unseen)
+    peer = make_pipeline(StandardScaler(), KNeighborsClassifier(30))
+    votes = peer.fit(data.features, data.labels).predict_proba(unseen)
     top = torch.tensor(votes).topk(2)
     clear = top.values[:, 0] > top.values[:, 1]
     assert torch.equal(predictions(NearestNeighbours(), data, unseen)[clear], top.indices[clear, 0])

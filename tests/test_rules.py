@@ -33,7 +33,7 @@ def test_the_operations_cover_every_rule():
                 if step.node.live:
                     used |= {step.node.op.__name__, step.node.op.__name__.partition(".")[0]}
     # `dot` gives one number, so a model can only use it one input at a time.
-    # Older versions of torch turn the scalars of `where` into tensors first.
+    # Torch mostly turns the scalars of `where` into tensors before they are recorded.
     spared = {"dot", "where.Scalar", "where.ScalarSelf", "where.ScalarOther"}
     assert set(RULES) - set(CURVES) - used <= spared
 
