@@ -4,8 +4,6 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 from rayprobe import ProbeData, RayprobeError, RayprobeWarning
@@ -53,8 +51,10 @@ def test_the_logit_probe_recovers_an_affine_head_over_all_its_classes():
 
 def test_knn_agrees_with_scikit_learn_wherever_the_vote_is_not_tied():
     data, unseen = blobs(3), torch.randn(200, 12)
-    peer = make_pipeline(StandardScaler(), KNeighborsClassifier(30))
-    votes = peer.fit(data.features, data.labels).predict_proba(unseen)
+    # A feature's unit is the geometric mean of its deviation and its range.
+    unit = (data.features.std(0) * (data.features.amax(0) - data.features.amin(0))).sqrt()
+    peer = KNeighborsClassifier(30).fit(data.features / unit, data.labels)
+    votes = peer.predict_proba(unseen / unit)
     top = torch.tensor(votes).topk(2)
     clear = top.values[:, 0] > top.values[:, 1]
     assert torch.equal(predictions(NearestNeighbours(), data, unseen)[clear], top.indices[clear, 0])
