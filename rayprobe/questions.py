@@ -28,7 +28,8 @@ from rayprobe.rays.measure import (
     measure,
     with_faults,
 )
-from rayprobe.rays.provers.follower import Follower, front_of
+from rayprobe.rays.provers.follower import Follower
+from rayprobe.rays.provers.front import front_of
 from rayprobe.rays.results import Margins, Nearest, Pieces
 from rayprobe.rays.threat import Threat, build_threat, check_target, check_within
 from rayprobe.rays.vectors import finite_rows, like

@@ -17,7 +17,7 @@ from torch.nn import functional
 
 import rayprobe
 from networks import Apply, with_statistics
-from rayprobe.rays.provers import choice, follower, march
+from rayprobe.rays.provers import choice, follower, front, march
 
 WIDTH, CLASSES, EPS_MAX = 16, 5, 12.0
 
@@ -45,6 +45,19 @@ def convolutional():
         with_statistics(nn.BatchNorm2d(4)),
         nn.Conv2d(4, 4, 3, padding=1),
     )
+
+
+def pictorial():
+    """It takes its input as a picture, so that its pieces can be followed as patches."""
+
+    def forward(x, stem, inner, outer, skip):
+        x = functional.max_pool2d(stem(x).relu(), 3, 1, 1)
+        x = functional.leaky_relu(outer(inner(x).clamp(-0.5, 0.5)) + skip(x), 0.1)
+        return 3 * functional.max_pool2d(x, 2).abs().flatten(1)
+
+    stem = nn.Sequential(nn.Conv2d(1, 3, 3, padding=2), with_statistics(nn.BatchNorm2d(3)))
+    inner, outer = nn.Conv2d(3, 3, 3, 2, 2), nn.Conv2d(3, 4, 3, padding=1)
+    return Apply(forward, stem, inner, outer, nn.Conv2d(3, 4, 1, 2, 1))
 
 
 def residual():
@@ -75,6 +88,7 @@ BODIES = {
     "deep": lambda: stack(8, nn.ReLU),
     "convolutional": convolutional,
     "residual": residual,
+    "pictorial": pictorial,
     "smooth": lambda: stack(2, random.choice(CURVES)),
     "mixed": lambda: nn.Sequential(stack(3, nn.ReLU), stack(1, random.choice(CURVES))),
 }
@@ -144,20 +158,26 @@ def forced(prover, patches):
             mock.patch.object(choice, "_bands_suit", lambda _: prover != "follower")
         )
     if prover == "follower":
-        share, find = random.random(), follower._find_front
+        share, find = random.random(), front._find_front
 
         def opening_anywhere(network):
-            if front := find(network):
-                front.opening, front.points = int(share * len(front.cuts)), 1024
-            return front
+            if found := find(network):
+                found.opening, found.points = int(share * len(found.cuts)), 1024
+            return found
+
+        least_map = random.choice([0, 10, 20])
+        patches.enter_context(
+            mock.patch.multiple(
+                front, _find_front=opening_anywhere, _WORTH_PATCHES=1, _LEAST_MAP=least_map
+            )
+        )
 
         settings = {
             "_WORTH_BOUNDING": 0,
             "_PIECES_PER_CELL": random.choice([2, 5, 32]),
             "_LEAST_PER_RAY": 8,
         }
-        settings |= {"_find_front": opening_anywhere, "_adapt": lambda *_: None}
-        patches.enter_context(mock.patch.multiple(follower, **settings))
+        patches.enter_context(mock.patch.multiple(follower, _adapt=lambda *_: None, **settings))
 
 
 class Truth:
@@ -244,11 +264,16 @@ def trial(seed, rays):
     options |= random.choice(
         [{}, {}, {}, {"norm": "linf"}, {"scale": 0.2 + torch.rand(WIDTH)}, {"target": 1}]
     )
+    shape = (1, 4, 4) if body == "pictorial" else (WIDTH,)
+    shaped = options | ({"scale": options["scale"].view(shape)} if "scale" in options else {})
     with ExitStack() as patches, warnings.catch_warnings(action="ignore"):
         forced(prover, patches)
-        found = rayprobe.margin(module, x.double(), u, EPS_MAX, **options)
+        found = rayprobe.margin(
+            module, x.double().view(-1, *shape), u.view(-1, *shape), EPS_MAX, **shaped
+        )
     with torch.no_grad():
-        wrong = wrong_rays(Truth(module, x, u, **options), found, options["all_crossings"])
+        truth = Truth(nn.Sequential(nn.Unflatten(1, shape), module), x, u, **options)
+        wrong = wrong_rays(truth, found, options["all_crossings"])
     measured = [
         g
         for g, status in zip(found.guarantee, found.status, strict=True)

@@ -37,11 +37,12 @@ def assert_same_margins(first, second):
     torch.testing.assert_close(first, second, atol=2e-4, rtol=2e-5)
 
 
-# Seven bodies and nine heads, so that these seeds draw every pair of them.
-@pytest.mark.parametrize("seed", range(63))
+# Eight bodies and nine heads, so that these seeds draw every pair of them.
+@pytest.mark.parametrize("seed", range(72))
 def test_the_campaign_finds_no_wrong_proof(seed):
     drawn, counts = campaign.trial(seed, 16)
-    assert not counts["wrong"] and counts["proved"] >= 0.9 * counts["rays"] > 0, drawn
+    assert not counts["wrong"] and counts["proved"] >= 0.9 * counts["rays"], drawn
+    assert counts["rays"] or "target" in drawn  # Every input may be in its target already.
 
 
 def test_the_campaign_notices_a_skipped_flip_and_a_false_one():

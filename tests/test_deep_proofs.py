@@ -15,7 +15,7 @@ from published import published
 from rayprobe import RayprobeError, RayprobeWarning
 from rayprobe.graph.network import open_network
 from rayprobe.graph.rules.base import Band
-from rayprobe.rays.provers import choice, follower
+from rayprobe.rays.provers import choice, follower, front
 from studies import analyze
 
 ORIGIN, RIGHT = torch.zeros(1, 1), torch.ones(1, 1)
@@ -60,9 +60,7 @@ def test_every_cut_gives_the_same_margins(cut, monkeypatch):
     monkeypatch.setattr(follower, "_WORTH_BOUNDING", 0)
     monkeypatch.setattr(follower, "_PIECES_PER_CELL", 3)
     monkeypatch.setattr(follower, "_adapt", lambda *_: None)
-    monkeypatch.setattr(
-        follower, "Front", lambda *fields, front=follower.Front: front(*fields, cut)
-    )
+    monkeypatch.setattr(front, "Front", lambda *fields, make=front.Front: make(*fields, cut))
     found = rayprobe.margin(model, x, u, 10, all_crossings=True)
     assert any(expected) and (found.proved_to == 10).all()
     assert found.crossings == [
@@ -112,7 +110,7 @@ def test_a_ray_that_costs_too_much_is_located_and_says_what_it_would_cost(monkey
 
 def test_a_stopped_proof_records_how_far_it_came_and_is_taken_up_again(monkeypatch, tmp_path):
     model, x, calls, cell = deep(), torch.randn(2, 16), [], follower.Follower.cell
-    monkeypatch.setattr(follower, "_POINTS_PER_WINDOW", {"cpu": 32})
+    monkeypatch.setattr(front, "_POINTS_PER_WINDOW", {"cpu": 32})
 
     def interrupted(*arguments):
         calls.append(None)

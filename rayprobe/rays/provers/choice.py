@@ -12,7 +12,8 @@ from rayprobe.rays.effort import WORK_PER_SECOND, Effort, duration
 from rayprobe.rays.geometry import Rays
 from rayprobe.rays.provers.bands import PASSES_PER_CELL, USUAL_CELLS, Bands
 from rayprobe.rays.provers.base import Prover
-from rayprobe.rays.provers.follower import Follower, Front, front_of
+from rayprobe.rays.provers.follower import Follower
+from rayprobe.rays.provers.front import Front, front_of
 from rayprobe.rays.provers.march import Limits, March, is_small
 from rayprobe.rays.threat import Threat
 

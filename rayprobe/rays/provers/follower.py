@@ -7,89 +7,27 @@ exactly to the next cut, so no layer is computed twice.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
 
 import torch
 from torch import Tensor
 
-from rayprobe.graph.network import Network
 from rayprobe.graph.program import Program
 from rayprobe.graph.rules.base import Band, Call, Switching
-from rayprobe.graph.rules.curved import Curved
-from rayprobe.graph.steps import Step, units
+from rayprobe.graph.steps import Step
 from rayprobe.rays.geometry import Rays
 from rayprobe.rays.provers.bands import BOX, PASSES_PER_CELL, USUAL_CELLS, box_call
 from rayprobe.rays.provers.base import FAR_AHEAD, Cell, lines
+from rayprobe.rays.provers.front import Front
+from rayprobe.rays.provers.local import traced
 from rayprobe.rays.provers.polyline import Polyline
 
 _PIECES_PER_CELL = 32
 _WORTH_BOUNDING = 3e8  # Less work than this is quicker to do than to try to avoid.
-_UNITS_PER_WINDOW = {"cpu": 12e6, "cuda": 4e8}
-_POINTS_PER_WINDOW = {"cpu": 1536, "cuda": 65_536}
 _LEAST_PER_RAY = 256
 _MOST_ROUNDS = 100
 _FOLLOWED_SHARE = 0.7  # Of the layers after a gate, about this share comes before the cut.
-
-
-@dataclass
-class Front:
-    """The part of a network whose pieces can be followed. Places count the program's steps.
-
-    Attributes:
-        cuts: The places of its switching steps.
-        end: Where the bands must take over, if that is before the logits.
-        remaining: The work from each place on, for one point.
-        points: How many to hold at once.
-        opening: The first cut to try, by its place in `cuts`. It affects only speed.
-    """
-
-    cuts: list[int]
-    end: int
-    remaining: list[int]
-    points: int
-    opening: int = 0
-
-    @property
-    def is_whole(self) -> bool:
-        return self.end == len(self.remaining) - 1
-
-
-def front_of(network: Network) -> Front | None:
-    if "front" not in network.learnt:
-        network.learnt["front"] = _find_front(network)
-    return network.learnt["front"]
-
-
-def _find_front(network: Network) -> Front | None:
-    """It ends at the first curve, or where a layer's rows stop being the batch's inputs."""
-    program = network.program()
-    x = program.cast(network.example).expand(4, *network.example.shape).clone()
-    x[1] = torch.nan
-
-    def by_input(value: Tensor) -> bool:
-        return value.shape[:1] == (4,) and not value[torch.tensor([0, 2, 3])].isnan().any()
-
-    values, cuts, end = {0: x}, list[int](), len(program.steps)
-    for place, step in enumerate(program.steps):
-        is_cut = isinstance(step.rule, Switching | Curved)
-        if is_cut and not all(map(by_input, values.values())):
-            end = cuts.pop() if cuts else 0
-            break
-        program.walk(values, 4, program.run, [step])
-        arranged = not is_cut or by_input(values[step.index])
-        if isinstance(step.rule, Curved) or not arranged:
-            end = place
-            break
-        cuts += [place] * is_cut
-    if not cuts:
-        return None
-    remaining = [*accumulate((step.work for step in reversed(program.steps)), initial=0)][::-1]
-    width = sum(units(program.steps[place].node.shape) for place in cuts) / len(cuts)
-    kind = "cuda" if network.device.type == "cuda" else "cpu"
-    points = max(32, min(_POINTS_PER_WINDOW[kind], int(_UNITS_PER_WINDOW[kind] / width)))
-    return Front(cuts, end, remaining, points)
+_PATCH_SHARE = 0.15  # A piece that is followed as a patch costs about this share of a pass.
 
 
 class Follower:
@@ -99,13 +37,16 @@ class Follower:
 
     @property
     def rays_at_once(self) -> int:
-        return max(1, self._points // _LEAST_PER_RAY)
+        return 1 if self._front.handover else max(1, self._points // _LEAST_PER_RAY)
 
     @property
     def _points(self) -> int:
+        return self._fitting(self._front.patches if self._front.handover else self._front.points)
+
+    def _fitting(self, points: int) -> int:
         network = self._rays.network  # A batch that was made smaller makes windows smaller too.
         shrunk = min(1, network.batch_size / network.suitable_batch(network.device.type))
-        return max(16, int(self._front.points * shrunk))
+        return max(16, int(points * shrunk))
 
     def _ends(self, rows: Tensor, start: Tensor, end: Tensor, program: Program) -> Polyline:
         owner, eps = (
@@ -138,7 +79,9 @@ class Follower:
         front, gates = self._front, self.gates(rows, start, end)
         self._density[rows] = (gates.sum(1) / (end - start)).nan_to_num(0, 0)
         after = torch.tensor([front.remaining[place] for place in (0, *front.cuts)]).double()
-        windows = 2 + gates.sum(1) / front.points
+        if front.handover:
+            after = torch.full_like(after, _PATCH_SHARE * front.remaining[0] / _FOLLOWED_SHARE)
+        windows = 2 + gates.sum(1) / (front.patches if front.handover else front.points)
         tail = USUAL_CELLS * PASSES_PER_CELL * front.remaining[front.end]
         return _FOLLOWED_SHARE * gates @ after + 2 * windows * front.remaining[0] + tail
 
@@ -155,13 +98,19 @@ class Follower:
         dtype: torch.dtype,
     ) -> Cell:
         program, share = self._rays.network.program(dtype), self._points // len(rows)
-        window = _Window(
-            program, self._front, self._ends(rows, start, end, program), leader, slack, 2 * share
-        )
-        if self._rays.threat.box:
-            window.split(BOX, lambda values: box_call(self._rays.threat, values[0]))
-            window.line.values[0] = self._rays.threat.clip(window.line.values[0])
-        cell = window.first_in_doubt(start)
+        front, threat = self._front, self._rays.threat
+        ends = self._ends(rows, start, end, program)
+        if front.handover and (line := traced(program, threat, ends, front.handover, 2 * share)):
+            window = _Window(program, front, line, end, leader, slack, 3 * share)
+            window.work += len(line) * _PATCH_SHARE * front.remaining[0]
+            cell = window.first_in_doubt(start, front.handover)
+        else:
+            quota = 2 * (self._fitting(front.points) // len(rows))
+            window = _Window(program, front, ends, end, leader, slack, quota)
+            if threat.box:
+                window.split(BOX, lambda values: box_call(threat, values[0]))
+                window.line.values[0] = threat.clip(window.line.values[0])
+            cell = window.first_in_doubt(start, 0)
         growth = (share / window.most_points).clamp(max=4 if self._front.is_whole else 2)
         is_clear = cell.first.amin(1) == FAR_AHEAD
         cell.next_width = (growth * (window.ends - start)).where(is_clear, torch.nan)
@@ -176,14 +125,15 @@ class _Window:
         program: Program,
         front: Front,
         line: Polyline,
+        ends: Tensor,
         leader: Tensor,
         slack: Tensor,
         quota: int,
     ) -> None:
         self.program, self.front, self.line = program, front, line
         self.leader, self.slack, self.quota = leader, slack, max(4, quota)
-        self.ends = line.eps[1::2].clone()
-        self.most_points, self._work = torch.full_like(self.ends, 2), torch.zeros_like(self.ends)
+        self.ends, self.work = ends.clone(), torch.zeros_like(ends)
+        self.most_points = line.owner.bincount().double()
 
     def split(self, rule: Switching, call_on: Callable[[dict[int, Tensor]], Call]) -> None:
         """Adds points until no unit of this layer switches between two neighbours."""
@@ -196,21 +146,24 @@ class _Window:
         for value in line.values.values():  # These are not exact, and NaN proves nothing.
             value.fill_(torch.nan)
 
-    def first_in_doubt(self, start: Tensor) -> Cell:
-        """Each ray's first cell that is not safe, or else its whole stretch."""
+    def first_in_doubt(self, start: Tensor, reached: int) -> Cell:
+        """Each ray's first cell that is not safe, or else its whole stretch.
+
+        The line holds the values from before the step at place `reached`.
+        """
         program, front, line = self.program, self.front, self.line
-        shares: list[float] = []
-        for place, step in enumerate(program.steps[: front.end]):
+        shares: dict[int, float] = {}
+        for place, step in enumerate(program.steps[reached : front.end], reached):
             if place in front.cuts:
                 worthwhile = len(line) * front.remaining[place] >= _WORTH_BOUNDING
                 if worthwhile and place >= front.cuts[front.opening]:
-                    shares.append(self._drop_safe_cells(place))
+                    shares[front.cuts.index(place)] = self._drop_safe_cells(place)
                 if not len(line):
                     break
                 self.split(step.rule, partial(self._call, step))
                 counts = line.owner.bincount(minlength=len(self.ends)).double()
                 self.most_points = torch.maximum(self.most_points, counts)
-                self._work += counts * (
+                self.work += counts * (
                     front.remaining[place] - front.remaining[self._next_cut(place)]
                 )
             program.walk(line.values, len(line), program.run, [step])
@@ -218,7 +171,7 @@ class _Window:
 
         far = torch.full_like(self.slack, FAR_AHEAD)
         work = (
-            self._work
+            self.work
             + 2 * (front.remaining[0] - front.remaining[front.cuts[0]])
             + PASSES_PER_CELL * front.remaining[front.end]
         )
@@ -276,10 +229,10 @@ class _Window:
         return float(is_safe.double().mean())
 
 
-def _adapt(front: Front, shares: list[float]) -> None:
+def _adapt(front: Front, shares: dict[int, float]) -> None:
     """Opens the next window at about the earliest cut where most cells hold."""
-    if shares and shares[0] > 0.9:
-        front.opening = max(0, front.opening - 1)
+    if shares and shares[min(shares)] > 0.9:
+        front.opening = max(0, min(shares) - 1)
     elif shares:
-        failures = next((tried for tried, share in enumerate(shares) if share > 0.3), len(shares))
-        front.opening = min(len(front.cuts) - 1, front.opening + failures)
+        holding = [cut for cut, share in shares.items() if share > 0.3]
+        front.opening = min(len(front.cuts) - 1, max(shares) + 1, *holding)
