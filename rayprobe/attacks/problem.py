@@ -141,13 +141,15 @@ class Problem:
         if self.room is None:
             return per_row(scale, z) * along, length
         room = self.room[0] - z, self.room[1] - z
+        rates = gradient * along
         for _ in range(8):  # Newton's method: features that reach a bound stop contributing.
             wanted = per_row(scale, z) * along
             move = wanted.clamp(*room)
             missing = gain - dot(gradient, move)
             if not (missing > 1e-4 * gain).any():
                 break
-            scale = scale + (missing / dot(gradient * (move == wanted), along)).nan_to_num(0, 0, 0)
+            free = torch.eq(move, wanted, out=wanted)  # As numbers, which multiply far faster.
+            scale = scale + (missing / dot(rates, free)).nan_to_num(0, 0, 0)
         reaches = length.isfinite() & ~(missing > 0.1 * gain.abs())
         return move, self.norm.length(move).where(reaches, torch.inf)
 

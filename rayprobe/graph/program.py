@@ -157,7 +157,7 @@ class Program:
             for step, back in reversed(tape):
                 for index, part in zip(step.sources, back(gradients.pop(step.index)), strict=True):
                     gradients[index] = gradients[index] + part if index in gradients else part
-            return gradients.get(0, torch.zeros_like(x))
+            return gradients[0] if 0 in gradients else torch.zeros_like(x)
 
         return logits, pullback
 

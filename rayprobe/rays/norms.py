@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from rayprobe.rays.vectors import dot, norms, per_row
+from rayprobe.rays.vectors import norms, per_row
 
 
 class Norm(ABC):
@@ -22,9 +22,9 @@ class Norm(ABC):
     def within(self, vectors: Tensor, radius: Tensor) -> Tensor:
         """The nearest vectors that are no longer than `radius`."""
 
+    @abstractmethod
     def dual(self, gradient: Tensor) -> Tensor:
         """How far a linear function can rise over a distance of 1."""
-        return dot(gradient, self.steepest(gradient))
 
     def resized(self, vectors: Tensor, lengths: Tensor) -> Tensor:
         return vectors * per_row((lengths / self.length(vectors)).nan_to_num(0, 0, 0), vectors)
@@ -55,6 +55,9 @@ class LInfinity(Norm):
 
     def steepest(self, gradient: Tensor) -> Tensor:
         return gradient.sign()
+
+    def dual(self, gradient: Tensor) -> Tensor:
+        return norms(gradient, 1)
 
     def within(self, vectors: Tensor, radius: Tensor) -> Tensor:
         return vectors.clamp(-per_row(radius, vectors), per_row(radius, vectors))

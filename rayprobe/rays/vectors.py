@@ -14,8 +14,8 @@ def per_row(values: Tensor, like: Tensor) -> Tensor:
     return values.reshape(-1, *[1] * (like.ndim - 1))
 
 
-def norms(vectors: Tensor) -> Tensor:
-    return vectors.reshape(len(vectors), vectors.shape[1:].numel()).norm(dim=1)
+def norms(vectors: Tensor, order: int = 2) -> Tensor:
+    return vectors.reshape(len(vectors), vectors.shape[1:].numel()).norm(order, dim=1)
 
 
 def finite_rows(x: Tensor) -> Tensor:

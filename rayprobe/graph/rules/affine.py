@@ -145,7 +145,11 @@ def bicubic_magnitude(radius: Tensor, size: list[int], *_: Any) -> Tensor:
 
 
 def transpose_reshape(call: Call, gradient: Tensor) -> Tensor:
-    return gradient.reshape(call.args[0].value.shape)
+    x = call.args[0].value
+    if x.ndim == 4 and x.is_contiguous(memory_format=torch.channels_last):
+        # Every step back from here would otherwise mix two layouts.
+        return gradient.reshape(x.shape).contiguous(memory_format=torch.channels_last)
+    return gradient.reshape(x.shape)
 
 
 def transpose_scaling(call: Call, gradient: Tensor) -> Tensor:
@@ -161,12 +165,12 @@ def transpose_convolution(call: Call, gradient: Tensor) -> Tensor:
     x, weight, _, stride, padding, dilation, transposed, output_padding, groups = call.filled()
     plain = x.ndim == 4 and groups == 1 and not transposed
     plain = plain and len(stride) == len(padding) == len(dilation) == 2
-    if plain and x.is_cpu and weight[0].numel() <= 64:
+    if plain and x.is_cpu and weight.shape[1] <= 4:
         if {*stride, *dilation} == {1} and len(padding) == 2:
             quick = transpose_grey_convolution(gradient, weight, padding, x.shape[2:])
             if quick is not None:
                 return quick
-        # oneDNN is five times slower than this at a first layer's few input channels.
+        # oneDNN is two to five times slower than this at a first layer's few input channels.
         patches = weight.flatten(1).T @ gradient.flatten(2)
         return functional.fold(patches, x.shape[2:], weight.shape[2:], dilation, padding, stride)
     settings = stride, padding, dilation, transposed, output_padding, groups
