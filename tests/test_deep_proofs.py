@@ -13,9 +13,12 @@ from networks import Apply, mlp, unit
 from operations import OPERATIONS, SHAPE, around
 from published import published
 from rayprobe import RayprobeError, RayprobeWarning
+from rayprobe.graph import network
 from rayprobe.graph.network import open_network
 from rayprobe.graph.rules.base import Band
+from rayprobe.rays import rounding
 from rayprobe.rays.provers import choice, follower, front
+from rayprobe.rays.provers.base import Proof
 from studies import analyze
 
 ORIGIN, RIGHT = torch.zeros(1, 1), torch.ones(1, 1)
@@ -108,6 +111,21 @@ def test_a_ray_that_costs_too_much_is_located_and_says_what_it_would_cost(monkey
     )
 
 
+@pytest.mark.parametrize("is_heavy", [False, True])
+def test_a_heavy_model_raises_a_tight_allowance_before_its_proof(is_heavy, monkeypatch):
+    model, x, u, redone = deep(depth=8), torch.randn(3, 16), torch.randn(3, 16), []
+    model[-1].bias -= model(x).mean(0)
+    expected, forget = rayprobe.margin(model, x, u).distance, Proof.forget
+    monkeypatch.setattr(rounding, "_SAFETY", 0.01)
+    monkeypatch.setattr(network, "_HEAVY_UNITS", 0 if is_heavy else 10**9)
+    monkeypatch.setattr(
+        Proof, "forget", lambda proof, rows: redone.extend(rows.tolist()) or forget(proof, rows)
+    )
+    found = rayprobe.margin(model, x, u)
+    assert set(found.guarantee) == {"proved"} and bool(redone) != is_heavy
+    torch.testing.assert_close(found.distance, expected, atol=1e-4, rtol=0)
+
+
 def test_a_stopped_proof_records_how_far_it_came_and_is_taken_up_again(monkeypatch, tmp_path):
     model, x, calls, cell = deep(), torch.randn(2, 16), [], follower.Follower.cell
     monkeypatch.setattr(front, "_POINTS_PER_WINDOW", {"cpu": 32})
@@ -135,8 +153,8 @@ def test_a_curves_bounds_contain_dense_samples(curve):
     ).double()
     start = (8 * torch.rand(400, 8) - 4).double() * torch.tensor([1, 1, 1, 1, 1, 1, 3, 8])
     end = start + torch.logspace(-3, 1.2, 400)[:, None] * torch.randn(400, 8)
-    with open_network(model, start[0]) as network:
-        band = network.program().leads(Band(start, end), torch.zeros(400).long())
+    with open_network(model, start[0]) as opened:
+        band = opened.program().leads(Band(start, end), torch.zeros(400).long())
     fractions = torch.linspace(0, 1, 201).double()[:, None, None]
     leads = -model(start.lerp(end, fractions).flatten(0, 1)).unflatten(0, (201, 400))
     gaps = (leads - band.start.lerp(band.end, fractions)).abs().amax(0)

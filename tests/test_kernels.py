@@ -36,3 +36,13 @@ def test_a_wide_layer_gives_the_same_margins_in_large_and_small_batches():
     torch.testing.assert_close(
         together, rayprobe.margin(module, x[:8], u[:8]).distance, atol=2e-4, rtol=0
     )
+
+
+def test_rows_are_mixed_with_the_next_and_copied_exactly():
+    rows, left = torch.randn(5, 7), torch.tensor([0, 0, 1, 3, 3, 4])
+    rows[2] = torch.nan  # A neighbour that gets no weight must not show.
+    weight = torch.tensor([0, 0.3, 0, 0, 0.9, 0], dtype=torch.float64)
+    found = kernels.between_rows(rows, left, weight)
+    assert torch.equal(found[weight == 0], rows[[0, 1, 3, 4]])
+    torch.testing.assert_close(found[1], 0.7 * rows[0] + 0.3 * rows[1])
+    torch.testing.assert_close(found[4], 0.1 * rows[3] + 0.9 * rows[4])

@@ -93,6 +93,25 @@ def as_rows(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
     return rows, lambda rows: rows.reshape(len(rows), *shape).permute(back)
 
 
+def between_rows(rows: Tensor, left: Tensor, weight: Tensor) -> Tensor:
+    """Each of the rows `left`, moved `weight` of the way to the next. At 0 it is an exact copy."""
+    moves = weight > 0
+    if not rows.is_cpu:
+        here, there = (
+            rows.index_select(0, index.to(rows.device)) for index in (left, left + moves)
+        )
+        return here.lerp_(there, weight[:, None].to(rows.dtype).to(rows.device))
+    # A weighted bag of one or two rows gathers and mixes in a single pass over memory.
+    used, sizes = torch.stack([torch.ones_like(moves), moves], 1), 1 + moves
+    return functional.embedding_bag(
+        torch.stack([left, left + 1], 1)[used],
+        rows,
+        sizes.cumsum(0) - sizes,
+        mode="sum",
+        per_sample_weights=torch.stack([1 - weight, weight], 1)[used].to(rows.dtype),
+    )
+
+
 def unravelled(flat: Tensor, shape: Sequence[int]) -> list[Tensor]:
     coordinates: list[Tensor] = []
     for size in reversed(shape):

@@ -18,6 +18,7 @@ aten = torch.ops.aten
 
 # These give a tensor of their own, which the next step may overwrite.
 _FRESH = (aten.convolution.default, aten.add.Tensor, aten.addcmul.default, aten.addmm.default)
+_IN_PLACE = {aten.relu.default: aten.relu_.default, aten.add.Tensor: aten.add_.Tensor}
 
 
 class Program:
@@ -50,14 +51,17 @@ class Program:
             if index != graph.output:
                 step.last_uses.append(index)
         fresh = {step.index for step in self.steps if step.node.op in _FRESH} - {graph.output}
-        self._in_place = {
-            step.index
-            for step in self.steps
-            if step.node.op is aten.relu.default
-            and step.sources[0] in fresh
-            and users[step.sources[0]] == 1
-        }
+        spare = {index for index in fresh if users[index] == 1}
+        self._in_place = {step.index for step in self.steps if self._can_overwrite(step, spare)}
         self._head = self._find_head()
+
+    def _can_overwrite(self, step: Step, spare: set[int]) -> bool:
+        """Whether the step can leave its result in its first argument, which nothing else reads."""
+        first = step.args[0] if step.node.op in _IN_PLACE else None
+        if type(first) is not Ref or first.index not in spare:
+            return False
+        source = self.graph.nodes[first.index]
+        return (source.shape, source.dtype) == (step.node.shape, step.node.dtype)
 
     def _retarget(self, leaf: Any) -> Any:
         if isinstance(leaf, torch.device):
@@ -121,9 +125,9 @@ class Program:
         )
 
     def run(self, step: Step, call: Call) -> Tensor:
-        return (
-            call.args[0].value.relu_() if step.index in self._in_place else call.run(call.filled())
-        )
+        if step.index in self._in_place:
+            return _IN_PLACE[step.node.op](*call.filled(), **call.kwargs)
+        return call.run(call.filled())
 
     def logits(self, x: Tensor, on_value: Callable[[int, Tensor], None] | None = None) -> Tensor:
         """`on_value` must copy what it wants to keep."""

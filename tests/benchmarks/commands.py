@@ -107,6 +107,10 @@ def _against_release(work, arguments, most):
     )
 
 
+def lenet_run():
+    yield _against_release("LeNet's default run", ("--plugin", "lenet_mnist"), 1.3)
+
+
 def resnet_run():
     arguments = (
         "--plugin",

@@ -16,7 +16,13 @@ import torch
 _ALL = (
     *(searches.margins, ladders.scan, searches.deepfool, searches.best, ladders.probes),
     *(deep.deep_margins, deep.resnet_proofs, robustness.best_linf, robustness.autoattack),
-    *(ladders.resnet_scan, commands.resnet_run, commands.scale, commands.workers),
+    *(
+        ladders.resnet_scan,
+        commands.lenet_run,
+        commands.resnet_run,
+        commands.scale,
+        commands.workers,
+    ),
 )
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _ALL}
 

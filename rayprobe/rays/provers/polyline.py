@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rayprobe.graph.kernels import as_rows
+from rayprobe.graph.kernels import as_rows, between_rows
 from rayprobe.graph.rules.base import Band
 from rayprobe.rays.vectors import like
 
@@ -60,17 +60,9 @@ class Polyline:
             left, weight, owner, joined, eps = (
                 part[rank < quota] for part in (left, weight, owner, joined, eps)
             )
-        new = weight.nonzero()[:, 0]
-
-        def interpolated(rows: Tensor) -> Tensor:
-            sources, places = left.to(rows.device), new.to(rows.device)
-            before, behind = (rows.index_select(0, sources[places] + step) for step in (0, 1))
-            between = before.lerp_(behind, like(weight[new, None], rows))
-            return rows.index_select(0, sources).index_copy_(0, places, between)
-
-        self._map(interpolated)
+        self._map(lambda rows: between_rows(rows, left, weight))
         self.owner, self.eps, self.joined = owner, eps, joined
-        return bool(len(new))
+        return bool(weight.any())
 
     def cells(self, pieces: int) -> Tensor:
         """Rows of `pieces` + 1 points that cover the strands. A short one repeats its last."""
