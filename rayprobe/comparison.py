@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from rayprobe.errors import RayprobeError, suggest
-from rayprobe.report import comparison
-from rayprobe.results.pairing import Pairing
+from rayprobe.report import comparison, comparison_figures
+from rayprobe.results.differences import Differences
 from rayprobe.results.store import write_report
 from rayprobe.run import Run, load
 
@@ -22,8 +22,8 @@ _TABLES = ("by_direction", "by_class", "accuracy", "robust_accuracy", "worse", "
 class Comparison:
     """The result of `compare`."""
 
-    def __init__(self, pairing: Pairing) -> None:
-        self._pairing = pairing
+    def __init__(self, differences: Differences) -> None:
+        self._differences = differences
 
     def __repr__(self) -> str:
         return self.summary()
@@ -31,7 +31,7 @@ class Comparison:
     @property
     def caveats(self) -> list[str]:
         """Differences between the runs that a reader should allow for."""
-        return list(self._pairing.caveats)
+        return list(self._differences.caveats)
 
     def table(self, name: str = "by_direction") -> pd.DataFrame:
         """Statistics for each run.
@@ -41,22 +41,22 @@ class Comparison:
         """
         if name not in _TABLES:
             raise RayprobeError(f"There is no table {name!r}. {suggest(name, _TABLES)}")
-        base = self._pairing.runs[self._pairing.baseline]
-        domain = {run: results.domain for run, results in self._pairing.runs.items()}
-        table = getattr(self._pairing, name)
+        base = self._differences.base
+        domain = {run: results.domain for run, results in self._differences.runs.items()}
+        table = getattr(self._differences, name)
         return table.assign(norm=base.norm, domain=table["run"].map(domain) if len(table) else "")
 
     def figures(self) -> "dict[str, Figure]":
         """The report's Plotly figures, by name."""
-        return comparison.figures(self._pairing)
+        return comparison_figures.figures(self._differences)
 
     def summary(self) -> str:
         """What the command line prints."""
-        return comparison.comparison_text(self._pairing)
+        return comparison.comparison_text(self._differences)
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Writes the report to `path`."""
-        return write_report(Path(path), comparison.comparison_page(self._pairing))
+        return write_report(Path(path), comparison.comparison_page(self._differences))
 
 
 def compare(*runs: Run | str | os.PathLike[str]) -> Comparison:
@@ -80,4 +80,6 @@ def compare(*runs: Run | str | os.PathLike[str]) -> Comparison:
         list(range(len(runs))) if None in steps else sorted(range(len(runs)), key=steps.__getitem__)
     )
     baseline = names[order[0 if None in steps else -1]]
-    return Comparison(Pairing({names[place]: opened[place]._results for place in order}, baseline))
+    return Comparison(
+        Differences({names[place]: opened[place]._results for place in order}, baseline)
+    )

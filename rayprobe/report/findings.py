@@ -9,13 +9,22 @@ import pandas as pd
 
 from rayprobe.rays.effort import duration
 from rayprobe.rays.results import MEASURED, Guarantee, Status
-from rayprobe.report.numbers import count, interval, number, percent, ratio, share_interval
+from rayprobe.report.layer_findings import LayerFindings
+from rayprobe.report.numbers import (
+    LEAST_RAYS,
+    count,
+    interval,
+    number,
+    percent,
+    ratio,
+    share_interval,
+)
 from rayprobe.report.units import Units
 from rayprobe.results import robustness
 from rayprobe.results.rows import Results
 from rayprobe.results.statistics import Statistics, measured
 
-_LEAST_RAYS, _LEAST_IN_A_CLASS = 6, 3
+_LEAST_IN_A_CLASS = 3
 _MEANINGS = {
     Guarantee.PROVED: (
         "proved: no earlier flip exists along that one line, which says nothing of other directions"
@@ -48,6 +57,9 @@ class Findings:
             "records"
         )
         self._with_rays = [row for row in self.ranked if row["rays"]]
+        self.layers = LayerFindings(
+            results, statistics, [row["direction"] for row in self._with_rays]
+        )
         self._attack = self.info["settings"]["isotropic"]
 
     @cached_property
@@ -241,6 +253,26 @@ class Findings:
             found.append(f"`--prove always` would take about {costs}, on two cores.")
         return found
 
+    def linearity(self) -> str:
+        verdict, errors = self.info["verdict"], self.info["jacobian_error"]
+        line = (
+            "The model is verified piecewise linear: it is made of straight pieces, which allows "
+            "exact margins and proofs."
+            if verdict["piecewise_linear"]
+            else (
+                "The model is not piecewise linear, but its curves can be bounded, which allows "
+                "proofs."
+            )
+            if verdict["provable"]
+            else "The model is not verified piecewise linear, so no margin can be proved."
+        )
+        if errors:
+            line += (
+                f" Analytic Jacobian: relative error {errors['finite_differences']:.0e} against "
+                f"finite differences, {errors['autograd']:.0e} against autograd."
+            )
+        return line
+
     # Which way?
 
     def margins(self) -> list[str]:
@@ -282,7 +314,7 @@ class Findings:
     def _pairs(self) -> Iterator[str]:
         pairs = self.statistics.direction_pairs
         for row in pairs.to_dict("records") if len(pairs) <= 3 else ():
-            if not math.isnan(row["ratio"]) and row["inputs"] >= _LEAST_RAYS:
+            if not math.isnan(row["ratio"]) and row["inputs"] >= LEAST_RAYS:
                 yield (
                     f"On the same {row['inputs']:,} inputs, the median distance along "
                     f"{row['direction']} is {ratio(row)} times that along {row['against']} (95% "
@@ -308,93 +340,3 @@ class Findings:
             for status, n in others.items()
         )
         return [f"Rays left out of the statistics: {listed}."] * bool(len(others))
-
-    # At which layer?
-
-    def layers(self) -> list[str]:
-        """Each sentence carries its own caveat, since it may be shown alone."""
-        if self.results.taps and "written_as" in self.info:
-            return [
-                "This run did not measure which probes can read a ray, so it supports no finding "
-                "about layers."
-            ]
-        rows = self._with_rays[:2] if self.results.taps else []
-        return [
-            sentence
-            for row in rows
-            for part in (self._formation, self._first_loss)
-            for sentence in part(row["direction"])
-        ]
-
-    def _formation(self, direction: str) -> Iterator[str]:
-        taps = self.statistics.formation.query("direction == @direction")
-        if taps.rays.iloc[0] < _LEAST_RAYS:
-            return
-        if not taps.share.any() or taps.unreadable.min() > 0.5:
-            yield (
-                f"Along {direction}, the probes cannot read most rays' classes, so they support no "
-                "finding about layers."
-            )
-            return
-        top, *others = taps.sort_values("share", ascending=False).to_dict("records")
-        if others and others[0]["share_high"] >= top["share_low"]:
-            yield (
-                f"Along {direction}, no one layer stands out as where the wrong answer is first "
-                f"read ({count(top['rays'], 'ray')})."
-            )
-            return
-        caveat = (
-            f" The layer before is unreadable on {percent(1 - top['no_earlier'], 0)} of those, so "
-            "it "
-            "may form earlier." * bool(top["no_earlier"] < 1)
-        )
-        yield (
-            f"Along {direction}, the wrong answer is most often first read at {top['tap']}: on "
-            f"{percent(top['share'], 0)} of {count(top['rays'], 'ray')} (95% interval "
-            f"{share_interval(top, 'share', 0)}).{caveat}"
-        )
-
-    def _first_loss(self, direction: str) -> Iterator[str]:
-        (row,) = self.statistics.first_loss.query("direction == @direction").to_dict("records")
-        if row["rays"] >= _LEAST_RAYS and math.isfinite(row["ratio"]) and row["unreadable"] <= 0.5:
-            caveat = (
-                f" No probe can read another {percent(row['unreadable'], 0)} of the rays."
-                * bool(row["unreadable"])
-            )
-            yield (
-                f"Along {direction}, the first readable probe loses the right answer at "
-                f"{number(row['ratio'])} times the margin (median of {count(row['rays'], 'ray')}; "
-                f"95% interval {interval(row, 'ratio')}), and before the flip on "
-                f"{percent(row['early'], 0)}. Probes' own errors make this early.{caveat}"
-            )
-
-    def probes(self) -> str:
-        probes, name = self.info["probes"], self.info["settings"]["probe"]
-        first, last = probes["taps"][0], probes["taps"][-1]
-        made = f" and {probes['made']:,} crops, flips and mixtures of them" * bool(probes["made"])
-        return (
-            f"The probes ({name}) were fitted on {probes['fitted_on']:,} other clean inputs{made}. "
-            f"Their held-out agreement with the model is {percent(first['agreement'])} at "
-            f"{first['tap']} and {percent(last['agreement'])} at {last['tap']} (n = "
-            f"{first['agreement_n']:,})."
-        )
-
-    def linearity(self) -> str:
-        verdict, errors = self.info["verdict"], self.info["jacobian_error"]
-        line = (
-            "The model is verified piecewise linear: it is made of straight pieces, which allows "
-            "exact margins and proofs."
-            if verdict["piecewise_linear"]
-            else (
-                "The model is not piecewise linear, but its curves can be bounded, which allows "
-                "proofs."
-            )
-            if verdict["provable"]
-            else "The model is not verified piecewise linear, so no margin can be proved."
-        )
-        if errors:
-            line += (
-                f" Analytic Jacobian: relative error {errors['finite_differences']:.0e} against "
-                f"finite differences, {errors['autograd']:.0e} against autograd."
-            )
-        return line

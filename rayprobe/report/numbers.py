@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 MISSING = "–"
+LEAST_RAYS = 6  # Fewer support no finding.
 
 
 def number(value: float | None, cap: float | None = None) -> str:

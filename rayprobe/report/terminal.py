@@ -44,7 +44,7 @@ def _brief(findings: Findings) -> list[str]:
             findings.nearest(),
             findings.weakest(),
             " ".join(findings.guarantees()),
-            *findings.layers()[:1],
+            *findings.layers.sentences()[:1],
             *findings.left_out(),
         ]
     return [sentence for sentence in found if sentence][:_MOST_FINDINGS]

@@ -1,8 +1,17 @@
 """What a model plugin needs to offer a zoo's networks, or a file's."""
 
 from rayprobe.zoo.building import seeded
+from rayprobe.zoo.classes import folded
 from rayprobe.zoo.classifiers import Preprocessing, classifier
 from rayprobe.zoo.fetching import downloading, require_known
 from rayprobe.zoo.options import with_options
 
-__all__ = ["Preprocessing", "classifier", "downloading", "require_known", "seeded", "with_options"]
+__all__ = [
+    "Preprocessing",
+    "classifier",
+    "downloading",
+    "folded",
+    "require_known",
+    "seeded",
+    "with_options",
+]

@@ -35,7 +35,7 @@ def with_synsets(synonyms: Synonyms) -> Synonyms:
     first = len(synonyms) - 1000  # Models from TensorFlow start with a class for the background.
     if first not in (0, 1):
         return synonyms
-    if any(_fold(synonyms[first + index][0]) != name for index, name in _LANDMARKS.items()):
+    if any(folded(synonyms[first + index][0]) != name for index, name in _LANDMARKS.items()):
         return synonyms
     synsets = gzip.decompress(_SYNSETS.read_bytes()).decode().split()
     named = zip(synonyms[first:], synsets, strict=True)
@@ -47,15 +47,15 @@ def aliases(synonyms: Synonyms) -> dict[str, int]:
     owners = defaultdict(set)
     for index, names in enumerate(synonyms):
         for name in names:
-            owners[_fold(name)].add(index)
+            owners[folded(name)].add(index)
     return {
         name: index
         for index, names in enumerate(synonyms)
         for name in names[1:]
-        if len(owners[_fold(name)]) == 1
+        if len(owners[folded(name)]) == 1
     }
 
 
-def _fold(name: str) -> str:
-    """As readers compare names: without case, accent encoding or the kind of word separator."""
+def folded(name: str) -> str:
+    """A name as rayprobe compares it: without case, accent encoding or the kind of separator."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()

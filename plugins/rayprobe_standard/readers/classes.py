@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rayprobe import Model, RayprobeError
+from rayprobe.zoo import folded
 
 NO_LABEL = -1
 # Spreadsheets and pandas write 3.0 in a column of integers that has gaps, and NumPy 3.0e+00.
@@ -19,11 +20,6 @@ _EXPONENT = re.compile(r"-?[0-9](\.[0-9]+)?e\+?0?[0-8]", re.IGNORECASE)
 _TRUTH = {"false": 0, "true": 1}
 # Lists of the same classes differ in a few spellings, such as ImageNet's two cranes.
 _AGREEMENT = 0.9
-
-
-def fold(name: str) -> str:
-    """A name without the differences of case, accent encoding and word separator."""
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 
 def some(names: Sequence[object], most: int = 5) -> str:
@@ -94,10 +90,10 @@ def _has_same_order(found: Sequence[Sequence[int]], model: Model) -> bool:
 
 def _matcher(model: Model) -> Callable[[str], list[int]]:
     names = list(model.class_names or ())
-    aliases = {fold(alias): index for alias, index in model.class_aliases.items()}
+    aliases = {folded(alias): index for alias, index in model.class_aliases.items()}
     named = defaultdict(list)
     for index, name in enumerate(names):
-        named[fold(name)].append(index)
+        named[folded(name)].append(index)
     # Where classes are called "1", "2" and "3", reading "0" as an index would shift the rest.
     takes_indices = all(
         int(number[1]) == index
@@ -114,13 +110,13 @@ def _matcher(model: Model) -> Callable[[str], list[int]]:
                 return [model.class_aliases[key]]
             if key == str(NO_LABEL):
                 return [NO_LABEL]
-            if fold(key) in aliases:
-                return [aliases[fold(key)]]
+            if folded(key) in aliases:
+                return [aliases[folded(key)]]
         for key in keys:
-            if found := named.get(fold(key)):
+            if found := named.get(folded(key)):
                 return [index for index in found if names[index] == key] or found
-        if not names and fold(label) in _TRUTH:
-            return [_TRUTH[fold(label)]]
+        if not names and folded(label) in _TRUTH:
+            return [_TRUTH[folded(label)]]
         return [int(number[1])] if number and takes_indices else []
 
     return candidates

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from rayprobe import RayprobeError
-from rayprobe_standard.readers.classes import fold, some
+from rayprobe.zoo import folded
+from rayprobe_standard.readers.classes import some
 
 Name = str | int  # An option such as `label=3` arrives as a number.
 Names = Name | tuple[Name, ...] | list[Name]
@@ -33,11 +34,11 @@ class Columns:
 
 
 def key(header: Name) -> str:
-    return fold(str(header)).replace(" ", "")
+    return folded(str(header)).replace(" ", "")
 
 
 def is_identifier(header: str) -> bool:
-    return bool(_IDENTIFIER.fullmatch(fold(re.sub(r"(?<=[a-z])(?=I[Dd]$)", " ", header))))
+    return bool(_IDENTIFIER.fullmatch(folded(re.sub(r"(?<=[a-z])(?=I[Dd]$)", " ", header))))
 
 
 def position(header: Sequence[str], name: Name, title: str) -> int:
@@ -121,7 +122,7 @@ def assign(
             f"These columns of {title} do not hold numbers, and are not features: {names}."
         )
     kept = sorted({*rest} - {*ids, *text})
-    if dates := [header[i] for i in kept if _DATE.fullmatch(fold(header[i]))]:
+    if dates := [header[i] for i in kept if _DATE.fullmatch(folded(header[i]))]:
         notes.append(
             f"These features of {title} may be dates that were saved as numbers: {quoted(dates)}. "
             f"To leave them out, add :drop={dates[0]} to the path."

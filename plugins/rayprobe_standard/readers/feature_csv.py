@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from rayprobe import Data, Model, RayprobeError
+from rayprobe.zoo import folded
 from rayprobe_standard.readers import columns, numbers
-from rayprobe_standard.readers.classes import fold
 from rayprobe_standard.readers.columns import AUTO, LABEL_HEADERS, Columns, Name, Names, key
 from rayprobe_standard.readers.features import CELLS_AT_ONCE, Block, Table, table_data
 from rayprobe_standard.readers.label_table import lists_pictures
@@ -169,7 +169,7 @@ class _Rows:
     def _holds_totals(self, last: Line) -> bool:
         """A class may be called so too, but then it has other rows."""
         above = [line for line in self.sheet.head if self.header_line < line.number < last.number]
-        marks = {cell for cell in last.cells if fold(cell).rstrip(":") in _TOTALS}
+        marks = {cell for cell in last.cells if folded(cell).rstrip(":") in _TOTALS}
         return bool(marks.difference(*(line.cells for line in above)))
 
     def _note_thousands(self, line: int, cells: Sequence[str], sign: str, mark: Mark) -> bool:

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from rayprobe import RayprobeError
-from rayprobe_standard.readers.classes import fold, some
+from rayprobe.zoo import folded
+from rayprobe_standard.readers.classes import some
 from rayprobe_standard.readers.files import HELD_OUT_NAMES, TRAINING_NAMES
 
 EVERY_ROW = "all"
@@ -23,7 +24,7 @@ _DECORATED = re.compile(r"(?:labels )?([a-z]+?) ?(?:\d{4}|images|set|data|labels
 @lru_cache(1024)
 def split_named(name: str) -> str | None:
     """`train`, `val` or `test`, if that is what a folder, file or cell is called."""
-    found = _DECORATED.fullmatch(fold(name))
+    found = _DECORATED.fullmatch(folded(name))
     return _SYNONYMS.get(found[1]) if found else None
 
 
@@ -36,13 +37,13 @@ def partition(
     values: Sequence[str], wanted: str | int | None, title: str, notes: list[str]
 ) -> list[list[int]]:
     """The positions to analyse, then those for probes if there are any."""
-    kinds = {value: split_named(value) or fold(value) for value in set(values)}
+    kinds = {value: split_named(value) or folded(value) for value in set(values)}
     groups = defaultdict(list)
     for position, value in enumerate(values):
         groups[kinds[value]].append(position)
     listing = some([repr(name) for name in sorted(groups) if name]) or "none"
     if wanted is not None:
-        analysed = split_named(str(wanted)) or fold(str(wanted))
+        analysed = split_named(str(wanted)) or folded(str(wanted))
         if analysed not in groups and wanted != EVERY_ROW:
             raise RayprobeError(f"{title} has no split {wanted!r}. Its splits are: {listing}.")
     else:
