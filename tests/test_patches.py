@@ -105,6 +105,13 @@ def test_between_its_points_the_polyline_is_the_modules_own_map(seed):
     assert (interpolated(line, eps) - exact).abs().max() < tolerance * (1 + exact.abs().max())
 
 
+def test_rounding_alone_adds_no_points_on_a_flat_picture():
+    body = nn.Sequential(nn.Conv2d(4, 4, 3), nn.MaxPool2d(3, 2), nn.Conv2d(4, 4, 1))
+    x, u = torch.full((1, *SHAPE), 0.7), torch.randn(1, *SHAPE)
+    x += 1e-7 * torch.randn(SHAPE)
+    assert len(trace(body.requires_grad_(False), x, u, 1e-7, Threat(), torch.float32)) < 20
+
+
 def test_patches_stay_on_the_models_device():
     random.seed(1)
     body, x, u = drawn_body(), torch.rand(1, *SHAPE), unit(torch.randn(1, *SHAPE))

@@ -43,9 +43,9 @@ def resnet_proofs():
         model.module.requires_grad_(False),
         as_data(test_data() / "imagenette", model).analysed,
     )
-    x, u = rays_from(module, torch.stack([split.read(index) for index in range(0, split.size, 3)]))[
-        0
-    ]
+    # One picture at a time, so that autograd does not set the peak of memory.
+    aimed = [rays_from(module, split.read(index)[None])[0] for index in range(0, split.size, 3)]
+    x, u = map(torch.cat, zip(*aimed, strict=True))
     located = rayprobe.margin(module, x, u, _LONGEST, budget=0).distance
     rows = located.isfinite().nonzero()[:_RESNET_RAYS, 0]
     bare, _ = bare_speed(module, x[0], (1, 2, 4, 8), 128)

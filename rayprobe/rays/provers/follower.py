@@ -22,10 +22,11 @@ from rayprobe.rays.provers.front import Front
 from rayprobe.rays.provers.local import traced
 from rayprobe.rays.provers.polyline import Polyline
 
-_PIECES_PER_CELL = 32
+_PIECES_PER_CELL, _PIECES_PER_LATE_CELL = 32, 80
 _WORTH_BOUNDING = 3e8  # Less work than this is quicker to do than to try to avoid.
 _LEAST_PER_RAY = 256
 _MOST_ROUNDS = 100
+_SHORTENINGS = 4
 _FOLLOWED_SHARE = 0.7  # Of the layers after a gate, about this share comes before the cut.
 _PATCH_SHARE = 0.15  # A piece that is followed as a patch costs about this share of a pass.
 
@@ -88,6 +89,22 @@ class Follower:
     def first_width(self, rows: Tensor) -> Tensor:
         return self._points / min(len(rows), self.rays_at_once) / self._density[rows]
 
+    def _by_patches(
+        self, rows: Tensor, start: Tensor, end: Tensor, program: Program
+    ) -> tuple[Polyline, Tensor] | None:
+        """The polyline at the handover, and its end: a crowded stretch is cut short.
+
+        That cannot help where a crowd of units switches at one point, as on a flat picture.
+        """
+        for _ in range(_SHORTENINGS if self._front.handover else 0):
+            ends = self._ends(rows, start, end, program)
+            if line := traced(
+                program, self._rays.threat, ends, self._front.handover, 2 * self._points
+            ):
+                return line, end
+            end = start.lerp(end, 1 / 3)
+        return None
+
     def cell(
         self,
         rows: Tensor,
@@ -99,14 +116,15 @@ class Follower:
     ) -> Cell:
         program, share = self._rays.network.program(dtype), self._points // len(rows)
         front, threat = self._front, self._rays.threat
-        ends = self._ends(rows, start, end, program)
-        if front.handover and (line := traced(program, threat, ends, front.handover, 2 * share)):
+        if found := self._by_patches(rows, start, end, program):
+            line, end = found
             window = _Window(program, front, line, end, leader, slack, 3 * share)
             window.work += len(line) * _PATCH_SHARE * front.remaining[0]
             cell = window.first_in_doubt(start, front.handover)
         else:
             quota = 2 * (self._fitting(front.points) // len(rows))
-            window = _Window(program, front, ends, end, leader, slack, quota)
+            line = self._ends(rows, start, end, program)
+            window = _Window(program, front, line, end, leader, slack, quota)
             if threat.box:
                 window.split(BOX, lambda values: box_call(threat, values[0]))
                 window.line.values[0] = threat.clip(window.line.values[0])
@@ -218,7 +236,9 @@ class _Window:
 
     def _drop_safe_cells(self, place: int) -> float:
         """Gives the share of the cells that were safe."""
-        cells = self.line.cells(_PIECES_PER_CELL)
+        # Patches hand over late, where the bands hold on more. What fails is cut finer later.
+        is_late = place == self.front.handover
+        cells = self.line.cells(_PIECES_PER_LATE_CELL if is_late and place else _PIECES_PER_CELL)
         owner, (_, last, radius), is_safe = self._bounded(cells, place)
         # What lies past a certain flip can wait for the next window.
         flips = (last + radius + 3 * self.slack[owner] < 0).any(1)

@@ -147,8 +147,11 @@ def _pooled(call: Call, bends: Bends) -> Bends:
         bends, ends = entries[0]
         for rival, rival_ends in entries[1:]:
             gap = added(rival, scaled(bends, -1, ends), ends.shape[2:])
-            bends = added(bends, rectified(gap, rival_ends - ends), ends.shape[2:])
-            ends = torch.maximum(ends, rival_ends)
+            top = torch.maximum(ends, rival_ends)
+            # On a flat part of a picture, rounding alone would swap winners in every stretch.
+            rounding = 2 * torch.finfo(top.dtype).eps * top.abs().sum(0)
+            gained = rectified(gap, rival_ends - ends, rounding)
+            bends, ends = added(bends, gained, ends.shape[2:]), top
     return bends
 
 

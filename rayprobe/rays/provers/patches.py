@@ -6,7 +6,7 @@ The invariant: at a fraction t of the stretch, the map is
 
 over all its bends. A bend is the change of slope at the fraction `at`. It is zero outside one small
 patch, since a unit that switches reaches only the units that can see it. Every operation here keeps
-the invariant exactly, and spends its work on the patches alone.
+the invariant up to rounding, and spends its work on the patches alone.
 """
 
 from collections.abc import Callable, Sequence
@@ -145,8 +145,11 @@ def filtered(
     return result
 
 
-def rectified(bends: Bends, ends: Tensor) -> Bends:
-    """The bends of max(0, map), where `ends` holds the map at the start and at the end."""
+def rectified(bends: Bends, ends: Tensor, rounding: Tensor | None = None) -> Bends:
+    """The bends of max(0, map), where `ends` holds the map at the start and at the end.
+
+    A new bend is left out if it sags no deeper than its unit's `rounding`.
+    """
     start, end = ends.permute(0, 2, 3, 1)
 
     # 1. A unit can switch only if zero is within the sum of its bends' deepest sags of its chord.
@@ -186,13 +189,14 @@ def rectified(bends: Bends, ends: Tensor) -> Bends:
     unit, piece = (is_on[:, 1:] != is_on[:, :-1]).nonzero().T
     before, after = values[unit, piece], values[unit, piece + 1]
     born = knots[piece].lerp(knots[piece + 1], before / (before - after))
-    inside = ~((born <= 0) | (born >= 1))  # A bend at an end has no sag.
-    if inside.any():
-        unit, change = unit[inside], (slopes[unit, piece] * (after - before).sign())[inside]
+    change = slopes[unit, piece] * (after - before).sign()
+    noise = 0 if rounding is None else rounding.permute(1, 2, 0)[tuple(units[unit].T)].cpu()
+    if (real := ~((change * sag(born, born)).abs() <= noise)).any():
+        unit, change = unit[real], change[real]
         new = change.new_zeros(len(unit), start.shape[2]).scatter_(
             1, units[unit, 2:], change[:, None]
         )
-        result[object()] = Patches(born[inside], units[unit, :2], like(new, ends)[:, None, None])
+        result[object()] = Patches(born[real], units[unit, :2], like(new, ends)[:, None, None])
     return result
 
 
