@@ -48,6 +48,13 @@ def test_an_answer_that_forms_at_one_layer_is_reported_there(probe):
     )
 
 
+def test_an_answer_at_the_first_tap_may_have_formed_earlier():
+    module, x = folded(), torch.randn(400, 2)
+    run = analyze(module, x[:60], x[60:], taps=["mix", "head"], directions=["mfgm"])
+    assert "first read at mix" in words(run) and "so it may form earlier" in words(run)
+    assert "half of the 60 inputs" in words(run)  # With no labels, none is known to be correct.
+
+
 class Noise:
     def fit(self, data):
         return {"classes": torch.tensor(data.classes)}

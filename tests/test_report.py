@@ -1,7 +1,9 @@
+import copy
 import csv
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,10 +13,12 @@ from torch import nn
 import rayprobe
 from networks import tent
 from rayprobe import Model, RayprobeError
+from rayprobe.report import inputs
 from studies import analyze, tabular
 
 sync_api = pytest.importorskip("playwright.sync_api")
 
+_LAYOUT_FAULTS = Path(__file__).with_name("layout_faults.js").read_text(encoding="utf-8")
 _OFFLINE = "gpu quic background-networking component-update sync"
 
 
@@ -336,44 +340,74 @@ def test_saving_and_enlarging_need_no_network(opened, ray, report):
     assert page.is_hidden("#large")
 
 
-_LAYOUT_FAULTS = """() => {
-  document.querySelectorAll("details").forEach((part) => (part.open = true));
-  const faults = [];
-  const boxes = (root, selector) => [...root.querySelectorAll(selector)]
-    .map((one) => ({ one, box: one.getBoundingClientRect() }))
-    .filter(({ box }) => box.width && box.height);
-  const name = (one) => `${one.tagName}#${one.closest("[id]")?.id} ${one.textContent.slice(0, 30)}`;
-  const check = (parts, frameOf, slack) => parts.forEach(({ one, box }, i) => {
-    const frame = frameOf(one).getBoundingClientRect();
-    const spills = one instanceof HTMLElement && !one.matches(".scroll, select")
-      && one.scrollWidth > one.clientWidth + 1;
-    if (spills || box.left < frame.left - 1 || box.right > frame.right + 1)
-      faults.push(`cut off: ${name(one)}`);
-    for (const { one: other, box: next } of parts.slice(i + 1)) {
-      const wide = Math.min(box.right, next.right) - Math.max(box.left, next.left);
-      const high = Math.min(box.bottom, next.bottom) - Math.max(box.top, next.top);
-      if (wide > slack && high > slack && !one.contains(other))
-        faults.push(`overlap: ${name(one)} and ${name(other)}`);
-    }
-  });
-  const root = document.documentElement;
-  if (root.scrollWidth > root.clientWidth) faults.push("the page scrolls sideways");
-  const blocks = `h1, h2, p, li, dl, summary, figcaption, label, select, input, button, canvas,
-    .scroll, table, .svg-container`;
-  const parts = boxes(document, blocks).filter(({ one }) => !one.matches(".scroll *"));
-  check(parts, (one) => one.closest("section, main"), 1);
-  for (const chart of document.querySelectorAll(".svg-container")) {
-    // The box of a slanted label is far larger than its letters.
-    const labels = boxes(chart, "text")
-      .filter(({ one }) => !one.getAttribute("transform")?.includes("rotate(-45"));
-    check(labels, () => chart, 3);
-  }
-  return faults;
-}"""
-
-
 @pytest.mark.parametrize("width", [390, 1366])
 def test_nothing_overlaps_or_is_cut_off(opened, report, table_run, comparison, tmp_path, width):
     paths = report, table_run.report(), comparison.report(tmp_path / "comparison.html")
     faults = [opened(path, width=width).evaluate(_LAYOUT_FAULTS) for path in paths]
     assert faults == [[], [], []]
+
+
+def test_fifty_thousand_rows_are_filtered_with_one_page_in_the_document(
+    opened, table_run, tmp_path, monkeypatch
+):
+    rays = table_run.rays.sample(50_000, replace=True, random_state=0, ignore_index=True)
+    rays["sample"], rays["margin"] = rays.index, 1 + rays.index / 10
+    results = copy.copy(table_run._results)
+    results.rays = rays
+    monkeypatch.setattr("rayprobe.report.page.input_table", lambda _: inputs.input_table(results))
+    page = opened(table_run.report(tmp_path / "long.html"))
+    assert page.inner_text("#showing") == "1 to 15 of 50,000"
+    heading(page, "sample").locator("button").dblclick()
+    page.select_option("#filter-direction", "mfgm")
+    expected = rays["sample"][rays.direction == "mfgm"]
+    assert column(page, "sample") == [str(sample) for sample in expected[::-1][:15]]
+    assert page.inner_text("#showing").endswith(f"of {len(expected):,}")
+
+
+def contrast(page, selector, colour):
+    """Against the card behind it, as the accessibility guidelines define it."""
+
+    def luminance(selector, name):
+        style = page.locator(selector).first.evaluate(f"one => getComputedStyle(one).{name}")
+        levels = torch.tensor([int(level) for level in re.findall(r"\d+", style)[:3]]) / 255
+        return float(((levels + 0.055) / 1.055) ** 2.4 @ torch.tensor([0.2126, 0.7152, 0.0722]))
+
+    dark, light = sorted([luminance(selector, colour), luminance("section", "backgroundColor")])
+    return (light + 0.05) / (dark + 0.05)
+
+
+def test_text_and_charts_stand_out_in_dark_mode_and_in_print(opened, report):
+    page, backgrounds = opened(report), []
+    tick = page.locator("#plot-accuracy .xtick text").first
+    for scheme, ink in (("light", "rgb(29, 36, 51)"), ("dark", "rgb(230, 233, 239)")):
+        page.emulate_media(color_scheme=scheme)
+        sync_api.expect(tick).to_have_css("fill", ink)
+        backgrounds.append(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+        assert min(contrast(page, one, "color") for one in (".lead", ".caption", "summary")) > 4.5
+        assert contrast(page, "#plot-accuracy .xtick text", "fill") > 4.5
+    assert backgrounds[0] != backgrounds[1]
+
+    # Paper is white whatever the screen is, and has nothing to unfold or to split a chart.
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 720, "height": 1000})
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    sync_api.expect(tick).to_have_css("fill", "rgb(29, 36, 51)")
+    assert not page.locator("details:not([open])").count() and page.is_hidden("#save")
+    sync_api.expect(page.locator(".chart").first).to_have_css("break-inside", "avoid")
+    assert page.evaluate(_LAYOUT_FAULTS) == []
+    page.evaluate("dispatchEvent(new Event('afterprint'))")
+    assert page.locator("details:not([open])").count()
+
+
+def test_the_keyboard_reaches_every_control(opened, report):
+    page = opened(report)
+    controls = page.locator(":is(button, select, input, summary):visible:not(:disabled)")
+    controls.evaluate_all("all => all.forEach(one => one.onfocus = () => one.dataset.reached = 1)")
+    for _ in range(controls.count() + page.locator(".scroll:visible").count()):
+        page.keyboard.press("Tab")
+    assert page.locator("[data-reached]").count() == controls.count() > 40
+    before = page.input_value("#eps-value")
+    page.locator("#eps").press("Home")
+    assert page.input_value("#eps-value") == "0" != before
+    page.locator("#verdict summary").press("Enter")
+    assert page.is_visible("#verdict p")

@@ -181,9 +181,8 @@ class Findings:
                 f"{count(row['n'], 'input')}."
             )
         size = f"ε = {number(row['median'])} ({self.units.symbol}){along}"
-        which = (
-            "the one correct input" if row["n"] == 1 else f"half of the {row['n']:,} correct inputs"
-        )
+        noun = "correct input" if self.statistics.clean["labelled"] else "input"
+        which = f"the one {noun}" if row["n"] == 1 else f"half of the {count(row['n'], noun)}"
         return (
             f"A change of {size} flips the answer on {which}: {self.units.pictured(row['median'])}."
         )

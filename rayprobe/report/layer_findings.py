@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from rayprobe.graph.network import INPUT_TAP
 from rayprobe.report.numbers import (
     LEAST_RAYS,
     count,
@@ -58,6 +59,8 @@ class LayerFindings:
             f" The layer before is unreadable on {percent(1 - top['no_earlier'], 0)} of those, so "
             "it may form earlier." * bool(top["no_earlier"] < 1)
         )
+        if top["tap"] == self.results.taps[0] != INPUT_TAP:
+            caveat = " That is the first layer read, so it may form earlier."
         yield (
             f"Along {direction}, the wrong answer is most often first read at {top['tap']}: on "
             f"{percent(top['share'], 0)} of {count(top['rays'], 'ray')} (95% interval "

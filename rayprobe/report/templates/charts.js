@@ -84,7 +84,7 @@ function draw(div, figure) {
   layout.font.size = width < 500 ? 11 : 12;
   for (const [key, axis] of Object.entries(layout).filter(([key]) => /^[xy]axis/.test(key))) {
     Object.assign(axis, { fixedrange: true, automargin: true });
-    if (key[0] === "x") axis.ticklabelstandoff = 6; // Clear of the other axis's label in the corner.
+    axis.ticklabelstandoff = 6; // Clear of a line on the axis, and of the other axis's label.
     if (axis.title?.text) axis.title.standoff = 8;
     if (axis.type === "category") axis.autotickangles = [0, -45, -90];
     const values = data.flatMap((trace) => [trace[key[0]], trace.lowerfence, trace.upperfence].flat()).filter((value) => typeof value === "number");
