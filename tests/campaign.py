@@ -185,6 +185,7 @@ class Truth:
 
     def __init__(self, module, x, u, norm="l2", clip=False, scale=1.0, **_):
         self.module, self.x, self.box = copy.deepcopy(module).double().eval(), x.double(), clip
+        self.predicted = copy.deepcopy(module).eval()(x).argmax(1)
         self.u = u.double() / (u.double() / scale).norm(2 if norm == "l2" else torch.inf, 1, True)
 
     def logits(self, rows, eps):
@@ -245,6 +246,8 @@ def wrong_rays(truth, found, every):
         offsets = torch.cat([torch.linspace(-1, 1, 21), torch.logspace(-6, -1, 11)]).double()
         around = eps[:, None] + (1e-5 * eps[:, None]).clamp(min=1e-4) * offsets
         classes = truth.logits(rows.long(), around).argmax(2)
+        # A ray starts from the module's own answer, which rounding may give to the runner-up.
+        classes[eps == 0, 0] = truth.predicted[rows.long()][eps == 0]
         changes = (classes == k[:, None]).any(1) & (classes != k[:, None]).any(1)
         wrong |= set(rows[~changes].long().tolist())
     return wrong

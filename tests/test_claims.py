@@ -77,6 +77,22 @@ def test_a_judgement_holds_for_the_worst_function_within_the_bands(precise, curv
     assert 1000 < found.crossed.sum() < (found.overtaken <= 1).sum()
 
 
+@pytest.mark.parametrize("unknown", ["first", "last", "radius"])
+def test_a_band_with_nan_proves_nothing(unknown):
+    bands = {"first": torch.ones(1, 2), "last": torch.ones(1, 2), "radius": torch.zeros(1, 2)}
+    bands[unknown][0, 1] = torch.nan
+    cell = Cell(torch.zeros(1), torch.ones(1), **bands)
+    found = judge(cell, torch.zeros(1, 2), torch.full((1,), 1e-4), None, curved=False)
+    assert found.safe == 0 and not found.crossed
+
+
+def test_an_answer_that_rounding_gave_to_the_runner_up_has_no_margin():
+    module = nn.Sequential(linear([[1], [0]], [0, 1e-4]), Apply(lambda logits: logits + 1e4))
+    found = rayprobe.margin(module, ORIGIN, RIGHT, 12, all_crossings=True)
+    assert found.prediction == 0 and found.distance == 0
+    assert not campaign.wrong_rays(campaign.Truth(module, ORIGIN, RIGHT), found, every=True)
+
+
 def test_a_linear_rival_waits_for_a_class_that_is_undecided(either_precision):
     module = Apply(lambda x: torch.cat([0 * x, 0.05 - (x - 7.3).abs(), x - 7.5], 1))
     assert proved(module, ORIGIN, RIGHT).item() == pytest.approx(7.25, abs=1e-4)

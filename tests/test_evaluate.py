@@ -132,6 +132,32 @@ def test_exported_pictures_still_flip_when_they_are_read_back(digits, tmp_path, 
         assert_adversarial(torch.tensor(arrays["samples"]), torch.tensor(arrays["x"]))
 
 
+def test_export_counts_unchanged_inputs_apart_and_refuses_other_files(
+    digits, tmp_path, rayprobe_command
+):
+    run, eps, _ = digits
+    export = "export", run.folder, "--at", eps, "--to"
+    made = len(run.adversarial(eps)[0]) - 1
+    assert f"{made} adversarial points, and 1 " in rayprobe_command(*export, tmp_path / "a.npz")[1]
+    assert "not to" in rayprobe_command(*export, tmp_path / "a.npy")[2]
+    assert not (tmp_path / "a.npy").exists()
+
+
+def test_a_budget_in_grey_levels_and_bounds_without_clipping_are_queried():
+    module, x = nn.Sequential(nn.Flatten(), nn.Linear(256, 2)), torch.rand(2, 1, 16, 16)
+    with pytest.warns(RayprobeWarning, match="write 8/255"):
+        evaluate(module, x, norm="linf", at=8, attack="deepfool")
+    with pytest.raises(RayprobeError, match="not both"):
+        evaluate(module, x, clip=False, bounds=(0, 1))
+
+
+def test_an_attack_that_has_no_gradient_fails_even_where_a_random_ray_flips():
+    module = Apply(lambda x: torch.cat([1 + 0 * x, (x.abs() - 3).relu()], 1))
+    run = evaluate(module, torch.zeros(4, 1), at=1, clip=False, attack="deepfool")
+    (row,) = run.table("robust_accuracy").itertuples()
+    assert (row.robust, row.failed) == (0, 4)
+
+
 def test_what_does_not_survive_8_bits_is_counted_and_left_out():
     module = nn.Sequential(nn.Flatten(), linear([[0] * 256, [1] * 256], [0.1, 0]))
     run = evaluate(module, torch.zeros(2, 1, 16, 16), norm="linf", at="0.5/255", attack="best")

@@ -10,7 +10,7 @@ from torch import nn
 import rayprobe
 from networks import Apply, unit
 from rayprobe.graph.network import open_network
-from rayprobe.rays.provers import choice, follower, front, patches
+from rayprobe.rays.provers import choice, follower, front, local, patches
 from rayprobe.rays.provers.local import traced
 from rayprobe.rays.provers.polyline import Polyline
 from rayprobe.rays.threat import Threat
@@ -105,11 +105,14 @@ def test_between_its_points_the_polyline_is_the_modules_own_map(seed):
     assert (interpolated(line, eps) - exact).abs().max() < tolerance * (1 + exact.abs().max())
 
 
-def test_rounding_alone_adds_no_points_on_a_flat_picture():
+def test_rounding_adds_few_points_on_a_flat_picture(monkeypatch):
     body = nn.Sequential(nn.Conv2d(4, 4, 3), nn.MaxPool2d(3, 2), nn.Conv2d(4, 4, 1))
     x, u = torch.full((1, *SHAPE), 0.7), torch.randn(1, *SHAPE)
     x += 1e-7 * torch.randn(SHAPE)
-    assert len(trace(body.requires_grad_(False), x, u, 1e-7, Threat(), torch.float32)) < 20
+    arguments = body.requires_grad_(False), x, u, 1e-7, Threat(), torch.float32
+    points = len(trace(*arguments))
+    monkeypatch.setattr(local, "rectified", lambda bends, ends, _: patches.rectified(bends, ends))
+    assert points < len(trace(*arguments)) / 2
 
 
 def test_patches_stay_on_the_models_device():
@@ -166,3 +169,23 @@ def test_patches_hand_over_before_a_layer_that_they_cannot_pass(layer):
     with open_network(classifier(body), torch.rand(SHAPE)) as network:
         found = front.front_of(network)
     assert found.handover == found.cuts[isinstance(layer, nn.MaxPool2d)]
+
+
+def test_a_unit_that_is_masked_with_minus_infinity_stays_so():
+    out = torch.rand(17, 21) < 0.3
+    body = nn.Sequential(
+        nn.Conv2d(4, 4, 3), nn.ReLU(), Apply(lambda x: x.masked_fill(out, -torch.inf))
+    ).requires_grad_(False)
+    head = nn.Sequential(nn.AdaptiveMaxPool2d(2), nn.Flatten(), nn.Linear(16, 3))
+    model, x, u = nn.Sequential(body, head), torch.rand(1, *SHAPE), unit(torch.randn(1, *SHAPE))
+    found = rayprobe.margin(model, x, u, 0.5, budget=20)
+    assert found.guarantee == ["proved"] and found.proved_to[0] == found.distance[0].clamp(max=0.5)
+
+
+def test_a_window_is_sized_by_what_enters_a_global_pool(monkeypatch):
+    monkeypatch.setitem(front._UNITS_PER_WINDOW, "cpu", 100_000)
+    body = nn.Sequential(nn.Conv2d(4, 4, 1), nn.ReLU(), nn.Conv2d(4, 16, 1))
+    model = nn.Sequential(body, nn.AdaptiveMaxPool2d(1), nn.Flatten())
+    with open_network(model, torch.rand(SHAPE)) as network:
+        found = front.front_of(network)
+    assert max(found.patches, found.points) * 16 * 19 * 23 <= front._OVERSHOOT * 100_000

@@ -130,7 +130,7 @@ def test_the_explorer_follows_a_ray_across_its_flip(opened, run, ray, report):
     page.fill("#eps", "0")
     clean = pixels(page)
     assert page.inner_text("#class") == str(ray.prediction)
-    assert page.inner_text("#depth").startswith(f"Depth {ray.clean_depth}")
+    assert page.inner_text("#depth").startswith(f"· Depth {ray.clean_depth}")
     slider = page.locator("#eps")
     slider.scroll_into_view_if_needed()
     box = slider.bounding_box()

@@ -1,6 +1,9 @@
 """The checkpoints of a training run, from one command."""
 
+import io
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -101,3 +104,14 @@ def test_a_series_shares_one_cluster(training_run, rayprobe_command, monkeypatch
     )
     status, output, _ = rayprobe_command(*arguments, "--weights", "v2-step*0.safetensors")
     assert status == 0 and started == [1] and "47.6%" in output
+
+
+def test_a_series_prints_one_table_and_its_folder_can_be_compared(training_run, rayprobe_command):
+    arguments = "evaluate", *training_run, "--no-clip", "--attack", "best", "--at", 2.52
+    arguments += "--weights", "v2-step*0.safetensors"
+    table = pd.read_csv(io.StringIO(rayprobe_command(*arguments, "--format", "csv")[1]))
+    assert table.model.is_unique and table.robust.tolist()[-3:] == [0, 10, 21]
+    latex = rayprobe_command(*arguments, "--format", "latex")[1]
+    assert latex.count(r"\begin{table}") == 1 and latex.count("v2-step") == len(table)
+    status, output, _ = rayprobe_command("compare", "series", "--out", "again")
+    assert status == 0 and "47.6%" in output

@@ -16,9 +16,9 @@ _WEIGHTS = Path(__file__).parent / "weights"
 _BUNDLED = {"standard": "LeNet", "robust": "LeNet (robust)"}
 _ESSAY_DIGEST = "7c4650a627d95b9cad78b753bd7298a22b133f5bc712b2116340d4d3663d2e7c"
 _STAND_IN = (
-    "These weights stand in for the essay's, so per-digit figures will differ. For the original, "
-    'run Export["lenet.json", NetModel["LeNet Trained on MNIST Data"], "MXNet"] in Wolfram '
-    "Language and pass --weights lenet.params."
+    "This plugin reproduces an essay, and these weights stand in for the essay's own, so per-digit "
+    'figures will differ. For those, run Export["lenet.json", NetModel["LeNet Trained on MNIST '
+    'Data"], "MXNet"] in Wolfram Language and pass --weights lenet.params.'
 )
 
 

@@ -82,17 +82,7 @@ def evaluate(
     if form is Format.TEXT:
         _show(runs, settings.as_settings())
     else:
-        from rayprobe.report.tables import ROBUST_FILES
-        from rayprobe.results.robustness import masking_signs
-
-        for run in runs:
-            typer.echo((run.folder / ROBUST_FILES[form]).read_text(encoding="utf-8"), nl=False)
-            if signs := masking_signs(run._results):
-                typer.echo(
-                    "Warning: This table is probably too high: the model's gradients look masked "
-                    f"({'; '.join(signs)}).",
-                    err=True,
-                )
+        _print_table(runs, form)
     for run in runs if fail_under is not None else ():
         worst = run.table("robust_accuracy").iloc[-1]
         if not worst.accuracy >= fail_under or not worst.correct:
@@ -130,3 +120,25 @@ def _show(runs: "list[Run]", settings: Settings) -> None:
         show_comparison(runs, Path(settings.out).expanduser() if settings.out else None)
     else:
         typer.echo(f"{runs[0].summary()}\n\nReport: {runs[0].folder / REPORT}")
+
+
+def _print_table(runs: "list[Run]", form: Format) -> None:
+    from rayprobe.report.tables import ROBUST_FILES, robust_series
+    from rayprobe.results.robustness import masking_signs
+
+    if len(runs) == 1:
+        content = (runs[0].folder / ROBUST_FILES[form]).read_bytes()
+    else:
+        # Without --at, each run would choose budgets of its own.
+        at = runs[-1].table("robust_accuracy").eps
+        content = robust_series(
+            {run._results: run.table("robust_accuracy", at) for run in runs}, form
+        )
+    typer.echo("\n".join(content.decode().splitlines()))
+    for run in runs:
+        if signs := masking_signs(run._results):
+            typer.echo(
+                f"Warning: The figures for {run.info['model']['name']} are probably too high: its "
+                f"gradients look masked ({'; '.join(signs)}).",
+                err=True,
+            )

@@ -74,10 +74,11 @@ def export(
     from rayprobe.results.exporting import export_points
     from rayprobe.runs.options import budget
 
-    written, lost = export_points(
+    made, unchanged, lost = export_points(
         rayprobe.load(folder)._results, budget(at), to.expanduser(), quantise
     )
-    typer.echo(f"Wrote {written:,} adversarial points to {to}.")
+    beside = f", and {unchanged:,} unchanged inputs that were already wrong," * bool(unchanged)
+    typer.echo(f"Wrote {made:,} adversarial points{beside} to {to}.")
     if lost:
         typer.echo(
             f"Left out {lost:,} that do not flip within the budget once they are rounded to 8 bits."
@@ -88,7 +89,8 @@ def compare(
     folders: Annotated[
         list[Path],
         typer.Argument(
-            help="Run folders. The first is the baseline, or the last step of a series.",
+            help="Run folders, or the folder of a series. The baseline is the first, or a series' "
+            "last step.",
             metavar="DIR DIR...",
         ),
     ],
@@ -100,7 +102,13 @@ def compare(
     ] = None,
 ) -> None:
     """Compare runs of different models on the same inputs, ray by ray."""
-    show_comparison([rayprobe.load(folder) for folder in folders], out)
+    from rayprobe.results.store import INFO
+
+    def runs_in(folder: Path) -> list[Path]:
+        inner = sorted(path.parent for path in folder.glob(f"*/{INFO}"))
+        return inner if inner and not (folder / INFO).exists() else [folder]
+
+    show_comparison([rayprobe.load(run) for folder in folders for run in runs_in(folder)], out)
 
 
 def show_comparison(runs: "list[rayprobe.Run]", out: Path | None) -> None:

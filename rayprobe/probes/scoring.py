@@ -134,9 +134,10 @@ def warn_about_probes(
     if weak := [tap for tap in counted if tap["agreement"] < _WEAK]:
         listed = ", ".join(f"{tap['tap']} {tap['agreement']:.0%}" for tap in weak)
         warn(
-            f"Some probes seldom agree with the model on held-out inputs ({listed}), so depth "
-            f"there says little. Those layers may not hold the class yet, or {len(data.samples):,} "
-            "inputs are too little data to find it."
+            "Some probes, which read a class from one layer, seldom agree with the model on "
+            f"held-out inputs ({listed}). Those layers may not hold the class yet, or "
+            f"{len(data.samples):,} inputs are too little data to find it. This weakens only the "
+            "findings about layers."
         )
     if stopped := [tap["tap"] for tap in taps if tap["converged"] is False]:
         warn(f"The probes of {', '.join(stopped)} did not converge. Raise the option max_iter.")

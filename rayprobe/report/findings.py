@@ -73,8 +73,8 @@ class Findings:
         found = []
         if signs := robustness.masking_signs(self.results):
             remedy = (
-                "The attack `strong` allows for this, but an attack made for this model may find "
-                "less."
+                "This run's attack, `strong`, allows for that, but one made for this model may "
+                "need smaller changes."
                 if self._attack.startswith("strong")
                 else "Run `rayprobe evaluate`, or add `--attack strong`."
             )
@@ -130,7 +130,8 @@ class Findings:
                 f"{percent(len(beyond) / flips.count(), 0)} of the "
                 f"{'smallest ' * bool(self._attack)}changes that flip an answer take values "
                 f"outside the model's range {self.units.range}, typically by "
-                f"{number(beyond.median())}. `--clip` keeps to that range."
+                f"{number(beyond.median())}. With `--clip` they keep to it, and may have to be "
+                "larger."
             )
 
     def faults(self) -> pd.DataFrame:
@@ -192,7 +193,7 @@ class Findings:
         return [
             f"At ε = {self.units.budget(row['eps'])}, at most {percent(row['accuracy'])} stay "
             f"correct ({row['robust']:,} of {row['n']:,}; 95% interval "
-            f"{share_interval(row, 'accuracy')})."
+            f"from sampling {share_interval(row, 'accuracy')})."
             for row in rows
         ]
 
@@ -207,10 +208,11 @@ class Findings:
         first, last = table.iloc[0], table.iloc[-1]
         alike = int((~(table.median_low.iloc[1:] > first.median_high)).sum())
         doubt = (
-            f" {alike} other class{' is' if alike == 1 else 'es are'} within sampling error of it."
+            f" Within sampling error, {alike} other class{'es' * (alike > 1)} may be as weak."
             * bool(alike)
         )
-        doubt += f" Classes of under {_LEAST_IN_A_CLASS} inputs are left out." * bool(too_small)
+        if too_small:
+            doubt += f" Classes with under {_LEAST_IN_A_CLASS} correct inputs are left out."
         weak, strong = (self.results.class_name(int(row["class"])) for row in (first, last))
         return (
             f"The weakest class is “{weak}”: its median input flips at ε = "
@@ -225,9 +227,9 @@ class Findings:
             return "No attack was run, so other directions may flip the answer far sooner."
         checked = self.info["masking"] and not robustness.masking_signs(self.results)
         return (
-            "Each distance leads to a wrong answer that an attack really found. A stronger attack "
-            "could find a nearer one, so the robustness here is an upper bound, not a certificate."
-            + " Checks found no sign that the attack was misled."
+            "A search, called an attack, really found each of these changes. A stronger one could "
+            "find smaller ones, so the robustness here is an upper bound, not a certificate."
+            + " There was no sign that the model's gradients misled it."
             * bool(checked)
         )
 
@@ -249,7 +251,10 @@ class Findings:
                 f"{duration(n * self.info['model']['work'])} for {name}"
                 for name, n in passes.head(3).items()
             )
-            found.append(f"`--prove always` would take about {costs}, on two cores.")
+            found.append(
+                "A margin is proved when no earlier flip can exist: `--prove always` would take "
+                f"about {costs}, on two cores."
+            )
         return found
 
     def linearity(self) -> str:
@@ -329,13 +334,16 @@ class Findings:
                 f"It is a lower bound{'' if proved else ' if no flip was missed'}."
             )
         if self.info["settings"]["clip"]:
-            yield "Rays are clipped, so ε along a ray is more than the distance moved."
+            yield (
+                "Rays are clipped, so ε along a ray is more than the distance really moved. The "
+                "chart of accuracy, the ratios and anisotropy use that distance."
+            )
 
     def left_out(self) -> list[str]:
         statuses = self.results.rays.status
         others = statuses[~statuses.isin(MEASURED)].value_counts()
         listed = "; ".join(
-            f"{n:,} because {_LEFT_OUT.get(Status(str(status)), status)}"
+            f"{count(n, 'ray')} because {_LEFT_OUT.get(Status(str(status)), status)}"
             for status, n in others.items()
         )
-        return [f"Rays left out of the statistics: {listed}."] * bool(len(others))
+        return [f"Left out of these statistics: {listed}."] * bool(len(others))

@@ -74,11 +74,12 @@ class LayerFindings:
                 f" No probe can read another {percent(row['unreadable'], 0)} of the rays."
                 * bool(row["unreadable"])
             )
+            caveat = " A probe's own errors can make it seem early." * bool(row["early"]) + caveat
             yield (
                 f"Along {direction}, the first readable probe loses the right answer at "
                 f"{number(row['ratio'])} times the margin (median of {count(row['rays'], 'ray')}; "
                 f"95% interval {interval(row, 'ratio')}), and before the flip on "
-                f"{percent(row['early'], 0)}. Probes' own errors make this early.{caveat}"
+                f"{percent(row['early'], 0)} of them.{caveat}"
             )
 
     def probes(self) -> str:

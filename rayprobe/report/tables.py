@@ -171,20 +171,29 @@ def robust_files(results: Results, whole: pd.DataFrame, by_class: pd.DataFrame) 
     of_classes = [(str(rows["name"].iloc[0]), rows) for _, rows in by_class.groupby("class")]
     contents = (
         as_csv(whole),
-        _latex(results, "Model", named),
+        _latex([results], "Model", named),
         as_csv(by_class),
-        _latex(results, "Class", of_classes),
+        _latex([results], "Class", of_classes),
         as_csv(curve),
     )
     return dict(zip(ROBUST_FILES.values(), contents, strict=True))
+
+
+def robust_series(tables: Mapping[Results, pd.DataFrame], form: str) -> bytes:
+    """The robust accuracy of runs under one threat, as one table of `csv` or `latex`."""
+    named = [(results.info["model"]["name"], table) for results, table in tables.items()]
+    if form == "latex":
+        return _latex(list(tables), "Model", named)
+    return as_csv(pd.concat(dict(named), names=["model"]).reset_index("model"))
 
 
 def _escaped(text: str) -> str:
     return re.sub(r"[\\~^<>\n&%$#_{}]", lambda found: _LATEX.get(found[0], f"\\{found[0]}"), text)
 
 
-def _latex(results: Results, heading: str, groups: list[tuple[str, pd.DataFrame]]) -> bytes:
+def _latex(runs: list[Results], heading: str, groups: list[tuple[str, pd.DataFrame]]) -> bytes:
     """A row for each group, and a column for each budget. It needs the package booktabs."""
+    results = runs[0]
     units, budgets = Units(results), list(groups[0][1].eps) if groups else []
     norm = r"$\ell_2$" if results.norm == "l2" else r"$\ell_\infty$"
     rows = [
@@ -200,15 +209,16 @@ def _latex(results: Results, heading: str, groups: list[tuple[str, pd.DataFrame]
                 [f"{{{_escaped(name)}}}", f"{n}", f"{100 * table.correct.iloc[0] / n:.1f}", *cells]
             )
     head, *body = (" & ".join(row) + r" \\" for row in rows)
-    masked = " The gradients look masked, so these figures are probably too high." * bool(
-        robustness.masking_signs(results)
+    masked = " The gradients look masked, so these figures are probably too high." * any(
+        map(robustness.masking_signs, runs)
     )
-    partial = " The run is partial." * (not results.complete)
+    partial = " The run is partial." * (not all(run.complete for run in runs))
     attack = _escaped(str(results.info["settings"]["isotropic"]))
+    domain = _escaped(re.sub(r" \([0-9a-f]{8}\)", "", results.domain))  # Less its fingerprints.
     lines = [
         r"\begin{table}",
         r"\centering",
-        rf"\caption{{Robust accuracy (\%) in {norm}, {_escaped(results.domain)}, under rayprobe's",
+        rf"\caption{{Robust accuracy (\%) in {norm}, {domain}, under rayprobe's",
         rf"attack \texttt{{{attack}}}, with 95\% intervals.",
         f"It is an upper bound on true robustness.{masked}{partial}}}",
         rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}",

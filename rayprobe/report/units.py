@@ -93,15 +93,15 @@ class Units:
         """A phrase that can follow the number."""
         each = eps / math.sqrt(self._values) if self._is_l2 else eps
         if self._has_levels:
-            levels = f"{number(255 * each / (self.high - self.low))} of 255 grey levels"
+            levels = f"{number(255 * each / (self.high - self.low))} grey levels (of 255)"
             return (
-                f"as large as shifting every pixel by {levels}"
+                f"an aimed change, as large as {levels} up or down on every pixel"
                 if self._is_l2
                 else f"at most {levels} on any pixel"
             )
         unit = " standard deviations" if str(self._settings["scale"]).startswith("std ") else ""
         return (
-            f"as large as shifting every feature by {number(each)}{unit}"
+            f"an aimed change, as large as {number(each)}{unit} up or down on every feature"
             if self._is_l2
             else f"at most {number(each)}{unit} on any feature"
         )

@@ -7,17 +7,20 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from rayprobe.errors import RayprobeError
+from rayprobe.errors import RayprobeError, warn
 from rayprobe.files import write_atomically
 from rayprobe.results import robustness
 from rayprobe.results.rows import Results, as_csv
 
 _MOST_BYTES = 4 * 2**30
+_OTHER_FILES = (".npy", ".png", ".jpg", ".pt", ".pth", ".csv", ".safetensors")
 
 
-def export_points(results: Results, eps: float, path: Path, quantise: bool) -> tuple[int, int]:
-    """How many were written, and how many were lost to 8 bits."""
+def export_points(results: Results, eps: float, path: Path, quantise: bool) -> tuple[int, int, int]:
+    """How many an attack made, how many were wrong as they were, and how many 8 bits lost."""
     as_arrays = path.suffix.lower() == ".npz"
+    if path.suffix.lower() in _OTHER_FILES and not path.is_dir():
+        raise RayprobeError(f"Points go to a .npz file or to a folder of pictures, not to {path}.")
     quantise = quantise or not as_arrays
     inputs, lost = robustness.witnessed(results, eps, quantise)
     distance = inputs.quantised_distance if quantise else inputs.witness_distance
@@ -31,7 +34,8 @@ def export_points(results: Results, eps: float, path: Path, quantise: bool) -> t
             _write_pictures(results, table.assign(source=inputs.path), path)
     except OSError as error:
         raise RayprobeError(f"Cannot write {path}: {error.strerror}.") from error
-    return len(table), lost
+    unchanged = int((inputs.witness_distance == 0).sum())
+    return len(table) - unchanged, unchanged, lost
 
 
 def stacked_points(results: Results, samples: list[int], quantise: bool) -> np.ndarray:
@@ -63,6 +67,12 @@ def _write_pictures(results: Results, table: pd.DataFrame, folder: Path) -> None
     if folder.is_dir() and any(folder.iterdir()):
         raise RayprobeError(
             f"{folder} is not empty, and its files would mix with these. Choose another."
+        )
+    low, high = map(float, results.info["settings"]["clip"])
+    if [low, high] != [*map(float, results.info["model"]["bounds"])]:
+        warn(
+            f"In these pictures black is {low:g} and white is {high:g}, as in the run's bounds. "
+            "That is not the model's own range, so read them back on this scale."
         )
     folder.mkdir(parents=True, exist_ok=True)
     table = table.assign(file=[f"{sample}.png" for sample in table["sample"]])

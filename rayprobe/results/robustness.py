@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from rayprobe.attacks.quantising import from_bytes
-from rayprobe.errors import RayprobeError
+from rayprobe.errors import RayprobeError, warn
 from rayprobe.results.medians import share_with_interval
 from rayprobe.results.rows import Results
 from rayprobe.runs.records import is_picture
@@ -92,6 +92,8 @@ def witnessed(results: Results, eps: float, quantise: bool) -> tuple[pd.DataFram
     """The inputs that have a stored point within `eps`, and how many were lost to 8 bits."""
     if not results.info["settings"]["witnesses"]:
         raise RayprobeError("This run kept no adversarial points. Run it again with witnesses.")
+    if not results.complete:
+        warn("This run is partial, so these points are not from a random share of the data.")
     inputs = attackable(results.inputs)
     inputs = inputs[inputs.witness_distance <= eps]
     if not quantise:
@@ -100,7 +102,8 @@ def witnessed(results: Results, eps: float, quantise: bool) -> tuple[pd.DataFram
         results.info["model"]["input_shape"]
     ):
         raise RayprobeError(
-            "Points are kept in 8 bits only for pictures that were clipped to one range."
+            "Points are kept in 8 bits only for pictures that were clipped to one range. Run with "
+            "--clip, or export arrays that are not quantised."
         )
     survives = inputs.quantised_distance <= eps * (1 + _SAME_LEVEL) + 1e-7
     return inputs[survives], int((~survives).sum())

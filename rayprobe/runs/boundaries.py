@@ -142,7 +142,7 @@ class Boundaries:
                 isolated(
                     self._network,
                     self._mark_blind,
-                    [one for one in classified if one.witness is None],
+                    [one for one in classified if one.witness_distance and not one.attacks],
                 )
             )
         shown = [one for one in classified if one.witness is not None]

@@ -13,6 +13,7 @@ from torch import Tensor
 from rayprobe.attacks.aiming import Scene
 from rayprobe.data import sampling
 from rayprobe.data.references import draw_references
+from rayprobe.errors import warn
 from rayprobe.interfaces import References
 from rayprobe.probes import fitting, scoring
 from rayprobe.probes.augmenting import MOST_COPIES
@@ -42,6 +43,7 @@ def prepare(plan: Plan, earlier: Mapping[str, Any] | None) -> tuple[Job, dict[st
     order = [sample for sample in sampling.shuffled(plan.split, seed) if sample in chosen]
     samples, x, clean = pilot_inputs(network, plan.reader, plan.threats, order, plan.classes)
     check_within(plan.threats.whole, x)
+    _warn_of_whole_range(plan)
     scene = Scene(network, plan.model, seed, references, settings.at)
     pilot = Pilot(scene, settings, plan.threats.of(samples), samples, x, clean)
     if plan.attack:
@@ -116,6 +118,18 @@ def prepare(plan: Plan, earlier: Mapping[str, Any] | None) -> tuple[Job, dict[st
             "rungs": signatures.of_rungs(Rungs(network, probes), plan.reader.example),
         },
     }
+
+
+def _warn_of_whole_range(plan: Plan) -> None:
+    threat = plan.threats.whole
+    if threat.norm == "linf" and threat.scale is None and is_picture(plan.reader.example.shape):
+        low, high = threat.box or plan.model.bounds
+        width = float(torch.as_tensor(high - low).max())
+        if wide := [eps for eps in plan.settings.at if eps >= width]:
+            warn(
+                f"A budget of {wide[0]:g} in L∞ lets every pixel take any value in its range. For "
+                f"{wide[0]:g} grey levels, write {wide[0] * width:g}/255."
+            )
 
 
 def _references(plan: Plan) -> References | None:

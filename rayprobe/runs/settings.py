@@ -33,8 +33,9 @@ _data, _threat, _attack, _rays, _probes, _running = (
     partial(Option, panel)
     for panel in ("Data", "Threat", "Nearest boundary", "Rays", "Probes", "Running")
 )
+_SEARCHES = "What searches for the nearest boundary: deepfool, ddn, best, strong or a plugin's"
 _ATTACK = _attack(
-    "What searches for the nearest boundary: deepfool, ddn, best, strong or a plugin's; or none.",
+    f"{_SEARCHES}; or none.",
     "NAME",
     ("--attack", "--isotropic"),
 )
@@ -58,7 +59,10 @@ class Common:
     ).default(None)
     restrict_classes: bool = _data("Keep only the logits of the data's classes.").default(False)
     samples: int | str | None = _data(
-        "How many inputs to draw. Default: 500, or 50 for a large model.", "N|all", parse=whole
+        "How many inputs to draw. Default: 500, or 50 for a large model, one of over 500,000 "
+        "units.",
+        "N|all",
+        parse=whole,
     ).default(None)
     per_class: int | None = _data(
         "Draw this many inputs of each class instead.", "N", parse=whole
@@ -119,7 +123,7 @@ class Common:
         "The run folder. An unfinished run of the same settings there is resumed.", "DIR"
     ).default(None)
     progress: bool = _running(
-        "Whether progress bars are shown; --quiet turns them off.",
+        "Show no progress bars. In Python, that is progress=False.",
         None,
         ("--quiet",),
         operator.not_,
@@ -129,12 +133,14 @@ class Common:
 @dataclass(frozen=True, kw_only=True)
 class Evaluation(Common):
     clip: Any = _CLIP.default(True)
-    attack: Any = _ATTACK.default("strong")
+    attack: Any = replace(_ATTACK, help=f"{_SEARCHES}.").default("strong")
 
     def as_settings(self) -> "Settings":
         """The ray to the nearest boundary, and a random one as a check on it."""
         if self.attack in (None, "none"):
             raise RayprobeError("Robust accuracy needs an attack.")
+        if self.clip is False and self.bounds is not None:
+            raise RayprobeError("Give either bounds to clip to, or no clipping, not both.")
         shared = {field.name: getattr(self, field.name) for field in fields(self)}
         rays: dict[str, Any] = {
             "directions": [NEAREST_RAY, "gaussian"],
@@ -281,7 +287,7 @@ class Settings(Common):
         self.effort.check()
         known = [*registry.names("attack"), "none"]
         if isinstance(self.attack, str) and (name := self.attack.partition(":")[0]) not in known:
-            raise RayprobeError(f"There is no isotropic attack {name!r}. {suggest(name, known)}")
+            raise RayprobeError(f"There is no attack {name!r}. {suggest(name, known)}")
         if self.workers and self.scheduler:
             raise RayprobeError("Give either workers or a scheduler, not both.")
         return self

@@ -15,6 +15,7 @@ from rayprobe.rays.provers.local import is_local
 
 _UNITS_PER_WINDOW = {"cpu": 12e6, "cuda": 4e8}
 _POINTS_PER_WINDOW = {"cpu": 1536, "cuda": 65_536}
+_OVERSHOOT = 4  # The widest cut may hold this many times a window's units.
 _MOST_PATCHES = 1536  # Writing them out as points takes work that grows with their square.
 _LEAST_MAP = 100  # Positions. On a smaller map, a patch soon covers it all.
 _WORTH_PATCHES = 2e8  # With less work than this to save on, their bookkeeping costs more.
@@ -63,7 +64,9 @@ def _find_front(network: Network) -> Front | None:
         return value.shape[:1] == (4,) and not value[torch.tensor([0, 2, 3])].isnan().any()
 
     values, cuts, end = {0: x}, list[int](), len(program.steps)
+    held: dict[int, int] = {}  # Before each step, the units of every value that is still needed.
     for place, step in enumerate(program.steps):
+        held[place] = sum(value.numel() for value in values.values()) // 4
         is_cut = isinstance(step.rule, Switching | Curved)
         if is_cut and not all(map(by_input, values.values())):
             end = cuts.pop() if cuts else 0
@@ -77,12 +80,17 @@ def _find_front(network: Network) -> Front | None:
     if not cuts:
         return None
     remaining = [*accumulate((step.work for step in reversed(program.steps)), initial=0)][::-1]
-    width = sum(units(program.steps[place].node.shape) for place in cuts) / len(cuts)
     kind = "cuda" if network.device.type == "cuda" else "cpu"
-    points = max(32, min(_POINTS_PER_WINDOW[kind], int(_UNITS_PER_WINDOW[kind] / width)))
     handover = _handover(program, cuts, remaining)
-    patches = int(_UNITS_PER_WINDOW[kind] / units(program.steps[handover].node.shape))
-    return Front(cuts, end, remaining, points, handover, max(32, min(_MOST_PATCHES, patches)))
+
+    def fitting(places: list[int], most: int) -> int:
+        mean = sum(units(program.steps[place].node.shape) for place in places) / len(places)
+        width = max(mean, max(held[place] for place in places) / _OVERSHOOT)
+        return max(32, min(most, int(_UNITS_PER_WINDOW[kind] / width)))
+
+    later = [cut for cut in cuts if cut >= handover]
+    points, patches = fitting(cuts, _POINTS_PER_WINDOW[kind]), fitting(later, _MOST_PATCHES)
+    return Front(cuts, end, remaining, points, handover, patches)
 
 
 def _handover(program: Program, cuts: list[int], remaining: list[int]) -> int:

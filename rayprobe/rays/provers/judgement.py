@@ -76,4 +76,5 @@ def judge(
 
 def _first_zero(start: Tensor, end: Tensor) -> Tensor:
     """The fraction of a cell at which a line first stops being positive; inf if it never does."""
-    return (start / (start - end)).where(~(end > 0), torch.inf).where(~(start <= 0), 0)
+    never = (start > 0) & (end > 0)  # Not if either is NaN.
+    return (start / (start - end)).where(~never, torch.inf).where(~(start <= 0), 0)

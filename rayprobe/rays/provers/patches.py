@@ -222,7 +222,8 @@ def tidied(bends: Bends) -> Bends:
 def at_points(bends: Bends, ends: Tensor, points: Tensor) -> Tensor:
     """The whole map at these fractions of the stretch."""
     start, end = ends.permute(0, 2, 3, 1).flatten(1)
-    values = start.lerp(end, like(points, ends)[:, None])
+    rise = (end - start).where(end != start, 0)  # A unit that is masked with −∞ stays so.
+    values = torch.addcmul(start, like(points, ends)[:, None], rise)
     for patches in bends.values():
         everywhere = [torch.arange(side).expand(len(patches.at), side) for side in ends.shape[2:]]
         values.addmm_(

@@ -56,7 +56,7 @@ function setEps(wanted, { typed = false, remember = true } = {}) {
   const point = nearestPoint(ray, eps);
   const depth = ray.depth[point];
   const doubt = depth > 0 && ray.unreadable[depth - 1] ? ", but the layer before is unreadable" : "";
-  const answer = depth === null ? "Never locks: the last probe disagrees" : `Depth ${depth}: the probes agree from ${EXPLORER.rungs[depth]} on${doubt}`;
+  const answer = depth === null ? "· Never locks: at this ε the last probe disagrees" : `· Depth ${depth}: the probes agree from ${EXPLORER.rungs[depth]} on${doubt}`;
   byId("depth").textContent = TAPS ? `${answer} (read at ε = ${short(ray.eps[point], 5)})` : "";
   const cursor = { type: "line", x0: eps, x1: eps, yref: "paper", y0: 0, y1: 1, line: { color: "#0072b2", width: 2 } };
   charts.get(byId("ladders")).layout.shapes = [...state.shapes, cursor];
@@ -151,7 +151,7 @@ function showAddressedRay() {
 byId("ray").append(
   ...EXPLORER.rays.map(({ why, direction, sample, draw, stretches, margin, plane }) => {
     const flip = margin === null ? "no flip" : `ε ${short(margin, 3)}`;
-    return element("option", {}, `${direction}, ${why.join(", ")}: sample ${sample}${draw ? `, draw ${draw}` : ""}, class ${stretches[0].name}, ${flip}${plane ? ", map" : ""}`);
+    return element("option", {}, `${direction}, ${why.join(", ")}: sample ${sample}${draw ? `, draw ${draw}` : ""}, class ${stretches[0].name}, ${flip}${plane ? ", with plane" : ""}`);
   }),
 );
 byId("view").hidden = IS_TABLE;
