@@ -76,7 +76,7 @@ def test_the_main_job_runs_from_start_to_finish(tmp_path, monkeypatch, rayprobe_
     status, output, _ = rayprobe_command("analyze", "--plugin", "lenet_mnist")
     (folder,) = (tmp_path / "rayprobe-runs").iterdir()
     assert status == 0 and (tmp_path / output.split()[-1]).samefile(folder / "report.html")
-    assert "per-digit figures will differ" in output and "in band" not in output
+    assert "per-digit figures will differ" in " ".join(output.split()) and "in band" not in output
     rays = pd.read_csv(folder / "rays.csv")
     assert rays.groupby(["direction", "label"]).size().tolist() == [50] * 20
     assert set(rays.query("status != 'misclassified'").guarantee) == {"proved"}

@@ -175,3 +175,9 @@ def test_architectures_get_the_right_verdict(name):
     named = {reason.split()[0] for reason in verdict.reasons}
     assert {"attention" if "attention" in word else word for word in named} == offenders
     assert verdict.piecewise_linear == (not offenders)
+
+
+def test_the_warning_on_a_deep_unverified_model_leads_with_what_it_means():
+    model = nn.Sequential(*(nn.LayerNorm(4) for _ in range(40)))
+    with pytest.warns(rayprobe.RayprobeWarning, match=r"(?s)only bracketed.*in 0 and 39 more\.$"):
+        rayprobe.margin(model, torch.rand(1, 4), torch.rand(1, 4))

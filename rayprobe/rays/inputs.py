@@ -1,5 +1,6 @@
 """Checks on what callers pass in."""
 
+import textwrap
 from typing import Any
 
 import torch
@@ -39,25 +40,30 @@ def as_ends(eps_max: Any, rays: int) -> Tensor:
     return ends.expand(rays).clone()
 
 
-def not_verified(verdict: Verdict) -> str:
-    reasons = (reason if len(reason) < 200 else f"{reason[:199]}…" for reason in verdict.reasons)
-    return "The model is not verified piecewise linear:" + "".join(f"\n  {r}" for r in reasons)
+def _not_verified(verdict: Verdict, consequence: str) -> str:
+    """The consequence comes first, since a summary shortens a long warning."""
+    reasons = "".join(f"\n  {_briefly(reason)}" for reason in verdict.reasons)
+    return f"The model is not verified piecewise linear. {consequence} The reasons:{reasons}"
+
+
+def _briefly(reason: str) -> str:
+    what, _, listed = reason.partition("; in ")
+    first, *others = listed.split(", ")
+    places = f"; in {first}" * bool(first) + f" and {len(others)} more" * bool(others)
+    return f"{textwrap.shorten(what, 200, placeholder=' …').rstrip('.')}{places}."
 
 
 def warn_of_verdict(verdict: Verdict, require_exact: bool) -> None:
     """Tells the user how the output was read, and what the verdict means for the margins."""
     if require_exact and not verdict:
-        raise RayprobeError(f"{not_verified(verdict)}\nExact results need one that is.")
+        raise RayprobeError(_not_verified(verdict, "Exact results need one that is."))
     for note in verdict.notes:
         warn(note)
     if verdict.random:
-        warn(
-            f"{not_verified(verdict)}\nIts margins are single draws; another pass may not flip "
-            "there."
-        )
-    elif verdict.provable and not verdict:
-        warn(
-            f"{not_verified(verdict)}\nIts margins can still be proved, to within their tolerance."
-        )
-    elif not verdict:
-        warn(f"{not_verified(verdict)}\nIts margins are only bracketed; earlier flips may exist.")
+        consequence = "Its margins are single draws; another pass may not flip there."
+    elif verdict.provable:
+        consequence = "Its margins can still be proved, to within their tolerance."
+    else:
+        consequence = "Its margins are only bracketed; earlier flips may exist."
+    if not verdict:
+        warn(_not_verified(verdict, consequence))
