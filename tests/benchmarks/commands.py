@@ -108,7 +108,10 @@ def _against_release(work, arguments, most):
 
 
 def lenet_run():
-    yield _against_release("LeNet's default run", ("--plugin", "lenet_mnist"), 1.3)
+    lenet = "--plugin", "lenet_mnist"
+    yield _against_release("LeNet's default run", lenet, 1.3)
+    # With the release's attack on both sides, the ratio leaves out the stronger default.
+    yield _against_release("The same, with DeepFool", (*lenet, "--attack", "deepfool"), 1.3)
 
 
 def resnet_run():
