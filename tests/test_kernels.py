@@ -46,3 +46,23 @@ def test_rows_are_mixed_with_the_next_and_copied_exactly():
     assert torch.equal(found[weight == 0], rows[[0, 1, 3, 4]])
     torch.testing.assert_close(found[1], 0.7 * rows[0] + 0.3 * rows[1])
     torch.testing.assert_close(found[4], 0.1 * rows[3] + 0.9 * rows[4])
+
+
+@pytest.mark.parametrize(
+    ("window", "stride", "padding", "biased"),
+    [
+        ((5, 5), (1, 1), (0, 0), True),
+        ((3, 2), (2, 1), (1, 2), False),
+        ((1, 4), (1, 3), (0, 1), True),
+    ],
+)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_the_float64_convolution_is_torchs(window, stride, padding, biased, layout):
+    x = torch.randn(150, 3, 9, 14, dtype=torch.float64).contiguous(memory_format=layout)
+    x[7, 1, 4, 4] = torch.nan  # It must reach its own picture's windows, and no others.
+    weight = torch.randn(6, 3, *window, dtype=torch.float64)
+    bias = torch.randn(6, dtype=torch.float64) if biased else None
+    arguments = x, weight, bias, stride, padding, (1, 1), False, (0, 0), 1
+    convolution = torch.ops.aten.convolution.default
+    quick = kernels.KERNELS[convolution](*arguments)
+    torch.testing.assert_close(quick, convolution(*arguments), equal_nan=True)

@@ -14,6 +14,7 @@ from torch.nn import functional
 aten = torch.ops.aten
 
 _BLOCK = 4
+_CACHED_VALUES = 2**18
 _ROUNDS = (np.s_[..., ::2, :], np.s_[..., 1::2, :]), (np.s_[..., ::2], np.s_[..., 1::2])
 
 
@@ -24,6 +25,38 @@ def _linear(bias: Tensor, x: Tensor, columns: Tensor) -> Tensor | None:
         return None
     pixels = x.contiguous()[None, :, None].permute(0, 3, 1, 2)
     return functional.conv2d(pixels, columns.T[..., None, None], bias)[0, ..., 0].T
+
+
+def _float64_convolution(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    _output_padding: Sequence[int],
+    groups: int,
+) -> Tensor | None:
+    """One product for the windows of several small pictures.
+
+    oneDNN has no float64, and torch's fallback takes three times as long, picture by picture.
+    """
+    plain = x.ndim == 4 and len(stride) == len(padding) == 2 and {*dilation, groups} == {1}
+    if not (plain and x.is_cpu and x.dtype == torch.float64 and len(x) >= 16) or transposed:
+        return None
+    windows = x.permute(0, 2, 3, 1)
+    if any(padding):
+        windows = functional.pad(windows, [0, 0, *[padding[1]] * 2, *[padding[0]] * 2])
+    for axis in (1, 2):
+        windows = windows.unfold(axis, weight.shape[axis + 1], stride[axis - 1])
+    # Channels vary fastest, so that each line of a window is one run of memory.
+    windows, rows = windows.permute(0, 1, 2, 4, 5, 3), weight.permute(0, 2, 3, 1).flatten(1)
+    if not 0 < windows[0].numel() <= _CACHED_VALUES:
+        return None
+    parts = windows.split(_CACHED_VALUES // windows[0].numel())
+    products = [functional.linear(part.flatten(3), rows, bias) for part in parts]
+    return torch.cat(products).permute(0, 3, 1, 2)
 
 
 def _is_tiled(
@@ -57,6 +90,7 @@ def _tiled_maxima(x: Tensor, *settings: Any) -> Tensor | None:
 
 KERNELS: dict[Any, Callable[..., Tensor | None]] = {
     aten.addmm.default: _linear,
+    aten.convolution.default: _float64_convolution,
     aten.max_pool2d_with_indices.default: _tiled_maxima,
 }
 """For an operation's first output, from its positional arguments."""
