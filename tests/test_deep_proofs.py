@@ -17,6 +17,7 @@ from rayprobe.graph import network
 from rayprobe.graph.network import open_network
 from rayprobe.graph.rules.base import Band
 from rayprobe.rays import rounding
+from rayprobe.rays.effort import duration
 from rayprobe.rays.provers import choice, follower, front
 from rayprobe.rays.provers.base import Proof
 from studies import analyze
@@ -104,6 +105,9 @@ def test_a_ray_that_costs_too_much_is_located_and_says_what_it_would_cost(monkey
     )
     assert 0.05 < found.proof_passes[0] / pieces < 2
     assert "--prove always` would take about" in " ".join(analyze(model, x).summary().split())
+    many = analyze(model, x, directions={name: torch.randn(6, 16) for name in "abcd"})
+    total = duration(many.rays.proof_passes.sum() * many.info["model"]["work"])
+    assert f"about {total} for 4 directions" in " ".join(many.summary().split())
     always = rayprobe.margin(model, x, u, prove="always")
     torch.testing.assert_close(always.distance, expected.distance, atol=1e-4, rtol=0)
     assert (

@@ -247,9 +247,11 @@ class Findings:
                 found.append(f"{'The margin is' if len(rays) == 1 else some} {meaning}.")
         passes = rays.proof_passes.dropna().groupby(rays.direction, sort=False).sum()
         if len(passes) and self.info["verdict"]["piecewise_linear"]:
+            if len(passes) > 2:
+                passes = pd.Series({f"{len(passes)} directions": passes.sum()})
             costs = " and ".join(
                 f"{duration(n * self.info['model']['work'])} for {name}"
-                for name, n in passes.head(3).items()
+                for name, n in passes.items()
             )
             found.append(
                 "A margin is proved when no earlier flip can exist: `--prove always` would take "
