@@ -16,8 +16,8 @@ from rayprobe import RayprobeError, RayprobeWarning
 from rayprobe.graph import network
 from rayprobe.graph.network import open_network
 from rayprobe.graph.rules.base import Band
-from rayprobe.rays import rounding
 from rayprobe.rays.effort import duration
+from rayprobe.rays.geometry import Rays
 from rayprobe.rays.provers import choice, follower, front
 from rayprobe.rays.provers.base import Proof
 from studies import analyze
@@ -120,13 +120,20 @@ def test_a_heavy_model_raises_a_tight_allowance_before_its_proof(is_heavy, monke
     model, x, u, redone = deep(depth=8), torch.randn(3, 16), torch.randn(3, 16), []
     model[-1].bias -= model(x).mean(0)
     expected, forget = rayprobe.margin(model, x, u).distance, Proof.forget
-    monkeypatch.setattr(rounding, "_SAFETY", 0.01)
+    logits = Rays.logits
+
+    # True rounding differs from point to point and from CPU to CPU, so a steady error outweighs it.
+    def with_error(rays, rows, eps, dtype=None):
+        error = torch.tensor([0, 1e-3, 2e-3]) if dtype == torch.float32 else 0
+        return logits(rays, rows, eps, dtype) + error
+
+    monkeypatch.setattr(Rays, "logits", with_error)
     monkeypatch.setattr(network, "_HEAVY_UNITS", 0 if is_heavy else 10**9)
     monkeypatch.setattr(
         Proof, "forget", lambda proof, rows: redone.extend(rows.tolist()) or forget(proof, rows)
     )
     found = rayprobe.margin(model, x, u)
-    assert set(found.guarantee) == {"proved"} and bool(redone) != is_heavy
+    assert set(found.guarantee) == {"proved"} and redone == ([] if is_heavy else [0, 1, 2])
     torch.testing.assert_close(found.distance, expected, atol=1e-4, rtol=0)
 
 
