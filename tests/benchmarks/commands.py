@@ -111,7 +111,7 @@ def lenet_run():
     lenet = "--plugin", "lenet_mnist"
     yield _against_release("LeNet's default run", lenet, 1.3)
     # With the release's attack on both sides, the ratio leaves out the stronger default.
-    yield _against_release("The same, with DeepFool", (*lenet, "--attack", "deepfool"), 1.3)
+    yield _against_release("The same, with DeepFool", (*lenet, "--isotropic", "deepfool"), 1.3)
 
 
 def resnet_run():
