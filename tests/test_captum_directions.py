@@ -15,7 +15,7 @@ import rayprobe
 import rayprobe_captum
 import rayprobe_lenet_mnist
 from rayprobe import Context, Model, RayprobeError
-from rayprobe.options import choose
+from rayprobe.plugging.choices import choose
 from rayprobe_lenet_mnist.mnist import read_split
 from rayprobe_lenet_mnist.network import lenet
 from rayprobe_standard.directions import mfgm

@@ -57,8 +57,8 @@ def test_chunks_suit_the_workers_device_and_not_the_clients(tmp_path, monkeypatc
     module = torch.nn.Sequential(
         torch.nn.Linear(2, 400_000), torch.nn.ReLU(), torch.nn.Linear(400_000, 2)
     )
-    monkeypatch.setattr("rayprobe.study.cluster_for", lambda _: ExitStack())
-    monkeypatch.setattr("rayprobe.study._compute", lambda *_: None)
+    monkeypatch.setattr("rayprobe.runs.study.cluster_for", lambda _: ExitStack())
+    monkeypatch.setattr("rayprobe.runs.study._compute", lambda *_: None)
     settings = {"directions": ["gaussian"], "attack": None, "scheduler": "elsewhere"}
     sizes = [
         analyze(module, torch.rand(1, 2), device=name, **settings).info["plan"]["chunk_size"]

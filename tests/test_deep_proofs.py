@@ -216,7 +216,7 @@ def test_published_models_are_proved(name, count, test_data):
 
 
 def test_pieces_say_what_they_will_cost(monkeypatch):
-    monkeypatch.setattr("rayprobe.questions.WORK_PER_SECOND", 1)
+    monkeypatch.setattr("rayprobe.api.questions.WORK_PER_SECOND", 1)
     model, x = deep(depth=3), torch.randn(1, 16)
     with pytest.warns(RayprobeWarning, match=r"Listing about \d+ pieces"):
         rayprobe.pieces(model, x, x.flip(1))

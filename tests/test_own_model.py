@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import save_model
 
 from rayprobe import RayprobeError, RayprobeWarning
-from rayprobe.options import choose
+from rayprobe.plugging.choices import choose
 from rayprobe_standard.own_model import load
 
 LAYERS = """

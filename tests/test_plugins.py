@@ -9,9 +9,10 @@ from torch import nn
 from typer.testing import CliRunner
 
 import rayprobe
-from rayprobe import RayprobeError, RayprobeWarning, registry
+from rayprobe import RayprobeError, RayprobeWarning
 from rayprobe.cli.plugins import app
-from rayprobe.options import choose
+from rayprobe.plugging import registry
+from rayprobe.plugging.choices import choose
 from rayprobe.testing import run_checks
 
 

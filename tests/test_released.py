@@ -10,8 +10,8 @@ import pytest
 import typer
 
 import rayprobe
-from rayprobe import registry
 from rayprobe.cli import app
+from rayprobe.plugging import registry
 from rayprobe.testing import run_checks
 
 RELEASED = Path(__file__).parent / "fixtures" / "released-0.1"

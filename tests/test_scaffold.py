@@ -10,8 +10,9 @@ import pytest
 from typer.testing import CliRunner
 
 import rayprobe
-from rayprobe import RayprobeError, registry
+from rayprobe import RayprobeError
 from rayprobe.cli.plugins import app
+from rayprobe.plugging import registry
 from rayprobe.scaffold import Kind, write_plugin
 from rayprobe.testing import run_checks
 

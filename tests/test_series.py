@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 
 import rayprobe
 from networks import linear
-from rayprobe.series import checkpoints
+from rayprobe.cli.series import checkpoints
 
 # The boundary on the first feature. At step 0 every input is on its wrong side.
 PLACES = {0: 9, 90: 0, 200: -1, 1000: -2}

@@ -4,8 +4,9 @@ import pytest
 import torch
 from torch import nn
 
-from rayprobe import Data, Model, RayprobeError, Split, registry
+from rayprobe import Data, Model, RayprobeError, Split
 from rayprobe.data.sources import as_data, with_class_map
+from rayprobe.plugging import registry
 
 MODEL = Model(nn.Identity(), class_names=["cat", "dog"])
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from rayprobe.options import choose
+from rayprobe.plugging.choices import choose
 
 TOKENS = torch.tensor([[[1.0, 2], [3, 4], [8, 0]]])
 

@@ -1,6 +1,6 @@
 """Searches for the nearest boundary. They are offered through the hooks, as any plugin's are."""
 
-from rayprobe.hookspecs import hookimpl
+from rayprobe.plugging.hookspecs import hookimpl
 
 _ATTACKS = {
     "deepfool": f"{__name__}.classic:DeepFool",

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rayprobe.errors import RayprobeError
+from rayprobe.common.errors import RayprobeError
 from rayprobe.graph.network import Network
-from rayprobe.interfaces import Aim, Context, Model, References, digest
-from rayprobe.options import Choice, choose
+from rayprobe.plugging.choices import Choice, choose
+from rayprobe.plugging.interfaces import Aim, Context, Model, References, digest
 from rayprobe.rays.threat import Threat
 from rayprobe.rays.vectors import as_tensor
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rayprobe.attacks.classic import DeepFool, boundaries
 from rayprobe.attacks.problem import Problem, Shortest, require_counts
-from rayprobe.interfaces import Context
+from rayprobe.plugging.interfaces import Context
 from rayprobe.rays.vectors import dot, per_row
 
 _STEPS = {"l2": 30, "linf": 20}

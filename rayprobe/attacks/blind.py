@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from rayprobe.attacks.problem import Problem, Pullback, Shortest
 from rayprobe.graph.network import NoGradient, by_autograd
-from rayprobe.interfaces import Context
+from rayprobe.plugging.interfaces import Context
 from rayprobe.rays.vectors import dot, like, per_row
 
 _STEPS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn"}

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from rayprobe.attacks.problem import Problem, Pullback, Shortest, require_counts, require_share
-from rayprobe.errors import RayprobeError
-from rayprobe.interfaces import Context
+from rayprobe.common.errors import RayprobeError
+from rayprobe.plugging.interfaces import Context
 from rayprobe.rays.vectors import dot, norms, per_row
 
 _NUDGE = 1e-4  # Carries a step that lands exactly on the boundary across it.

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rayprobe.attacks.aiming import Scene, choose_attack
 from rayprobe.graph.network import Network, NoGradient
-from rayprobe.options import Choice
+from rayprobe.plugging.choices import Choice
 from rayprobe.rays.effort import NO_PROOF
 from rayprobe.rays.geometry import Rays, lead
 from rayprobe.rays.measure import Grid, measure

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from rayprobe.errors import RayprobeError
-from rayprobe.interfaces import Context
+from rayprobe.common.errors import RayprobeError
+from rayprobe.plugging.interfaces import Context
 from rayprobe.rays.effort import MOST
 from rayprobe.rays.geometry import lead
 from rayprobe.rays.norms import NORMS

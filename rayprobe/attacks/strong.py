@@ -15,7 +15,7 @@ from rayprobe.attacks.blind import (
     understates,
 )
 from rayprobe.attacks.problem import Problem, Shortest, require_counts
-from rayprobe.interfaces import Context
+from rayprobe.plugging.interfaces import Context
 from rayprobe.rays.vectors import like, norms, per_row
 
 _JUST_INSIDE = 1 - 5e-4  # Leaves room to carry a point clear of rounding, within its budget.

@@ -9,7 +9,7 @@ import typer
 
 import rayprobe
 from rayprobe.cli import analyze, inspect, plugins, reports
-from rayprobe.errors import RayprobeError, RayprobeWarning, printable
+from rayprobe.common.errors import RayprobeError, RayprobeWarning, printable
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -8,11 +8,11 @@ import typer
 
 import rayprobe
 from rayprobe.cli.shared import RUNS, ModelName, Plugin, option, with_flags
-from rayprobe.errors import RayprobeError
-from rayprobe.runs.settings import Evaluation, Settings
+from rayprobe.common.errors import RayprobeError
+from rayprobe.schema.settings import Evaluation, Settings
 
 if TYPE_CHECKING:
-    from rayprobe.run import Run
+    from rayprobe.api.run import Run
 
 Checkpoints = Annotated[
     list[str] | None,
@@ -97,8 +97,8 @@ def evaluate(
 def _runs(
     settings: Settings, plugin: str, model: str | None, weights: list[str] | None, more: list[str]
 ) -> "list[Run]":
-    from rayprobe.analysis import analyze_into
-    from rayprobe.series import analyze_series, checkpoints
+    from rayprobe.api.analysis import analyze_into
+    from rayprobe.cli.series import analyze_series, checkpoints
 
     if more and not weights:
         raise RayprobeError(f"{more[0]!r} is no option, and belongs to none.")
@@ -114,7 +114,7 @@ def _runs(
 
 def _show(runs: "list[Run]", settings: Settings) -> None:
     from rayprobe.cli.reports import show_comparison
-    from rayprobe.results.store import REPORT
+    from rayprobe.store.folder import REPORT
 
     if len(runs) > 1:
         show_comparison(runs, Path(settings.out).expanduser() if settings.out else None)

@@ -7,7 +7,7 @@ import typer
 
 import rayprobe
 from rayprobe.cli.shared import DataPath, ModelName, Plugin, Weights
-from rayprobe.errors import RayprobeError
+from rayprobe.common.errors import RayprobeError
 
 if TYPE_CHECKING:
     from torch import Tensor

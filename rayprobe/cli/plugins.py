@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rayprobe import registry
+from rayprobe.plugging import registry
 from rayprobe.scaffold import Kind, write_plugin
 
 app = typer.Typer(help="List, write and check plugins.")
@@ -71,7 +71,7 @@ def check(
     if on is None:
         outcomes = run_checks(name, kind, model=model, weights=weights)
     else:
-        from rayprobe.models import load_model
+        from rayprobe.plugging.models import load_model
 
         outcomes = run_checks(name, kind, on=load_model(on, model, weights))
     for title, of_offer in groupby(outcomes, lambda each: f"{each.kind} {each.name}"):

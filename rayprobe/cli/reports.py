@@ -8,7 +8,7 @@ import typer
 
 import rayprobe
 from rayprobe.cli.shared import RUNS
-from rayprobe.errors import RayprobeError
+from rayprobe.common.errors import RayprobeError
 
 # A direction's own options contain colons, but never a bare number after one.
 _RAY = re.compile(r"(\d+)(?::(.+?))?(?::(\d+))?")
@@ -72,7 +72,7 @@ def export(
 ) -> None:
     """Save the adversarial point of every input that is not robust at a budget."""
     from rayprobe.results.exporting import export_points
-    from rayprobe.runs.options import budget
+    from rayprobe.schema.options import budget
 
     made, unchanged, lost = export_points(
         rayprobe.load(folder)._results, budget(at), to.expanduser(), quantise
@@ -102,7 +102,7 @@ def compare(
     ] = None,
 ) -> None:
     """Compare runs of different models on the same inputs, ray by ray."""
-    from rayprobe.results.store import INFO
+    from rayprobe.store.folder import INFO
 
     def runs_in(folder: Path) -> list[Path]:
         inner = sorted(path.parent for path in folder.glob(f"*/{INFO}"))

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import torch
 
-from rayprobe.errors import RayprobeError
-from rayprobe.interfaces import Model, Split
+from rayprobe.common.errors import RayprobeError
+from rayprobe.plugging.interfaces import Model, Split
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from rayprobe.common.errors import RayprobeError, describe, suggest
+from rayprobe.common.faults import stop_if_of_the_machine
 from rayprobe.data.sampling import Reader
-from rayprobe.errors import RayprobeError, describe, suggest
-from rayprobe.faults import stop_if_of_the_machine
-from rayprobe.interfaces import Model, Split, digest
+from rayprobe.plugging.interfaces import Model, Split, digest
 
 
 def feature_mask(text: str, split: Split) -> Tensor:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import torch
 
+from rayprobe.common.errors import RayprobeError
 from rayprobe.data.sampling import Reader, shuffled
-from rayprobe.errors import RayprobeError
 from rayprobe.graph.isolation import isolated
 from rayprobe.graph.network import Network
-from rayprobe.interfaces import References
+from rayprobe.plugging.interfaces import References
 from rayprobe.rays.vectors import finite_rows
 
 _MOST_BYTES = 48 * 2**20

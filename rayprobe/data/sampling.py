@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rayprobe.errors import RayprobeError, describe, warn
-from rayprobe.faults import PassingFault, causes, stop_if_of_the_machine
-from rayprobe.interfaces import Model, Split, digest
+from rayprobe.common.errors import RayprobeError, describe, warn
+from rayprobe.common.faults import PassingFault, causes, stop_if_of_the_machine
+from rayprobe.plugging.interfaces import Model, Split, digest
 
 T = TypeVar("T")
 

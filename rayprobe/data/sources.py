@@ -17,9 +17,9 @@ from torch import Tensor
 from torch.utils import data as torch_data
 from torch.utils.data import DataLoader, IterableDataset
 
-from rayprobe import options, registry
-from rayprobe.errors import RayprobeError, describe, suggest
-from rayprobe.interfaces import Data, Model, Split, digest
+from rayprobe.common.errors import RayprobeError, describe, suggest
+from rayprobe.plugging import choices, registry
+from rayprobe.plugging.interfaces import Data, Model, Split, digest
 from rayprobe.rays.inputs import as_batch
 from rayprobe.rays.vectors import as_tensor
 
@@ -82,7 +82,7 @@ def _path_and_options(text: str) -> tuple[Path, dict[str, Any]]:
     ends = [len(text), *(found.start() for found in reversed([*re.finditer(":", text)]))]
     for end in ends:
         if os.path.exists(text[:end] or text or "."):
-            return Path(text[:end]), options.parse(text[end + 1 :])
+            return Path(text[:end]), choices.parse(text[end + 1 :])
     missing = re.sub(r":[\w-]+=.*", "", text) or text
     raise RayprobeError(f"There is no file or folder {missing}.")
 
@@ -96,11 +96,11 @@ def _read_path(path: Path, given: Mapping[str, Any], model: Model) -> Data:
     refusals, offered = [], {}
     for name in names:
         reader = registry.load("reader", name)
-        offered[name] = options.accepted_options(reader)
+        offered[name] = choices.accepted_options(reader)
         if not given.keys() <= offered[name].keys():
             continue
         try:
-            reader = options.configure(f"reader {name!r}", reader, given) if given else reader
+            reader = choices.configure(f"reader {name!r}", reader, given) if given else reader
         except RayprobeError as error:  # Another reader may mean something else by the option.
             refusals.append(error)
             continue

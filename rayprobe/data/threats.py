@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rayprobe.common.errors import RayprobeError, did_you_mean
 from rayprobe.data.classes import Classes
 from rayprobe.data.masks import feature_mask, folder_masks, picture_mask
 from rayprobe.data.sampling import Reader
-from rayprobe.errors import RayprobeError, did_you_mean
-from rayprobe.interfaces import Model, digest
+from rayprobe.plugging.interfaces import Model, digest
 from rayprobe.rays.threat import Threat, build_threat
 from rayprobe.rays.vectors import finite_rows
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from rayprobe.errors import RayprobeError
+from rayprobe.common.errors import RayprobeError
 
 _backends: Any = torch.backends
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from rayprobe.errors import warn
-from rayprobe.faults import PassingFault, is_out_of_memory, stop_if_of_the_machine
+from rayprobe.common.errors import warn
+from rayprobe.common.faults import PassingFault, is_out_of_memory, stop_if_of_the_machine
 from rayprobe.graph.network import Network
 
 Item = TypeVar("Item")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from rayprobe.errors import RayprobeError
+from rayprobe.common.errors import RayprobeError
 
 _SQUASHES = {
     "softmax": "softmax",

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from rayprobe.errors import RayprobeError, describe, warn
-from rayprobe.faults import stop_if_of_the_machine
+from rayprobe.common.errors import RayprobeError, describe, warn
+from rayprobe.common.faults import stop_if_of_the_machine
 from rayprobe.graph.borrow import borrowed, watching
 from rayprobe.graph.devices import has_float64, resolve_device
 from rayprobe.graph.logits import Logits, look_like_probabilities

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from rayprobe.errors import RayprobeError
+from rayprobe.common.errors import RayprobeError
 from rayprobe.graph.nodes import PerBatch
 from rayprobe.graph.program import Program
 from rayprobe.graph.rules.base import Call, Switching

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rayprobe.errors import RayprobeError, describe
-from rayprobe.faults import stop_if_of_the_machine
+from rayprobe.common.errors import RayprobeError, describe
+from rayprobe.common.faults import stop_if_of_the_machine
 from rayprobe.graph import rules
 from rayprobe.graph.capture import SIZED, Offence, record
 from rayprobe.graph.logits import Logits

@@ -10,9 +10,9 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
-from rayprobe.errors import warn
-from rayprobe.files import write_atomically
-from rayprobe.interfaces import digest
+from rayprobe.common.errors import warn
+from rayprobe.common.files import write_atomically
+from rayprobe.plugging.interfaces import digest
 
 States = dict[str, dict[str, Tensor]]
 

@@ -7,19 +7,19 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from rayprobe.common.errors import RayprobeError, blamed, describe, warn
+from rayprobe.common.faults import PassingFault
+from rayprobe.common.progress import track
 from rayprobe.data.classes import Classes
 from rayprobe.data.sampling import Reader, groups, input_hash
-from rayprobe.errors import RayprobeError, blamed, describe, warn
-from rayprobe.faults import PassingFault
-from rayprobe.fingerprints import code_hash
 from rayprobe.graph.isolation import isolated
 from rayprobe.graph.network import Network
-from rayprobe.interfaces import ProbeData, digest
-from rayprobe.options import Choice
+from rayprobe.plugging.choices import Choice
+from rayprobe.plugging.fingerprints import code_hash
+from rayprobe.plugging.interfaces import ProbeData, digest
 from rayprobe.probes import cache as probe_cache
 from rayprobe.probes.augmenting import GROUPS, varied
 from rayprobe.probes.rungs import read_features
-from rayprobe.progress import track
 from rayprobe.rays.vectors import finite_rows
 
 MAX_FEATURE_BYTES = 4 * 2**30

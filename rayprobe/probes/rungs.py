@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from rayprobe.errors import RayprobeError
+from rayprobe.common.errors import RayprobeError
 from rayprobe.graph.devices import has_float64
 from rayprobe.graph.network import Network
-from rayprobe.interfaces import Probe, Tap
+from rayprobe.plugging.interfaces import Probe, Tap
 
 NETWORK_RUNG = "network"
 States = Mapping[str, Mapping[str, Tensor]]

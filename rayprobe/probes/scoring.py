@@ -8,15 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rayprobe.common.errors import RayprobeError, describe, warn
+from rayprobe.common.progress import track
 from rayprobe.data.classes import Classes
 from rayprobe.data.sampling import Reader, groups, input_hash
-from rayprobe.errors import RayprobeError, describe, warn
 from rayprobe.graph.isolation import isolated
-from rayprobe.options import Choice
+from rayprobe.plugging.choices import Choice
 from rayprobe.probes.fitting import ProbeSet
 from rayprobe.probes.readability import centred
 from rayprobe.probes.rungs import Rungs, gamma, scores_of
-from rayprobe.progress import track
 from rayprobe.rays.vectors import finite_rows
 
 _WEAK = 0.6

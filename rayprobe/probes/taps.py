@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 
 from torch import nn
 
-from rayprobe.errors import RayprobeError, did_you_mean
+from rayprobe.common.errors import RayprobeError, did_you_mean
 from rayprobe.graph.network import INPUT_TAP, Network
-from rayprobe.interfaces import Model
+from rayprobe.plugging.interfaces import Model
 
 _MOST_DEFAULT_TAPS = 12
 _CHANGE_NOTHING = (nn.Identity, nn.Flatten, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)

@@ -6,7 +6,7 @@ Work is counted, never timed, so that every machine decides alike.
 from dataclasses import dataclass, field
 from numbers import Integral
 
-from rayprobe.errors import RayprobeError
+from rayprobe.common.errors import RayprobeError
 
 WORK_PER_SECOND = 5e10
 """Multiplications that two recent cores do in about a second. It is also a ray's allowance."""

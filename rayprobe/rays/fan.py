@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from rayprobe.errors import RayprobeError
+from rayprobe.common.errors import RayprobeError
 from rayprobe.graph.network import Network
 from rayprobe.rays.effort import Effort
 from rayprobe.rays.geometry import Rays, grid

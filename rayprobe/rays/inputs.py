@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rayprobe.errors import RayprobeError, warn
+from rayprobe.common.errors import RayprobeError, warn
 from rayprobe.graph.verdict import Verdict
 from rayprobe.rays.vectors import as_tensor, finite_rows
 

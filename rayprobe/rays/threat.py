@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rayprobe.errors import RayprobeError, suggest
+from rayprobe.common.errors import RayprobeError, suggest
 from rayprobe.rays.norms import NORMS
 from rayprobe.rays.vectors import as_tensor, like, per_row
 

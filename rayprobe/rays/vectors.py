@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rayprobe.errors import RayprobeError
+from rayprobe.common.errors import RayprobeError
 
 
 def per_row(values: Tensor, like: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from rayprobe.report.numbers import (
 from rayprobe.report.units import Units, direction_meaning
 from rayprobe.results.differences import Differences
 from rayprobe.results.rows import NEAREST
-from rayprobe.runs.settings import NEAREST_RAY
+from rayprobe.schema.settings import NEAREST_RAY
 
 _MOST_WORSE = 200
 

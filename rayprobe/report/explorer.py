@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rayprobe.errors import RayprobeError
+from rayprobe.common.errors import RayprobeError
 from rayprobe.probes.readability import READABLE
 from rayprobe.probes.rungs import NETWORK_RUNG
 from rayprobe.report.figures import rung_colours
@@ -18,7 +18,7 @@ from rayprobe.report.units import Units
 from rayprobe.results.rows import Results
 from rayprobe.results.showcase import telling_rays
 from rayprobe.results.statistics import measured
-from rayprobe.runs.records import BULKY, Record, is_picture
+from rayprobe.store.arrays import BULKY, Record, is_picture
 
 MOST_ADDED = 100
 _GALLERY_INPUTS, _GALLERY_DIRECTIONS = 3, 16

@@ -27,7 +27,7 @@ from rayprobe.report.style import (
 from rayprobe.report.units import Units
 from rayprobe.results.rows import NEAREST, Results
 from rayprobe.results.statistics import Statistics, least_anisotropy, measured
-from rayprobe.runs.settings import NEAREST_RAY
+from rayprobe.schema.settings import NEAREST_RAY
 
 _MOST_CLASSES = 24
 

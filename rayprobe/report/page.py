@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
-from rayprobe.interfaces import Section
+from rayprobe.plugging.interfaces import Section
 from rayprobe.report import tables
 from rayprobe.report.explorer import explorer_data
 from rayprobe.report.findings import Findings

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
-from rayprobe.errors import printable
-from rayprobe.interfaces import Section
+from rayprobe.common.errors import printable
+from rayprobe.plugging.interfaces import Section
 from rayprobe.report import tables
 from rayprobe.report.findings import Findings
 

@@ -5,7 +5,7 @@ import math
 from rayprobe.rays.norms import NORMS
 from rayprobe.report.numbers import number
 from rayprobe.results.rows import Results
-from rayprobe.runs.records import is_picture
+from rayprobe.store.arrays import is_picture
 
 _DIRECTIONS = {
     "mfgm": "M-FGM, the margin fast gradient method: the way that lifts the runner-up class "

@@ -11,7 +11,7 @@ from rayprobe.probes.scan import AFTER, BEFORE, NOT_SCANNED
 from rayprobe.results import medians, robustness, statistics
 from rayprobe.results.pairing import Pairing
 from rayprobe.results.rows import NEAREST
-from rayprobe.runs.settings import NEAREST_RAY
+from rayprobe.schema.settings import NEAREST_RAY
 
 _OF_RAYS = ("eps_max", "censored", "reenters", "crossings_proved", "proved", "anisotropy")
 

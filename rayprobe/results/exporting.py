@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from rayprobe.errors import RayprobeError, warn
-from rayprobe.files import write_atomically
+from rayprobe.common.errors import RayprobeError, warn
+from rayprobe.common.files import write_atomically
 from rayprobe.results import robustness
 from rayprobe.results.rows import Results, as_csv
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayprobe.errors import RayprobeError
+from rayprobe.common.errors import RayprobeError
 from rayprobe.rays.results import Guarantee, Status
 from rayprobe.results import robustness, statistics
 from rayprobe.results.rows import Results
-from rayprobe.runs.settings import NEAREST_RAY
+from rayprobe.schema.settings import NEAREST_RAY
 
 _KEY = ["sample", "direction", "draw"]
 

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from rayprobe.attacks.quantising import from_bytes
-from rayprobe.errors import RayprobeError, warn
+from rayprobe.common.errors import RayprobeError, warn
 from rayprobe.results.medians import share_with_interval
 from rayprobe.results.rows import Results
-from rayprobe.runs.records import is_picture
+from rayprobe.store.arrays import is_picture
 
 _SAME_LEVEL = 1e-5  # 8/255 is not quite the difference of two float32 pixels.
 _TELLING_SHARE = 0.2

@@ -12,14 +12,14 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import is_object_dtype, is_string_dtype
 
-from rayprobe.errors import RayprobeError, suggest, warn
+from rayprobe.common.errors import RayprobeError, suggest, warn
 from rayprobe.probes.ladder import Ladder
 from rayprobe.probes.rungs import NETWORK_RUNG
 from rayprobe.probes.scan import AFTER, BEFORE, NOT_SCANNED
 from rayprobe.rays.fan import Fan, Spoke
 from rayprobe.rays.results import MEASURED, Guarantee, Status
-from rayprobe.results.store import BULK, CHUNKS, PLANES, Store
-from rayprobe.runs.records import BULKY, Arrays, Record, rows_of, unpack
+from rayprobe.store.arrays import BULKY, Arrays, Record, rows_of, unpack
+from rayprobe.store.folder import BULK, CHUNKS, PLANES, Store
 
 _COLUMNS = {
     "sample": "int64",

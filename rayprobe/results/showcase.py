@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 import pandas as pd
 
-from rayprobe.errors import RayprobeError, suggest
+from rayprobe.common.errors import RayprobeError, suggest
 from rayprobe.rays.results import Status
 from rayprobe.results.rows import Results
 from rayprobe.results.statistics import measured

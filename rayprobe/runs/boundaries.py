@@ -11,17 +11,17 @@ from torch import Tensor
 from rayprobe.attacks.aiming import choose_attack
 from rayprobe.attacks.nearest import attacked, witnesses
 from rayprobe.attacks.quantising import quantised
-from rayprobe.errors import describe
+from rayprobe.common.errors import describe
 from rayprobe.graph.isolation import isolated
 from rayprobe.graph.network import Network, NoGradient
-from rayprobe.options import Choice
+from rayprobe.plugging.choices import Choice
 from rayprobe.rays.geometry import Rays
 from rayprobe.rays.results import MEASURED, Margins, Nearest, Status
 from rayprobe.rays.threat import Threat
 from rayprobe.rays.vectors import like, norms
 from rayprobe.runs.directions import is_nearest
 from rayprobe.runs.job import Job
-from rayprobe.runs.records import BULKY, Record, is_picture
+from rayprobe.store.arrays import BULKY, Record, is_picture
 
 
 @dataclass

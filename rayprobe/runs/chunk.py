@@ -22,7 +22,7 @@ from rayprobe.rays.threat import allowed, check_within, unit_in
 from rayprobe.runs.boundaries import Boundaries, Start, excursion, failure, stacked
 from rayprobe.runs.directions import is_nearest
 from rayprobe.runs.job import DirectionPlan, Job, Task
-from rayprobe.runs.records import Arrays, Record, pack
+from rayprobe.store.arrays import Arrays, Record, pack
 
 
 @dataclass

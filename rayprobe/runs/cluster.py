@@ -18,16 +18,16 @@ from unittest import mock
 import torch
 
 import rayprobe
-from rayprobe.errors import RayprobeError, describe, noting_warnings, warn
-from rayprobe.faults import PassingFault
+from rayprobe.common.errors import RayprobeError, describe, noting_warnings, warn
+from rayprobe.common.faults import PassingFault
 from rayprobe.graph.borrow import borrowed
 from rayprobe.graph.devices import resolve_device
 from rayprobe.graph.network import Network
+from rayprobe.plugging.registry import plugins
 from rayprobe.probes.rungs import Rungs
-from rayprobe.registry import plugins
 from rayprobe.runs import chunk
 from rayprobe.runs.job import Job, Task
-from rayprobe.runs.records import Arrays
+from rayprobe.store.arrays import Arrays
 
 try:
     import cloudpickle

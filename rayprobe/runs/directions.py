@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rayprobe.errors import RayprobeError
-from rayprobe.interfaces import Context, digest
-from rayprobe.options import Choice, choose
+from rayprobe.common.errors import RayprobeError
+from rayprobe.plugging.choices import Choice, choose
+from rayprobe.plugging.interfaces import Context, digest
 from rayprobe.rays.vectors import as_tensor
-from rayprobe.runs.settings import NEAREST_RAY, Settings
+from rayprobe.schema.settings import NEAREST_RAY, Settings
 
 
 class Given:

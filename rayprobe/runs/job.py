@@ -9,8 +9,8 @@ from rayprobe.attacks.aiming import Scene
 from rayprobe.data.classes import Classes
 from rayprobe.data.sampling import Batch
 from rayprobe.graph.network import Network
-from rayprobe.interfaces import Model, References
-from rayprobe.options import Choice
+from rayprobe.plugging.choices import Choice
+from rayprobe.plugging.interfaces import Model, References
 from rayprobe.probes.rungs import Probes
 from rayprobe.rays.effort import Effort
 from rayprobe.rays.threat import Threat

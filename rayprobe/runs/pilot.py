@@ -9,14 +9,14 @@ from torch import Tensor
 
 from rayprobe.attacks.aiming import Scene
 from rayprobe.attacks.masking import masking_signs
+from rayprobe.common.errors import RayprobeError, blamed, describe
+from rayprobe.common.faults import stop_if_of_the_machine
 from rayprobe.data.classes import Classes
 from rayprobe.data.sampling import Reader
 from rayprobe.data.threats import Threats
-from rayprobe.errors import RayprobeError, blamed, describe
-from rayprobe.faults import stop_if_of_the_machine
 from rayprobe.graph.isolation import isolated
 from rayprobe.graph.network import Network, NoGradient
-from rayprobe.options import Choice
+from rayprobe.plugging.choices import Choice
 from rayprobe.rays.effort import NO_PROOF
 from rayprobe.rays.geometry import Rays
 from rayprobe.rays.measure import Grid, clean_logits, direction_faults, input_faults, measure
@@ -26,7 +26,7 @@ from rayprobe.rays.threat import Threat, allowed
 from rayprobe.runs import signatures
 from rayprobe.runs.directions import is_nearest
 from rayprobe.runs.job import DirectionPlan
-from rayprobe.runs.settings import Settings
+from rayprobe.schema.settings import Settings
 
 _REACH = 1000  # The pilot looks this many input norms away.
 _MOST_TRIED = 2000

@@ -8,19 +8,19 @@ import torch
 from torch import Tensor
 
 from rayprobe.attacks.aiming import choose_attack
+from rayprobe.common.errors import RayprobeError
 from rayprobe.data import sampling
 from rayprobe.data.classes import Classes, check_classes
 from rayprobe.data.threats import run_threats
-from rayprobe.errors import RayprobeError
-from rayprobe.fingerprints import code_hash, operations_hash, weights_hash
 from rayprobe.graph.network import Network
-from rayprobe.interfaces import Data, Model, digest
-from rayprobe.options import Choice, choose
+from rayprobe.plugging.choices import Choice, choose
+from rayprobe.plugging.fingerprints import code_hash, operations_hash, weights_hash
+from rayprobe.plugging.interfaces import Data, Model, digest
 from rayprobe.probes.taps import choose_taps
 from rayprobe.runs.directions import Given, choose_directions
 from rayprobe.runs.job import Task
-from rayprobe.runs.records import plain
-from rayprobe.runs.settings import AUTO, Settings
+from rayprobe.schema.settings import AUTO, Settings
+from rayprobe.store.arrays import plain
 
 _MANY_CLASSES = 20
 # By whether the model is heavy.

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 
 from rayprobe.attacks.aiming import Scene
+from rayprobe.common.errors import warn
+from rayprobe.common.progress import say, track
 from rayprobe.data import sampling
 from rayprobe.data.references import draw_references
-from rayprobe.errors import warn
-from rayprobe.interfaces import References
+from rayprobe.plugging.interfaces import References
 from rayprobe.probes import fitting, scoring
 from rayprobe.probes.augmenting import MOST_COPIES
 from rayprobe.probes.rungs import Probes, Rungs
 from rayprobe.probes.taps import read_through
-from rayprobe.progress import say, track
 from rayprobe.rays.effort import Watch, duration
 from rayprobe.rays.jacobian import jacobian_errors
 from rayprobe.rays.threat import check_within
@@ -27,7 +27,7 @@ from rayprobe.runs import signatures
 from rayprobe.runs.job import DirectionPlan, Job
 from rayprobe.runs.pilot import Pilot, Trial, pilot_inputs
 from rayprobe.runs.plan import Plan
-from rayprobe.runs.records import is_picture
+from rayprobe.store.arrays import is_picture
 
 # By whether the model is heavy.
 _HELD_OUT = {False: 10_000, True: 200}

@@ -8,8 +8,8 @@ from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
 
-from rayprobe import registry
-from rayprobe.errors import RayprobeError
+from rayprobe.common.errors import RayprobeError
+from rayprobe.plugging import registry
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*")
 

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rayprobe.interfaces import Model
+from rayprobe.plugging.interfaces import Model
 from rayprobe.testing.subjects import suites
 from rayprobe.testing.suite import Outcome, Suite
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rayprobe.attacks.aiming import Scene
 from rayprobe.graph.network import open_network
-from rayprobe.interfaces import Aim, Context, References
+from rayprobe.plugging.interfaces import Aim, Context, References
 from rayprobe.rays.threat import Threat
 from rayprobe.testing import evidence
 from rayprobe.testing.evidence import Failure

@@ -10,12 +10,12 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from rayprobe.errors import RayprobeError, suggest
+from rayprobe.common.errors import RayprobeError, suggest
 from rayprobe.graph.borrow import borrowed, watching
 from rayprobe.graph.logits import Logits, look_like_probabilities
 from rayprobe.graph.network import INPUT_TAP
-from rayprobe.interfaces import Model
-from rayprobe.runs.settings import Settings
+from rayprobe.plugging.interfaces import Model
+from rayprobe.schema.settings import Settings
 from rayprobe.testing import evidence
 from rayprobe.testing.evidence import Failure
 from rayprobe.testing.samples import BATCH, inputs_for

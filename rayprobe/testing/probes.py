@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rayprobe.interfaces import ProbeData
+from rayprobe.plugging.interfaces import ProbeData
 from rayprobe.testing import evidence
 from rayprobe.testing.evidence import Failure
 from rayprobe.testing.samples import CLASSES, clusters

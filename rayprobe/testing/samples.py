@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from rayprobe.interfaces import Model, ProbeData
+from rayprobe.plugging.interfaces import Model, ProbeData
 from rayprobe.testing.evidence import generator, global_seed
 from rayprobe.testing.suite import Skip
 

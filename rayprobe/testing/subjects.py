@@ -7,10 +7,10 @@ from typing import Any
 
 from torch import nn
 
-from rayprobe import registry
-from rayprobe.errors import RayprobeError, suggest
-from rayprobe.interfaces import Model
-from rayprobe.options import configure, name_of, parse
+from rayprobe.common.errors import RayprobeError, suggest
+from rayprobe.plugging import registry
+from rayprobe.plugging.choices import configure, name_of, parse
+from rayprobe.plugging.interfaces import Model
 from rayprobe.testing.directions import AttackChecks, DirectionChecks
 from rayprobe.testing.evidence import Failure
 from rayprobe.testing.extensions import ReaderChecks, RuleChecks, SectionChecks

@@ -11,9 +11,9 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 import torch
 
-from rayprobe.errors import RayprobeError, describe
-from rayprobe.interfaces import Model
-from rayprobe.options import accepted_options, configure
+from rayprobe.common.errors import RayprobeError, describe
+from rayprobe.plugging.choices import accepted_options, configure
+from rayprobe.plugging.interfaces import Model
 from rayprobe.testing.evidence import Failure, global_seed
 
 S = TypeVar("S", bound="Suite")

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from rayprobe.errors import RayprobeError
+from rayprobe.common.errors import RayprobeError
 
 Synonyms = Sequence[Sequence[str]]
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from PIL.Image import Image
 from torch import Tensor, nn
 
-from rayprobe.checkpoints.loading import MisshapenWeights, load_weights
-from rayprobe.errors import RayprobeError
-from rayprobe.interfaces import Model
+from rayprobe.common.errors import RayprobeError
+from rayprobe.plugging.interfaces import Model
 from rayprobe.zoo.building import normalise_inside
+from rayprobe.zoo.checkpoints.loading import MisshapenWeights, load_weights
 from rayprobe.zoo.classes import aliases, read_class_names, with_synsets
 from rayprobe.zoo.stages import choose_taps
 

@@ -9,8 +9,8 @@ from unittest.mock import patch
 
 import torch
 
-from rayprobe.checkpoints.pickles import warn_if_unsafe
-from rayprobe.errors import RayprobeError, describe
+from rayprobe.common.errors import RayprobeError, describe
+from rayprobe.zoo.checkpoints.pickles import warn_if_unsafe
 
 
 def require_known(zoo: str, name: str | None, known: Iterable[str]) -> str:

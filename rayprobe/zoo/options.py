@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rayprobe.errors import RayprobeError
-from rayprobe.interfaces import Model
+from rayprobe.common.errors import RayprobeError
+from rayprobe.plugging.interfaces import Model
 from rayprobe.zoo.building import normalise_inside
 from rayprobe.zoo.classes import read_class_names
 

@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 import torch
 
-from rayprobe import registry
 from rayprobe.graph.rules import affine
 from rayprobe.graph.rules.affine import Affine, Quotient, Resampled, Scaled
 from rayprobe.graph.rules.base import Rule
@@ -13,6 +12,7 @@ from rayprobe.graph.rules.curved import CURVES
 from rayprobe.graph.rules.equivalents import EQUIVALENTS
 from rayprobe.graph.rules.kinked import Kinked, Relu, Threshold, clamp_shape
 from rayprobe.graph.rules.selection import AlongAxis, Pooling
+from rayprobe.plugging import registry
 
 T = TypeVar("T")
 

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from rayprobe.errors import warn
+from rayprobe.common.errors import warn
+from rayprobe.common.progress import bar
 from rayprobe.graph.network import Network
-from rayprobe.progress import bar
 from rayprobe.rays.effort import WORK_PER_SECOND, Effort, duration
 from rayprobe.rays.geometry import Rays
 from rayprobe.rays.provers.bands import PASSES_PER_CELL, USUAL_CELLS, Bands

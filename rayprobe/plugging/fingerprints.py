@@ -14,8 +14,8 @@ from torch.overrides import TorchFunctionMode
 
 from rayprobe.graph.network import Network
 from rayprobe.graph.nodes import leaves
-from rayprobe.interfaces import digest
-from rayprobe.options import Choice
+from rayprobe.plugging.choices import Choice
+from rayprobe.plugging.interfaces import digest
 
 
 def weights_hash(module: nn.Module) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import nn
 
-from rayprobe.errors import RayprobeError, blamed
-from rayprobe.interfaces import Model
-from rayprobe.options import choose
+from rayprobe.common.errors import RayprobeError, blamed
+from rayprobe.plugging.choices import choose
+from rayprobe.plugging.interfaces import Model
 
 
 def load_model(

@@ -8,25 +8,25 @@ from typing import Any
 
 import torch
 
+from rayprobe.api.planes import add_planes
+from rayprobe.common.errors import RayprobeError, noting_warnings, warn
+from rayprobe.common.progress import track
 from rayprobe.data import sampling
 from rayprobe.data.classes import check_classes, classes_of
 from rayprobe.data.sources import as_data, with_class_map
-from rayprobe.errors import RayprobeError, noting_warnings, warn
 from rayprobe.graph.devices import resolve_device
 from rayprobe.graph.network import open_network
-from rayprobe.interfaces import Model
-from rayprobe.planes import add_planes
+from rayprobe.plugging.interfaces import Model
 from rayprobe.probes.rungs import Rungs
-from rayprobe.progress import track
 from rayprobe.rays.inputs import warn_of_verdict
-from rayprobe.results.migrations import FORMAT
-from rayprobe.results.store import Store
 from rayprobe.runs import chunk, signatures
 from rayprobe.runs.directions import choose_directions
 from rayprobe.runs.job import Job
 from rayprobe.runs.plan import Plan
 from rayprobe.runs.preparing import prepare
-from rayprobe.runs.settings import Settings
+from rayprobe.schema.settings import Settings
+from rayprobe.store.folder import Store
+from rayprobe.store.migrations import FORMAT
 
 
 def default_name(plan: Plan) -> str:

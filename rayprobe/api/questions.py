@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from rayprobe.attacks.aiming import Scene, choose_attack
 from rayprobe.attacks.nearest import nearest_boundary
-from rayprobe.errors import RayprobeError, warn
+from rayprobe.common.errors import RayprobeError, warn
 from rayprobe.graph.network import Network, open_network
 from rayprobe.graph.pieces import breakpoints
 from rayprobe.graph.verdict import Verdict
-from rayprobe.interfaces import Model, References
-from rayprobe.models import as_model
+from rayprobe.plugging.interfaces import Model, References
+from rayprobe.plugging.models import as_model
 from rayprobe.rays import inputs
 from rayprobe.rays.effort import WORK_PER_SECOND, Effort, Watch, duration
 from rayprobe.rays.geometry import Rays, default_grid, grid

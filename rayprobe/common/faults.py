@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
-from rayprobe.errors import RayprobeError, describe
+from rayprobe.common.errors import RayprobeError, describe
 
 # What a single file can be wrong with. Any other error number speaks of the machine.
 _OF_ONE_FILE = {errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ELOOP, errno.EINVAL, None}

@@ -8,8 +8,8 @@ from typing import Any
 
 from safetensors.torch import load_file
 
-from rayprobe.checkpoints import legacy, pickles
-from rayprobe.errors import RayprobeError, describe
+from rayprobe.common.errors import RayprobeError, describe
+from rayprobe.zoo.checkpoints import legacy, pickles
 
 _MOST_INDEX_BYTES = 1 << 26
 # In order of preference, since a folder often holds the same weights in two formats.

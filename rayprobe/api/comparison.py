@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from rayprobe.errors import RayprobeError, suggest
+from rayprobe.api.run import Run, load
+from rayprobe.common.errors import RayprobeError, suggest
 from rayprobe.report import comparison, comparison_figures
 from rayprobe.results.differences import Differences
-from rayprobe.results.store import write_report
-from rayprobe.run import Run, load
+from rayprobe.store.folder import write_report
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

@@ -11,10 +11,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from rayprobe import registry
-from rayprobe.errors import RayprobeError, describe, suggest, warn
-from rayprobe.interfaces import Section
-from rayprobe.planes import Plane, stored_plane
+from rayprobe.api.planes import Plane, stored_plane
+from rayprobe.common.errors import RayprobeError, describe, suggest, warn
+from rayprobe.plugging import registry
+from rayprobe.plugging.interfaces import Section
 from rayprobe.probes.ladder import Ladder
 from rayprobe.report import figures, page, terminal
 from rayprobe.report.findings import Findings
@@ -24,7 +24,8 @@ from rayprobe.results.exporting import stacked_points
 from rayprobe.results.rows import Results, as_csv
 from rayprobe.results.showcase import by_rule
 from rayprobe.results.statistics import Statistics
-from rayprobe.results.store import (
+from rayprobe.schema.options import budget, budgets
+from rayprobe.store.folder import (
     BULK,
     CHUNKS,
     PLANES,
@@ -34,7 +35,6 @@ from rayprobe.results.store import (
     chunk_name,
     write_report,
 )
-from rayprobe.runs.options import budget, budgets
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

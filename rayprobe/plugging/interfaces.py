@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from rayprobe.errors import RayprobeError
+from rayprobe.common.errors import RayprobeError
 from rayprobe.rays.threat import Threat
 
 if TYPE_CHECKING:

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rayprobe.analysis import analyze_into
-from rayprobe.errors import RayprobeError
-from rayprobe.models import load_model
-from rayprobe.progress import say
-from rayprobe.run import Run
-from rayprobe.runs.settings import Settings
-from rayprobe.study import cluster_for
+from rayprobe.api.analysis import analyze_into
+from rayprobe.api.run import Run
+from rayprobe.common.errors import RayprobeError
+from rayprobe.common.progress import say
+from rayprobe.plugging.models import load_model
+from rayprobe.runs.study import cluster_for
+from rayprobe.schema.settings import Settings
 
 _NUMBER = re.compile(r"(\d+)")
 _STEP = re.compile(r"(?:step|iter(?:ation)?|epoch|checkpoint|ckpt)s?[=_-]?(\d+)", re.IGNORECASE)

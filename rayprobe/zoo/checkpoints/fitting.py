@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from rayprobe.checkpoints.readings import with_versions
-from rayprobe.errors import describe
+from rayprobe.common.errors import describe
+from rayprobe.zoo.checkpoints.readings import with_versions
 
 _NAMES_SHOWN = 5
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from torch import nn
 
-from rayprobe.interfaces import Model
-from rayprobe.models import as_model
-from rayprobe.run import Run, finish
-from rayprobe.runs.options import taking
-from rayprobe.runs.settings import Evaluation, Settings
-from rayprobe.study import executed
+from rayprobe.api.run import Run, finish
+from rayprobe.plugging.interfaces import Model
+from rayprobe.plugging.models import as_model
+from rayprobe.runs.study import executed
+from rayprobe.schema.options import taking
+from rayprobe.schema.settings import Evaluation, Settings
 
 
 @taking(Settings)

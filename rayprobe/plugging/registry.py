@@ -9,8 +9,8 @@ from typing import Any
 
 import pluggy
 
-from rayprobe import hookspecs
-from rayprobe.errors import RayprobeError, describe, suggest, warn
+from rayprobe.common.errors import RayprobeError, describe, suggest, warn
+from rayprobe.plugging import hookspecs
 
 KINDS = ("model", "direction", "attack", "tap", "probe", "reader", "rule", "section")
 _KIND_OF_HOOK = {f"rayprobe_{kind}s": kind for kind in KINDS}

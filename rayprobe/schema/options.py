@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from rayprobe.errors import RayprobeError
+from rayprobe.common.errors import RayprobeError
 
 P = ParamSpec("P")
 Declared = TypeVar("Declared")

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 import torch
 from torch import Tensor
 
-from rayprobe.checkpoints.pickles import holds_code, stand_in
+from rayprobe.zoo.checkpoints.pickles import holds_code, stand_in
 
 MAGIC = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")
 _DTYPES = {

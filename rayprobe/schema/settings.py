@@ -9,14 +9,14 @@ from functools import partial
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
-from rayprobe import registry
-from rayprobe.errors import RayprobeError, suggest
+from rayprobe.common.errors import RayprobeError, suggest
+from rayprobe.plugging import registry
 from rayprobe.rays.effort import MOST, Effort
-from rayprobe.runs import options
-from rayprobe.runs.options import Option, real, whole
+from rayprobe.schema import options
+from rayprobe.schema.options import Option, real, whole
 
 if TYPE_CHECKING:
-    from rayprobe.interfaces import Model
+    from rayprobe.plugging.interfaces import Model
 
 AUTO = "auto"
 NEAREST_RAY = "nearest"

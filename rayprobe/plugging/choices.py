@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rayprobe import registry
-from rayprobe.errors import RayprobeError, suggest
+from rayprobe.common.errors import RayprobeError, suggest
+from rayprobe.plugging import registry
 
 # A comma starts the next option only before `key=`, so that `window=(3,3)` stays whole.
 _NEXT_OPTION = re.compile(r",\s*(?=[\w-]+\s*=)")

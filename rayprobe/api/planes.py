@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
+from rayprobe.api.questions import Batch, opened
 from rayprobe.attacks.aiming import Scene, choose_attack
 from rayprobe.attacks.nearest import nearest_boundary
-from rayprobe.errors import RayprobeError, describe, warn
-from rayprobe.faults import stop_if_of_the_machine
-from rayprobe.interfaces import Model
-from rayprobe.models import as_model
-from rayprobe.progress import track
-from rayprobe.questions import Batch, opened
+from rayprobe.common.errors import RayprobeError, describe, warn
+from rayprobe.common.faults import stop_if_of_the_machine
+from rayprobe.common.progress import track
+from rayprobe.plugging.interfaces import Model
+from rayprobe.plugging.models import as_model
 from rayprobe.rays import inputs
 from rayprobe.rays.effort import NO_PROOF, Effort
 from rayprobe.rays.fan import Fan, axes, fan_out
@@ -24,10 +24,10 @@ from rayprobe.rays.vectors import as_tensor
 from rayprobe.report.planes import plane_figure
 from rayprobe.results.rows import Results
 from rayprobe.results.showcase import telling_rays
-from rayprobe.results.store import PLANES, Store
 from rayprobe.runs.directions import is_nearest
 from rayprobe.runs.job import Job
 from rayprobe.runs.plan import Plan
+from rayprobe.store.folder import PLANES, Store
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

@@ -8,10 +8,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from rayprobe.checkpoints import files, readings
-from rayprobe.checkpoints.fitting import Fitting, some
-from rayprobe.checkpoints.readings import Reading
-from rayprobe.errors import RayprobeError, warn
+from rayprobe.common.errors import RayprobeError, warn
+from rayprobe.zoo.checkpoints import files, readings
+from rayprobe.zoo.checkpoints.fitting import Fitting, some
+from rayprobe.zoo.checkpoints.readings import Reading
 
 _MOST_READINGS = 10_000
 _MOST_TRIED = 100

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.torch_version import TorchVersion
 
-from rayprobe.errors import RayprobeError, warn
+from rayprobe.common.errors import RayprobeError, warn
 
 _SAVE = "safetensors.torch.save_model(model, 'weights.safetensors')"
 RESAVE = f"If you trust it, load it where it was made, and save the weights alone: {_SAVE}"

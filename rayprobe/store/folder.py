@@ -11,10 +11,10 @@ from typing import Any
 import filelock
 import numpy as np
 
-from rayprobe.errors import RayprobeError, warn
-from rayprobe.files import PARTIAL_SUFFIX, write_atomically
-from rayprobe.results.migrations import FORMAT, migrated
-from rayprobe.runs.records import BULKY, Arrays, plain, rows_of
+from rayprobe.common.errors import RayprobeError, warn
+from rayprobe.common.files import PARTIAL_SUFFIX, write_atomically
+from rayprobe.store.arrays import BULKY, Arrays, plain, rows_of
+from rayprobe.store.migrations import FORMAT, migrated
 
 INFO, TABLE, REPORT, CHUNKS = "run.json", "rays.csv", "report.html", "ladders"
 BULK, PLANES = "points", "planes.json"

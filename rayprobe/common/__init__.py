@@ -1,0 +1,1 @@
+"""What every part uses: errors, faults of the machine, atomic files and progress bars."""

@@ -1,0 +1,1 @@
+"""Options, defaults and the records of a run. Nothing here imports torch."""
