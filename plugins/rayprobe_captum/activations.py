@@ -138,5 +138,6 @@ def _separate_windows(pool: Any, axes: int) -> None:
             x = x.index_select(axis, windows.clamp(0, size - 1).flatten().to(x.device))
         return x
 
-    pool.stride, pool.padding = pool.kernel_size, 0
+    pool.stride = pool.kernel_size
+    pool.padding = 0
     pool.register_forward_pre_hook(spread)

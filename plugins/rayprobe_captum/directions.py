@@ -48,7 +48,8 @@ class _Contribution(_Named):
 class Saliency(_Named):
     """The signed gradient. For the margin, this is M-FGM."""
 
-    name, kind = "saliency", "gradient"
+    name = "saliency"
+    kind = "gradient"
 
     def explain(self, explained: Explained, x: Tensor, baseline: Tensor) -> Tensor:
         return attr.Saliency(explained).attribute(x, target=0, abs=False)
@@ -58,7 +59,9 @@ class Saliency(_Named):
 class SmoothGrad(_Named):
     """The signed gradient, averaged over noisy copies of the input."""
 
-    name, kind, random = "smoothgrad", "gradient", True
+    name = "smoothgrad"
+    kind = "gradient"
+    random = True
     samples: int = 32
     noise: float = 0.15
 
@@ -76,7 +79,8 @@ class SmoothGrad(_Named):
 class GuidedBackprop(_Named):
     """The gradient, with its negative part dropped at every ReLU."""
 
-    name, kind = "guided_backprop", "gradient"
+    name = "guided_backprop"
+    kind = "gradient"
 
     def prepare(self, explained: Explained, x: Tensor) -> None:
         prepare_guided(explained, x)
@@ -139,7 +143,8 @@ class DeepLift(_Contribution):
 class GradientShap(_Contribution):
     """Input times gradient, averaged over random points between the baseline and the input."""
 
-    name, random = "gradient_shap", True
+    name = "gradient_shap"
+    random = True
     samples: int = 32
     noise: float = 0.0
 

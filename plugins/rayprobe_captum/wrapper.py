@@ -62,7 +62,8 @@ class _Wrapped(AttributionDirection):
         target: Target,
         options: dict[str, Any],
     ) -> None:
-        self._attribution, self._options = attribution, options
+        self._attribution = attribution
+        self._options = options
         self._core = attribution
         self._parameters = _parameters(attribution)
         if isinstance(attribution, attr.NoiseTunnel):
@@ -112,7 +113,8 @@ class _Wrapped(AttributionDirection):
             raise RayprobeError("A classifier takes one input, so no additional_forward_args.")
 
     def network(self, context: Context) -> Callable[[Tensor], Tensor]:
-        forward, module = self._attribution.forward_func, context.model.module
+        forward = self._attribution.forward_func
+        module = context.model.module
         return context.module if forward in (module, module.forward) else forward
 
     def reference(self, x: Tensor, context: Context) -> Tensor | float:

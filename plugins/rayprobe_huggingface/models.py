@@ -58,7 +58,8 @@ def load(
     folder = _pretrained_folder(weights)
     if not (name := name or folder):
         raise RayprobeError("Name a model or its folder, for example --model microsoft/resnet-50.")
-    home, checkpoint = _located(name), None if folder else weights
+    home = _located(name)
+    checkpoint = None if folder else weights
     source = folder or home
     published = bool(folder) or (pretrained and weights is None)
 

@@ -32,7 +32,8 @@ def preprocessing(
     )
     if black.ndim != 3:
         raise _not_pixels(processor)
-    shape, mid = tuple(black.shape), (slice(None), black.shape[1] // 2, black.shape[2] // 2)
+    shape = tuple(black.shape)
+    mid = (slice(None), black.shape[1] // 2, black.shape[2] // 2)
     std = 1 / (white[mid] - black[mid])
     mean = -black[mid] * std
     if not torch.allclose(grey[mid] * std + mean, torch.tensor(0.2).double(), atol=1e-4):
@@ -45,7 +46,8 @@ def preprocessing(
         resample = Image.Resampling(resample if isinstance(resample, int) else 3)
         resize = partial(_central_crop, shape=shape, share=crop_pct, resample=resample)
     if reverse:
-        mean, std = mean.flip(0), std.flip(0)
+        mean = mean.flip(0)
+        std = std.flip(0)
     return Preprocessing(shape, resize, mean.tolist(), std.tolist()), reverse
 
 
@@ -75,7 +77,8 @@ def _central_crop(
 ) -> Tensor:
     _, height, width = shape
     whole = ImageOps.fit(picture, (int(width / share), int(height / share)), resample)
-    left, top = (whole.width - width) // 2, (whole.height - height) // 2
+    left = (whole.width - width) // 2
+    top = (whole.height - height) // 2
     pixels = np.atleast_3d(np.array(whole.crop((left, top, left + width, top + height))))
     return torch.tensor(pixels).permute(2, 0, 1) / 255
 

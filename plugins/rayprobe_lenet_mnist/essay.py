@@ -36,7 +36,8 @@ FIGURES = (
 
 def _by_digit(run: Run) -> tuple[pd.DataFrame, pd.DataFrame] | None:
     """The M-FGM and the Gaussian statistics, if the run follows the essay's protocol."""
-    info, settings = run.info, run.info["settings"]
+    info = run.info
+    settings = run.info["settings"]
     ours = info["model"]["plugin"] == "lenet_mnist" and info["data"]["own"]
     if not ours or info["model"]["facts"]["network"] == "robust":
         return None
@@ -59,7 +60,8 @@ def _is_the_essays(run: Run) -> bool:
 
 
 def _values(mfgm: pd.DataFrame, gaussian: pd.DataFrame) -> list[float]:
-    aimed, random = mfgm.median_crossed, gaussian.median_crossed
+    aimed = mfgm.median_crossed
+    random = gaussian.median_crossed
     ratio = random / aimed
     shares = (
         mfgm.censored.mean(),
@@ -106,7 +108,8 @@ def claims(run: Run) -> Section | None:
 
 
 def _about_margins(mfgm: pd.DataFrame, gaussian: pd.DataFrame) -> Iterator[tuple[str, bool, str]]:
-    aimed, random = mfgm.median_crossed, gaussian.median_crossed
+    aimed = mfgm.median_crossed
+    random = gaussian.median_crossed
     ranges = (f"{medians.min():#.3g} to {medians.max():#.3g}" for medians in (aimed, random))
     yield "Per-digit medians are disjoint", aimed.max() < random.min(), " and ".join(ranges)
     ratio = (random / aimed).median()

@@ -41,7 +41,8 @@ def load(name: str | None, weights: Path | None, *, weights_key: str | int | Non
     name = name or "standard"
     taken = _load(module, weights or _WEIGHTS / f"{name}.safetensors", weights_key)
     if digest(*module.state_dict().values()) == _ESSAY_DIGEST:
-        network, title = "essay", "LeNet (Wolfram)"
+        network = "essay"
+        title = "LeNet (Wolfram)"
     else:
         network, title = ("other", f"LeNet ({weights.stem})") if weights else (name, _BUNDLED[name])
     notes = {

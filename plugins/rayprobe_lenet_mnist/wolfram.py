@@ -13,7 +13,9 @@ from torch import Tensor
 from rayprobe import RayprobeError
 
 _LIST_MAGIC = 0x112
-_ARRAY_V1, _ARRAY_V2, _ARRAY_V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
+_ARRAY_V1 = 0xF993FAC8
+_ARRAY_V2 = 0xF993FAC9
+_ARRAY_V3 = 0xF993FACA
 _MAX_BYTES = 16_000_000  # LeNet takes 1.7 MB.
 _LAYERS = {"1": "conv1", "4": "conv2", "8": "linear1", "10": "linear2"}
 _PARTS = {"Weights": "weight", "Biases": "bias"}

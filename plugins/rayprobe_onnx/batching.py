@@ -24,7 +24,8 @@ class _ConcatToEach(nn.Module):
 
     def __init__(self, axis: int, live: list[bool]) -> None:
         super().__init__()
-        self.axis, self.live = axis, live
+        self.axis = axis
+        self.live = live
 
     def forward(self, *parts: Tensor) -> Tensor:
         batch = len(parts[self.live.index(True)])
@@ -55,7 +56,8 @@ def free_batch(network: Network, example: Tensor) -> None:
     shapes = network.output_shapes(example)
     reshapes = []
     for node in network.nodes:
-        name, inputs = network.layer_name(node), [value in live for value in node.input]
+        name = network.layer_name(node)
+        inputs = [value in live for value in node.input]
         if not any(inputs):
             continue
         attributes = {attribute.name: attribute for attribute in node.attribute}
@@ -86,7 +88,9 @@ def _follow_the_batch(network: Network, reshapes: list[_ReshapeEach], example: T
         if layer not in before:
             before[layer] = inputs[0].shape
             return
-        old, new, shape = before[layer], inputs[0].shape, layer.shape
+        old = before[layer]
+        new = inputs[0].shape
+        shape = layer.shape
         grown = next((axis for axis, size in enumerate(old) if size != new[axis]), 0)
         outside = math.prod(old[:grown]) * merged.get(old[grown], 1)
         # The last axis holds the channels, so the batch is merged into the one before it.

@@ -64,7 +64,8 @@ def _gather_weights(graph: onnx.GraphProto) -> None:
 
 def _rename(graph: onnx.GraphProto) -> None:
     """Layers are named after their outputs, where `.` and `#` would read as a tap's syntax."""
-    names, taken = {"": ""}, {""}
+    names = {"": ""}
+    taken = {""}
 
     def plain(name: str) -> str:
         if name not in names:

@@ -62,7 +62,8 @@ def load(
 
     network = _converted(source, chosen, reference, path)
     notes = _drop_softmax(network, reference) + ([] if wanted else layout.advice(shape))
-    network.moves_channels, network.negates = moves_channels, smallest
+    network.moves_channels = moves_channels
+    network.negates = smallest
     if smallest:
         notes.append("The smallest output decides, so the logits are the outputs negated.")
     taps, tokens = choose_taps(network, reference.inputs)

@@ -17,7 +17,8 @@ _MOST_VALUES = 1 << 26
 class Reference:
     def __init__(self, path: Path, given: Input, shape: tuple[int, ...], output: str) -> None:
         self._path = path
-        self.batch, self.batch_is_fixed = given.batch or 1, given.batch is not None
+        self.batch = given.batch or 1
+        self.batch_is_fixed = given.batch is not None
         if self.batch * math.prod(shape) > _MOST_VALUES:
             raise RayprobeError(
                 f"{path} takes {self.batch} × {shape} values. The limit is {_MOST_VALUES:,}."

@@ -16,7 +16,8 @@ _CLOSES_A_BLOCK = {"Clip", "LeakyRelu", "Relu"}
 def choose_taps(network: Network, inputs: Tensor) -> tuple[list[str], bool]:
     """Taps spread evenly back from the logits, and whether they hold tokens."""
     live = live_values(network.onnx_model.graph, network.input_names[0])
-    name, shapes = network.layer_name, network.output_shapes(inputs[:1])
+    name = network.layer_name
+    shapes = network.output_shapes(inputs[:1])
     paired = network.output_shapes(inputs[:2])
     cuts = [
         node
@@ -43,7 +44,8 @@ def _cuts(network: Network, live: set[str]) -> list[onnx.NodeProto]:
     """The nodes that the whole signal passes through."""
     nodes = [node for node in network.nodes if node.output[0] in live]
     last_read = {value: at for at, node in enumerate(nodes) for value in reads(node) & live}
-    reach, cuts = last_read.get(network.input_names[0], 0), []
+    reach = last_read.get(network.input_names[0], 0)
+    cuts = []
     for at, node in enumerate(nodes):
         if reach <= at:
             cuts.append(node)

@@ -39,7 +39,8 @@ class Blur:
             )
 
     def __call__(self, x: Tensor, context: Context) -> Tensor:
-        planes, sigma = _planes(x, "blur"), self.sigma or min(x.shape[-2:]) / 16
+        planes = _planes(x, "blur")
+        sigma = self.sigma or min(x.shape[-2:]) / 16
         reach = math.ceil(3 * sigma)
         kernel = (-((torch.arange(-reach, reach + 1) / sigma) ** 2) / 2).softmax(0).to(x)
         padded = functional.pad(planes, [reach] * 4, mode="replicate")
@@ -127,7 +128,8 @@ class Toward:
                 if context.threat.target is None
                 else classes == context.rival[:, None]
             )
-        others, paths = references.inputs.to(x.dtype).to(x.device), []
+        others = references.inputs.to(x.dtype).to(x.device)
+        paths = []
         for start, allowed in zip(x, usable, strict=True):
             ways = others[allowed] - start
             paths.append(

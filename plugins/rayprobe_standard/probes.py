@@ -24,8 +24,10 @@ def _standardised(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
     The deviation alone would magnify a unit that seldom fires, so its range has an equal say.
     """
-    mean, (low, high) = features.mean(0), (features.amin(0), features.amax(0))
-    centred, width = features - mean, high - low
+    mean = features.mean(0)
+    (low, high) = (features.amin(0), features.amax(0))
+    centred = features - mean
+    width = high - low
     varies = width > 1e-6 * torch.maximum(low.abs(), high.abs())
     centred *= (1 / width).where(varies, 0)
     factor = (centred.square().mean(0) ** -0.25).where(varies, 0)
@@ -35,7 +37,8 @@ def _standardised(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def _principal_axes(centred: Tensor, count: int, seed: int) -> tuple[Tensor, Tensor, Tensor]:
     """Up to `count` leading axes as columns, the rows' coordinates on them, and their spreads."""
     rows, width = centred.shape
-    basis, coordinates = None, centred
+    basis = None
+    coordinates = centred
     if width > 1.5 * count:
         # Random mixtures of the rows lie mostly in the span of the leading axes.
         mixtures = torch.randn(
@@ -45,7 +48,8 @@ def _principal_axes(centred: Tensor, count: int, seed: int) -> tuple[Tensor, Ten
         coordinates = centred @ basis
     variances, axes = torch.linalg.eigh((coordinates.T @ coordinates).double() / rows)
     kept = variances > 1e-6 * variances[-1].clamp(min=1e-30)
-    axes, spreads = axes[:, kept].float(), variances[kept].sqrt().float()
+    axes = axes[:, kept].float()
+    spreads = variances[kept].sqrt().float()
     return axes if basis is None else basis @ axes, coordinates @ axes, spreads
 
 
@@ -115,7 +119,8 @@ class Logistic(_Affine):
         with warnings.catch_warnings(), threadpool_limits(1, "blas"):
             warnings.simplefilter("ignore", ConvergenceWarning)
             solver.fit((coordinates * scale).numpy(), data.labels.numpy(), weights.numpy())
-        coefficients, intercepts = torch.tensor(solver.coef_), torch.tensor(solver.intercept_)
+        coefficients = torch.tensor(solver.coef_)
+        intercepts = torch.tensor(solver.intercept_)
         named = present[1:] if len(present) == 2 else present  # A binary fit has one row.
         weight[named] = coefficients.float() * scale
         bias[present] = 0
@@ -164,7 +169,8 @@ class Logit(_Affine):
 def _generalised_errors(
     targets: Tensor, projections: Tensor, spreads: Tensor, penalties: Tensor
 ) -> Tensor:
-    rows, explained = len(targets), projections.double().square().sum(1)
+    rows = len(targets)
+    explained = projections.double().square().sum(1)
     kept = (spreads**2 / (spreads**2 + penalties[:, None])).double()
     unexplained = (targets.double().square().sum() / rows - explained.sum()).clamp(min=0)
     freedom = (1 - (1 + kept.sum(1)) / rows).clamp(min=1 / rows)
@@ -176,7 +182,8 @@ def _held_out_errors(
 ) -> Tensor:
     fitted = coordinates[~held]
     variances, axes = torch.linalg.eigh(fitted.T @ fitted / len(fitted))
-    moments, rotated = (fitted @ axes).T @ targets[~held] / len(fitted), coordinates[held] @ axes
+    moments = (fitted @ axes).T @ targets[~held] / len(fitted)
+    rotated = coordinates[held] @ axes
     guesses = (rotated / (variances.clamp(min=0) + penalty) @ moments for penalty in penalties)
     return torch.stack([(guess - targets[held]).square().sum() for guess in guesses])
 

@@ -109,7 +109,8 @@ def _require_classes(name: str, published: Mapping[str, Any]) -> None:
 
 
 def _synonyms(module: Any) -> list[list[str]]:
-    config, classes = module.pretrained_cfg, module.num_classes
+    config = module.pretrained_cfg
+    classes = module.num_classes
     if (published := config.get("label_names")) and classes == config["num_classes"]:
         # A dictionary may leave classes out, and JSON has made its indices text.
         entries = published.items() if isinstance(published, Mapping) else enumerate(published)

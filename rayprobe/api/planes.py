@@ -33,7 +33,9 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 # By whether the model is heavy.
-_RAYS, _RAYS_IN_A_RUN, _PLANES = {False: 56, True: 16}, {False: 32, True: 16}, {False: 4, True: 0}
+_RAYS = {False: 56, True: 16}
+_RAYS_IN_A_RUN = {False: 32, True: 16}
+_PLANES = {False: 4, True: 0}
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,8 @@ def plane(
         scale: As for `margin`.
         rays: How many to spend. By default 56, or 16 for a large model.
     """
-    model, batch = as_model(module), inputs.as_batch(as_tensor(x, "x")[None], "x")
+    model = as_model(module)
+    batch = inputs.as_batch(as_tensor(x, "x")[None], "x")
     given = [as_tensor(one, "A direction") for one in (u, v) if one is not None]
     if any(one.shape != batch.shape[1:] for one in given):
         raise RayprobeError(f"u and v must have the shape of x, {tuple(batch.shape[1:])}.")
@@ -97,7 +100,8 @@ def plane(
             )
             if not found.distance > 0:
                 raise RayprobeError("No boundary was found near x. Give both v and extent.")
-            given, extent = [*given, found.direction[0]], extent or 5 * float(found.distance)
+            given = [*given, found.direction[0]]
+            extent = extent or 5 * float(found.distance)
         if (basis := axes(threat, *given[:2])) is None:
             raise RayprobeError("u and v span no plane: they are parallel, zero or not finite.")
         marks = {
@@ -140,7 +144,8 @@ def add_planes(plan: Plan, job: Job, store: Store) -> None:
         or (plan.settings.planes is None and (store.folder / PLANES).exists())
     ):
         return
-    results, planes = Results(store), []
+    results = Results(store)
+    planes = []
     rows = [row for row in telling_rays(results) if results.rays.witness_distance[row] > 0][:wanted]
     for row in track(rows, "Mapping planes", len(rows), plan.settings.progress):
         try:
@@ -156,8 +161,10 @@ def add_planes(plan: Plan, job: Job, store: Store) -> None:
 def _of_ray(plan: Plan, job: Job, results: Results, row: int) -> dict[str, Any] | None:
     network = plan.network
     ray: Any = results.rays.loc[row]
-    task, direction = plan.task([int(ray["sample"])]), job.directions[ray.direction]
-    x, flat = task.batch.x, replace(task.threat, norm="l2", target=None)
+    task = plan.task([int(ray["sample"])])
+    direction = job.directions[ray.direction]
+    x = task.batch.x
+    flat = replace(task.threat, norm="l2", target=None)
     to_nearest = torch.tensor(results.stored_point(int(ray["sample"]), "witness")).double() - x[0]
     u = to_nearest[None]
     if not is_nearest(direction):
@@ -168,7 +175,8 @@ def _of_ray(plan: Plan, job: Job, results: Results, row: int) -> dict[str, Any] 
     basis = axes(flat, to_nearest, u)
     if (basis := axes(flat, to_nearest, other) if basis is None else basis) is None:
         return None
-    angle, stride = _angle(flat, basis, u), float(flat.distance(u[None]))
+    angle = _angle(flat, basis, u)
+    stride = float(flat.distance(u[None]))
     extent = max(
         1.3 * stride * min(ray.margin, ray.eps_max / 1.3),
         2.5 * float(flat.distance(to_nearest[None])),

@@ -93,10 +93,8 @@ def margin(
         require_exact: Refuses a model that is not verified piecewise linear.
     """
     x, u = _checked_rays(x, u)
-    ends, effort = (
-        inputs.as_ends(eps_max, len(x)),
-        Effort(budget, all_crossings, prove, Watch(True)),
-    )
+    ends = inputs.as_ends(eps_max, len(x))
+    effort = Effort(budget, all_crossings, prove, Watch(True))
     effort.check()
     options = {"norm": norm, "clip": clip, "scale": scale, "mask": mask, "target": target}
     with opened(as_model(module), x, **options) as (network, threat):
@@ -141,7 +139,9 @@ def nearest(
         options: `steps` for any method; `overshoot`, `rivals` and `kept_rivals` for `deepfool`;
             `gamma` for `ddn`; `rivals` for `best` and `strong`; `queries` for `strong`.
     """
-    x, model, attack = inputs.as_batch(x, "x"), as_model(module), choose_attack((method, options))
+    x = inputs.as_batch(x, "x")
+    model = as_model(module)
+    attack = choose_attack((method, options))
     threat_options = {"norm": norm, "clip": clip, "scale": scale, "mask": mask, "target": target}
     with opened(model, x, **threat_options) as (network, threat):
         clean = clean_logits(network, x)
@@ -219,7 +219,8 @@ def _pieces(rays: Rays, row: int, eps_max: float, limit: int) -> Pieces:
 
 
 def _checked_rays(x: Any, u: Any) -> tuple[Tensor, Tensor]:
-    x, u = inputs.as_batch(x, "x"), inputs.as_batch(u, "u")
+    x = inputs.as_batch(x, "x")
+    u = inputs.as_batch(u, "u")
     if x.shape != u.shape:
         raise RayprobeError(f"u must have the shape of x, {tuple(x.shape)}, not {tuple(u.shape)}.")
     return x, u

@@ -177,7 +177,8 @@ class Run:
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Copies the run to `folder`, with its report. A different run there is refused."""
-        source, target = self._results.store, Store(Path(folder).expanduser())
+        source = self._results.store
+        target = Store(Path(folder).expanduser())
         if target.folder.resolve() != source.folder.resolve():
             with target.locked():
                 target.earlier_run(self.info["settings"])

@@ -48,7 +48,8 @@ def follow(
     for turn in turns:
         logits, pullback = problem.linearise(z)
         shortest.offer(problem, z, logits)
-        weights, length = problem.contrast(logits, rival), norm.length(z)
+        weights = problem.contrast(logits, rival)
+        length = norm.length(z)
         gradient = pullback(weights)
         slope = torch.maximum(dot(gradient, z) / length, 0.3 * norm.dual(gradient))
         wanted = (
@@ -90,18 +91,14 @@ class Best:
         return shortest.perturbation()
 
     def search(self, problem: Problem, shortest: Shortest) -> None:
-        steps, origin = (
-            self.steps or (14 if problem.is_large else _STEPS[problem.threat.norm]),
-            torch.zeros_like(problem.x),
-        )
+        steps = self.steps or (14 if problem.is_large else _STEPS[problem.threat.norm])
+        origin = torch.zeros_like(problem.x)
         logits, pullback = problem.linearise(origin)
         candidates = problem.rivals(logits, max(9, self.rivals))
         moves, lengths = boundaries(problem, origin, logits, pullback, candidates)
         order = lengths.topk(min(self.rivals, candidates.shape[1]), largest=False).indices
-        candidates, rows = (
-            candidates.gather(1, order),
-            torch.arange(len(problem), device=origin.device),
-        )
+        candidates = candidates.gather(1, order)
+        rows = torch.arange(len(problem), device=origin.device)
 
         scouting = schedule(0.8, 0.5, max(2, steps // 7))
         scouted = torch.stack(

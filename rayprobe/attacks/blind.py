@@ -122,14 +122,17 @@ def understates(problem: Problem, gradient: Tensor) -> Tensor:
     spreads = like(
         torch.tensor([_spread(problem, place) for place in range(len(problem))]), problem.x
     )
-    weights, missed, foreseen = problem.contrast(problem.clean, None), 0 * spreads, 0 * spreads
+    weights = problem.contrast(problem.clean, None)
+    missed = 0 * spreads
+    foreseen = 0 * spreads
     for signs in _directions(problem.x.shape[1:], torch.Generator().manual_seed(0), 4)[:4]:
         ahead, behind = (
             problem.inside(per_row(side * 0.15 * spreads, gradient) * like(signs, gradient))
             for side in (1, -1)
         )
         rise = dot(weights, problem.logits(ahead) - problem.logits(behind))
-        missed, foreseen = missed + rise**2, foreseen + dot(gradient, ahead - behind) ** 2
+        missed = missed + rise**2
+        foreseen = foreseen + dot(gradient, ahead - behind) ** 2
     return missed > 16 * foreseen
 
 
@@ -147,10 +150,12 @@ def square_search(
     the same squares, so none depends on the rest of its batch. `share` is the size of the first
     squares. Gives the inputs on which the first round gained.
     """
-    source, gained = torch.Generator().manual_seed(problem.context.seed), None
+    source = torch.Generator().manual_seed(problem.context.seed)
+    gained = None
     state = z.where(z != 0, -per_row(radius, z))
     leads = problem.lead(problem.logits(problem.inside(state)))
-    done, length = 0, _FIRST_ROUND
+    done = 0
+    length = _FIRST_ROUND
     while len(problem) and done * _PROPOSALS < queries:
         before = leads.clone()
         each = torch.arange(len(problem), device=z.device)
@@ -164,15 +169,16 @@ def square_search(
             proposals = torch.where(blocks, flipped, state[:, None]).flatten(0, 1)
             lowest, which = wide.lead(wide.logits(wide.inside(proposals))).view_as(held).min(1)
             better = lowest < leads
-            state[better], leads[better] = (
-                proposals[(each * _PROPOSALS + which)[better]],
-                lowest[better],
-            )
+            state[better] = proposals[(each * _PROPOSALS + which)[better]]
+            leads[better] = lowest[better]
         found = problem.inside(state)
         shortest.offer(problem, found, problem.logits(found))
         going = (leads >= 0) & (before - leads > _WORTH_GOING_ON * leads)
         gained = going if gained is None else gained
-        problem, state, leads, radius = problem[going], state[going], leads[going], radius[going]
+        problem = problem[going]
+        state = state[going]
+        leads = leads[going]
+        radius = radius[going]
         done, length = (
             done + length,
             min(done + length, math.ceil(queries / _PROPOSALS) - done - length),

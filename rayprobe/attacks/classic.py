@@ -59,10 +59,8 @@ class DeepFool:
         z = total = torch.zeros_like(problem.x)
         rows = torch.arange(len(problem), device=z.device)
         logits, pullback = problem.linearise(z)
-        candidates, going = (
-            problem.rivals(logits, self.rivals),
-            torch.ones_like(rows, dtype=torch.bool),
-        )
+        candidates = problem.rivals(logits, self.rivals)
+        going = torch.ones_like(rows, dtype=torch.bool)
         for _ in range(self.steps):
             moves, lengths = boundaries(problem, z, logits, pullback, candidates)
             # A boundary that lies outside the box may still bend into it.
@@ -74,11 +72,9 @@ class DeepFool:
             if not going.any():
                 break
             total = (total + moves[torch.arange(len(rows), device=z.device), order[:, 0]])[going]
-            candidates, rows, problem = (
-                candidates.gather(1, order)[going],
-                rows[going],
-                problem[going],
-            )
+            candidates = candidates.gather(1, order)[going]
+            rows = rows[going]
+            problem = problem[going]
             z = problem.inside((1 + self.overshoot) * total)
             logits, pullback = problem.linearise(z)  # One pass checks this step and aims the next.
             going = ~(problem.lead(logits) < 0)
@@ -102,8 +98,10 @@ class DDN:
 
     @torch.no_grad()
     def __call__(self, x: Tensor, context: Context) -> Tensor:
-        problem, z = Problem(x, context), torch.zeros_like(x)
-        norm, shortest = problem.norm, Shortest(problem)
+        problem = Problem(x, context)
+        z = torch.zeros_like(x)
+        norm = problem.norm
+        shortest = Shortest(problem)
         logits, pullback = problem.linearise(z)
         scale = boundaries(problem, z, logits, pullback, problem.rivals(logits, 1))[1][:, 0]
         radius = scale = scale.nan_to_num(1, 1).clamp(max=1 + norm.length(problem.scaled(x)))

@@ -58,7 +58,8 @@ def _by_best(whole: Problem, rows: Tensor) -> Shortest:
 
 
 def _squares_win(whole: Problem, rows: Tensor) -> Tensor:
-    first, guessed = _by_best(whole, rows), Shortest(whole)
+    first = _by_best(whole, rows)
+    guessed = Shortest(whole)
     if len(problem := whole[first.length.isfinite()]):
         radius = _MUCH_NEARER * first.length[problem.rows]
         square_search(problem, guessed, _MUCH_NEARER * first.z[problem.rows], radius, _QUERIES)

@@ -50,7 +50,8 @@ def nearest_boundary(
     leads = lead(clean, clean.argmax(1), threat.target)
     found.distance[leads <= 0] = 0
     there = leads < 0
-    found.point[there], found.new_class[there] = x.cpu().double()[there], clean.argmax(1)[there]
+    found.point[there] = x.cpu().double()[there]
+    found.new_class[there] = clean.argmax(1)[there]
     found.direction[there] = 0
     return found
 
@@ -58,7 +59,9 @@ def nearest_boundary(
 def attacked(
     scene: Scene, threat: Threat, attack: Choice, x: Tensor, clean: Tensor, samples: Sequence[int]
 ) -> Nearest:
-    network, result, x = scene.network, nothing_found(x), x.cpu()
+    network = scene.network
+    result = nothing_found(x)
+    x = x.cpu()
     usable = (finite_rows(clean) & (lead(clean, clean.argmax(1), threat.target) >= 0)).nonzero()[
         :, 0
     ]
@@ -70,10 +73,8 @@ def attacked(
         found = (lengths > 0) & lengths.isfinite() & finite_rows(perturbation)
         if not len(rows := rows[found]):
             continue
-        rays, look = (
-            Rays(network, threat[rows], x[rows], perturbation[found], clean[rows]),
-            _Seen(_FRACTIONS, share=0.25),
-        )
+        rays = Rays(network, threat[rows], x[rows], perturbation[found], clean[rows])
+        look = _Seen(_FRACTIONS, share=0.25)
         measure(rays, 1.001 * lengths[found], NO_PROOF, look)
         keep_closer(result, rows, witnesses(rays, look.eps))
     return result
@@ -94,7 +95,8 @@ def flips(
     logits = torch.cat(
         [network.module(network.place(part)).cpu() for part in points.split(network.batch_size)]
     ).double()
-    leads, size = lead(logits, leader, threat.target), logits.topk(2).values.abs().amax(1)
+    leads = lead(logits, leader, threat.target)
+    size = logits.topk(2).values.abs().amax(1)
     succeeds = (leads < 0) & finite_rows(logits)
     return succeeds, succeeds & (leads < -_ROUNDING * size), logits.argmax(1)
 
@@ -105,7 +107,8 @@ def witnesses(rays: Rays, eps: Tensor) -> Nearest:
     A point that is across by rounding alone could be undone by a caller's. The shallower the
     crossing, the further a point must go. One that is not clear is kept only if none further is.
     """
-    result, x = nothing_found(rays.x), rays.x.cpu().double()
+    result = nothing_found(rays.x)
+    x = rays.x.cpu().double()
     pending = eps.isfinite().nonzero()[:, 0]
     for share in (0.25, 1, 4, 0):
         if not share:  # The flip may be narrower than any of those steps.
@@ -117,10 +120,8 @@ def witnesses(rays: Rays, eps: Tensor) -> Nearest:
         succeeds, is_clear, classes = flips(
             rays.network, rays.threat[pending], points, rays.prediction[pending]
         )
-        result.point[pending[succeeds]], result.new_class[pending[succeeds]] = (
-            points[succeeds],
-            classes[succeeds],
-        )
+        result.point[pending[succeeds]] = points[succeeds]
+        result.new_class[pending[succeeds]] = classes[succeeds]
         pending = pending[~is_clear]
     result.distance[:] = rays.threat.distance(result.point - x)
     result.direction[:] = (result.point - x) / per_row(result.distance, x)

@@ -43,8 +43,11 @@ class Problem:
     """
 
     def __init__(self, x: Tensor, context: Context) -> None:
-        self.x, self.context, self.threat = x.detach(), context, context.threat
-        self.norm, self.clean = NORMS[self.threat.norm], context.logits
+        self.x = x.detach()
+        self.context = context
+        self.threat = context.threat
+        self.norm = NORMS[self.threat.norm]
+        self.clean = context.logits
         self.rows = torch.arange(len(x), device=x.device)
         self.leader = self.clean.argmax(1)
         self.target = None if self.threat.target is None else context.rival
@@ -63,15 +66,14 @@ class Problem:
         part.x, part.clean, part.leader, part.rows = (
             one[rows] for one in (self.x, self.clean, self.leader, self.rows)
         )
-        part.threat, part.target = (
-            self.threat[rows],
-            None if self.target is None else self.target[rows],
-        )
+        part.threat = self.threat[rows]
+        part.target = None if self.target is None else self.target[rows]
         part.room = self.room and (self.room[0][rows], self.room[1][rows])
         return part
 
     def scaled(self, perturbation: Tensor) -> Tensor:
-        scale, mask = self.threat.scale, self.threat.mask
+        scale = self.threat.scale
+        mask = self.threat.mask
         z = perturbation if scale is None else perturbation / like(scale, perturbation)
         return z if mask is None else z.where(mask.to(z.device), 0)
 
@@ -172,13 +174,16 @@ class Shortest:
 
     def merge(self, other: "Shortest") -> None:
         better = other.length < self.length
-        self.z[better], self.length[better] = other.z[better], other.length[better]
+        self.z[better] = other.z[better]
+        self.length[better] = other.length[better]
 
     def offer(self, part: Problem, z: Tensor, logits: Tensor) -> Tensor:
         """Gives the lead at `z`."""
-        leads, length = part.lead(logits), part.norm.length(z)
+        leads = part.lead(logits)
+        length = part.norm.length(z)
         better = (leads < 0) & (length < self.length[part.rows])
-        self.z[part.rows[better]], self.length[part.rows[better]] = z[better], length[better]
+        self.z[part.rows[better]] = z[better]
+        self.length[part.rows[better]] = length[better]
         return leads
 
     def perturbation(self) -> Tensor:

@@ -26,18 +26,18 @@ def quantised(
     assert threat.box is not None
     low, high = map(float, threat.box)
     x = x.double()
-    levels, distance = (
-        torch.zeros(x.shape, dtype=torch.uint8),
-        torch.full((len(x),), torch.inf, dtype=torch.float64),
-    )
-    fails, works = torch.zeros_like(distance), torch.full_like(distance, torch.inf)
+    levels = torch.zeros(x.shape, dtype=torch.uint8)
+    distance = torch.full((len(x),), torch.inf, dtype=torch.float64)
+    fails = torch.zeros_like(distance)
+    works = torch.full_like(distance, torch.inf)
 
     def attempt(rows: Tensor, stretch: Tensor) -> None:
         if not len(rows):
             return
         moved = x[rows].lerp(points[rows], per_row(stretch, x))
         candidates = (255 * (moved - low) / (high - low)).round().clamp(0, 255).byte()
-        read_back, part = from_bytes(candidates, low, high), threat[rows]
+        read_back = from_bytes(candidates, low, high)
+        part = threat[rows]
         succeeds = flips(network, part, read_back, leader[rows])[1]
         change = read_back.double() - x[rows]
         if (
@@ -45,11 +45,10 @@ def quantised(
         ):  # An input that is not itself 8-bit cannot keep its masked values.
             succeeds &= (change.where(~part.mask, 0).flatten(1).abs() < 1e-6 * (high - low)).all(1)
         closer = succeeds & (part.distance(change) < distance[rows])
-        levels[rows[closer]], distance[rows[closer]] = (
-            candidates[closer],
-            part.distance(change)[closer],
-        )
-        works[rows[succeeds]], fails[rows[~succeeds]] = stretch[succeeds], stretch[~succeeds]
+        levels[rows[closer]] = candidates[closer]
+        distance[rows[closer]] = part.distance(change)[closer]
+        works[rows[succeeds]] = stretch[succeeds]
+        fails[rows[~succeeds]] = stretch[~succeeds]
 
     for stretch in _GROWTH:
         rows = works.isinf().nonzero()[:, 0]

@@ -19,11 +19,15 @@ from rayprobe.plugging.interfaces import Context
 from rayprobe.rays.vectors import like, norms, per_row
 
 _JUST_INSIDE = 1 - 5e-4  # Leaves room to carry a point clear of rounding, within its budget.
-_OTHER_CLASSES, _RESTARTS = 4, 4
-_SCOUTING_STEPS, _LONG_STEPS = 6, 40
+_OTHER_CLASSES = 4
+_RESTARTS = 4
+_SCOUTING_STEPS = 6
+_LONG_STEPS = 40
 # The share of its clean lead that an input may have left, to be guessed at, run long, and
 # restarted.
-_FAIRLY_CLOSE, _CLOSE, _VERY_CLOSE = 0.45, 0.3, 0.12
+_FAIRLY_CLOSE = 0.45
+_CLOSE = 0.3
+_VERY_CLOSE = 0.12
 
 
 @dataclass
@@ -86,7 +90,8 @@ class Strong:
         """Where guessing improves on the gradients, they are masked, and it also starts afresh."""
         masked = square_search(problem, shortest, z, radius, self.queries)
         if (again := masked & (shortest.length[problem.rows] > radius / _JUST_INSIDE)).any():
-            part, radius = problem[again], radius[again]
+            part = problem[again]
+            radius = radius[again]
             square_search(part, shortest, stripes(part, radius), radius, self.queries, share=0.6)
 
     def _at_radius(
@@ -94,10 +99,8 @@ class Strong:
     ) -> tuple[Tensor, Tensor]:
         """Scouts every rival, then gives long runs and restarts to the inputs that came close."""
         lowest = _Lowest(problem, shortest, radius)
-        everyone, origin = (
-            torch.arange(len(problem), device=radius.device),
-            torch.zeros_like(problem.x),
-        )
+        everyone = torch.arange(len(problem), device=radius.device)
+        origin = torch.zeros_like(problem.x)
         rivals = problem.rivals(problem.clean, self.rivals)
         scouting = schedule(1, 0.3, _SCOUTING_STEPS)
         gaps = torch.stack(
@@ -133,22 +136,25 @@ class _Lowest:
     """The point at each input's radius where the lead was lowest."""
 
     def __init__(self, problem: Problem, shortest: Shortest, radius: Tensor) -> None:
-        self._problem, self._shortest, self._radius = problem, shortest, radius
+        self._problem = problem
+        self._shortest = shortest
+        self._radius = radius
         self.z = problem.norm.resized(shortest.z[problem.rows].nan_to_num(0), radius)
         self.leads = shortest.offer(problem, self.z, problem.logits(self.z))
 
     def descend(self, rows: Tensor, z: Tensor, rival: Tensor, turns: list[float]) -> Tensor:
         """Projected gradient descent. Gives how far the rival was from winning, at the least."""
-        problem, radius = self._problem[rows], self._radius[rows]
+        problem = self._problem[rows]
+        radius = self._radius[rows]
         gap = torch.full_like(radius, torch.inf)
         for turn in [*turns, 0]:
             logits, pullback = problem.linearise(z)
-            leads, weights = (
-                self._shortest.offer(problem, z, logits),
-                problem.contrast(logits, rival),
-            )
-            lower, gap = leads < self.leads[rows], gap.minimum(-(weights * logits).sum(1))
-            self.z[rows[lower]], self.leads[rows[lower]] = z[lower], leads[lower]
+            leads = self._shortest.offer(problem, z, logits)
+            weights = problem.contrast(logits, rival)
+            lower = leads < self.leads[rows]
+            gap = gap.minimum(-(weights * logits).sum(1))
+            self.z[rows[lower]] = z[lower]
+            self.leads[rows[lower]] = leads[lower]
             if turn:
                 z = turned(problem, z, pullback(weights), turn, radius, radius)
         return gap
@@ -172,17 +178,17 @@ def next_radius(problem: Problem, shortest: Shortest) -> Tensor:
 
 def from_another_class(problem: Problem, shortest: Shortest, attempt: int, steps: int) -> Tensor:
     """Starts beyond the boundary, and follows it inwards. Gives the shortest length on the way."""
-    z, own = _beyond(problem, attempt), Shortest(problem, len(shortest.length))
-    low, high = (
-        torch.zeros_like(own.length[problem.rows]),
-        torch.ones_like(own.length[problem.rows]),
-    )
+    z = _beyond(problem, attempt)
+    own = Shortest(problem, len(shortest.length))
+    low = torch.zeros_like(own.length[problem.rows])
+    high = torch.ones_like(own.length[problem.rows])
     own.offer(problem, z, problem.logits(z))
     for _ in range(6):
         middle = (low + high) / 2
         inner = per_row(middle, z) * z
         across = own.offer(problem, inner, problem.logits(inner)) < 0
-        low, high = low.where(across, middle), middle.where(across, high)
+        low = low.where(across, middle)
+        high = middle.where(across, high)
     follow(problem, own, per_row(high, z) * z, None, schedule(0.8, 0.05, steps))
     shortest.merge(own)
     return own.length[problem.rows]
@@ -196,7 +202,8 @@ def _beyond(problem: Problem, attempt: int) -> Tensor:
     references = problem.context.references
     if references is None or not len(references.inputs):
         return problem.inside(noise)
-    inputs, classes = like(references.inputs, problem.x), references.classes.to(noise.device)
+    inputs = like(references.inputs, problem.x)
+    classes = references.classes.to(noise.device)
     scale = 1 if problem.threat.scale is None else like(problem.threat.scale, noise)
     distances = torch.cdist((problem.x / scale).flatten(1), (inputs / scale).flatten(1))
     usable = (

@@ -18,7 +18,8 @@ def option(panel: str, text: str, *names: str, metavar: str | None = None) -> An
 
 
 def _parameter(field: Field[Any]) -> inspect.Parameter:
-    declared, default = field.metadata["option"], field.default
+    declared = field.metadata["option"]
+    default = field.default
     stated = f" Default: {default}." if declared.metavar and default is not None else ""
     if declared.flags and "/" in declared.flags[0]:
         stated = f" Default: {'yes' if default else 'no'}."
@@ -49,7 +50,8 @@ def with_flags(settings: Any) -> Callable[[Callable[..., None]], Callable[..., N
         parameters = [*own, *map(_parameter, flagged)]
         vars(run)["__signature__"] = inspect.Signature(parameters)
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        run.__name__, run.__doc__ = command.__name__, command.__doc__
+        run.__name__ = command.__name__
+        run.__doc__ = command.__doc__
         return run
 
     return decorate

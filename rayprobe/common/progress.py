@@ -32,7 +32,8 @@ def bar(title: str, total: float, shown: bool, done: int = 0) -> Iterator[Callab
         if not shown:
             yield lambda _: None
             return
-        display, task = _open[0], _open[0].add_task(title, total=total, completed=done)
+        display = _open[0]
+        task = _open[0].add_task(title, total=total, completed=done)
         if nested:
             stack.callback(display.remove_task, task)
         yield lambda amount: display.advance(task, amount)

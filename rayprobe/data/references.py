@@ -24,7 +24,8 @@ def draw_references(
         )
     count = min(count, max(8, _MOST_BYTES // reader.example.nbytes))
     batch = reader.read(sorted({*shuffled(reader.split, seed)[:count], *named}))
-    rows, classes = list[int](), list[int]()
+    rows = list[int]()
+    classes = list[int]()
     finite = finite_rows(batch.x).nonzero()[:, 0].tolist()
     for part, logits in isolated(network, lambda some: network.logits(batch.x[list(some)]), finite):
         if not isinstance(logits, Exception):

@@ -38,7 +38,8 @@ def choose_samples(
     if per_class is not None:
         if split.labels is None:
             raise RayprobeError("--per-class needs labels, and the data has none. Use --samples.")
-        labels, taken = split.labels.tolist(), dict[int, list[int]]()
+        labels = split.labels.tolist()
+        taken = dict[int, list[int]]()
         for index in order:
             taken.setdefault(labels[index], []).append(index)
         return sorted(i for k, of in taken.items() if k >= 0 for i in of[:per_class])
@@ -89,11 +90,14 @@ class Reader:
     """
 
     def __init__(self, split: Split, example: Tensor) -> None:
-        self.split, self.example = split, example
+        self.split = split
+        self.example = example
         self._once_read: int | None = None
 
     def read(self, samples: Sequence[int]) -> Batch:
-        split, inputs, unreadable = self.split, [], {}
+        split = self.split
+        inputs = []
+        unreadable = {}
         for sample in samples:
             try:
                 inputs.append(self._one(sample))
@@ -150,7 +154,8 @@ def input_hash(x: Tensor) -> str:
 
 def first_input(split: Split, model: Model) -> Tensor:
     """The first input that can be read, preferring a finite one."""
-    found, failure = None, ""
+    found = None
+    failure = ""
     for index in range(min(split.size, 100)):
         try:
             found = torch.as_tensor(split.read(index)).detach().cpu()

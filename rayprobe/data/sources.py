@@ -93,7 +93,8 @@ def _read_path(path: Path, given: Mapping[str, Any], model: Model) -> Data:
         registry.names("reader"),
         key=lambda name: registry.provider("reader", name).distribution == "rayprobe",
     )
-    refusals, offered = [], {}
+    refusals = []
+    offered = {}
     for name in names:
         reader = registry.load("reader", name)
         offered[name] = choices.accepted_options(reader)
@@ -128,7 +129,8 @@ def _from_python(source: Any, model: Model) -> Data:
     split = _as_split((_frame_values(frame), source[1] if paired else None), model)
     if isinstance(frame.columns, pd.RangeIndex):
         return Data(split)
-    names, notes = [str(name) for name in frame.columns], []
+    names = [str(name) for name in frame.columns]
+    notes = []
     if doubtful := ", ".join(repr(name) for name in names if _NO_FEATURE.fullmatch(name)):
         notes.append(
             f"Every column of the DataFrame is taken as a feature, including {doubtful}. Drop "
@@ -208,7 +210,8 @@ def _parts(item: Any, model: Model) -> tuple[Tensor, int]:
 
 
 def _collected(source: IterableDataset[Any], model: Model) -> list[tuple[Tensor, int]]:
-    items, size = [], 0
+    items = []
+    size = 0
     for item in source:
         items.append(_parts(item, model))
         size += items[-1][0].nbytes
@@ -222,12 +225,15 @@ def _collected(source: IterableDataset[Any], model: Model) -> list[tuple[Tensor,
 
 def _dataset_split(source: Any, model: Model) -> Split:
     """One pass finds the labels and the fingerprint; no input is kept."""
-    labels, fingerprint, errors = [], "", []
+    labels = []
+    fingerprint = ""
+    errors = []
     for index in range(len(source)):
         try:
             x, label = _parts(source[index], model)
         except Exception as error:  # It fails again when it is analysed, and is named then.
-            x, label = torch.empty(0), -1
+            x = torch.empty(0)
+            label = -1
             errors.append(describe(error))
         labels.append(label)
         fingerprint = digest(fingerprint, x, label)

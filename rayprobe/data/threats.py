@@ -47,12 +47,12 @@ def run_threats(
     """`options` has the threat options as attributes."""
     shape = torch.Size([reader.split.size, *reader.example.shape])
     clip = options.clip if options.bounds is None else _bounds(options.bounds, reader)
-    mask, mask_of, mask_key = options.mask, None, None
+    mask = options.mask
+    mask_of = None
+    mask_key = None
     if _is_text(mask) and (folder := Path(mask).expanduser()).is_dir():
-        mask, (mask_of, mask_key) = (
-            None,
-            folder_masks(folder, reader, model, samples, options.invert_mask),
-        )
+        mask = None
+        (mask_of, mask_key) = folder_masks(folder, reader, model, samples, options.invert_mask)
     elif _is_text(mask):
         mask = _named_mask(os.fspath(mask), reader, model)
     if mask is not None and options.invert_mask:
@@ -140,16 +140,18 @@ def _scale(scale: Any, reader: Reader) -> Any:
 def _statistics(reader: Reader) -> tuple[Tensor, Tensor, Tensor]:
     """Each feature's least and greatest value and its standard deviation, over the whole split."""
     origin = reader.example.double().nan_to_num(0, 0, 0)  # Sums about it lose no digits.
-    low, high = torch.full_like(origin, torch.inf), torch.full_like(origin, -torch.inf)
-    total, squares, count = torch.zeros_like(origin), torch.zeros_like(origin), 0
+    low = torch.full_like(origin, torch.inf)
+    high = torch.full_like(origin, -torch.inf)
+    total = torch.zeros_like(origin)
+    squares = torch.zeros_like(origin)
+    count = 0
     for batch in reader.batches(range(reader.split.size), 256):
         if len(x := batch.x[finite_rows(batch.x)].double()):
-            low, high = low.minimum(x.amin(0)), high.maximum(x.amax(0))
-            total, squares, count = (
-                total + (x - origin).sum(0),
-                squares + (x - origin).square().sum(0),
-                count + len(x),
-            )
+            low = low.minimum(x.amin(0))
+            high = high.maximum(x.amax(0))
+            total = total + (x - origin).sum(0)
+            squares = squares + (x - origin).square().sum(0)
+            count = count + len(x)
     return low, high, ((squares - total**2 / count).clamp(min=0) / max(1, count - 1)).sqrt()
 
 

@@ -128,7 +128,8 @@ class _Recorder(TorchDispatchMode):
             self.offend(name, SIZED)
         for pick, output in enumerate(outputs):
             if isinstance(output, Tensor):
-                shape, several = tuple(output.shape), output is not result
+                shape = tuple(output.shape)
+                several = output is not result
                 part = replace(
                     node, shape=shape, dtype=output.dtype, pick=pick if several else None
                 )
@@ -161,7 +162,8 @@ class _Recorder(TorchDispatchMode):
             views = []
         elif name == "as_strided":
             # Strides count through the whole memory, in a layout that replay need not share.
-            whole, layout = source.memory.node, {"memory_format": torch.contiguous_format}
+            whole = source.memory.node
+            layout = {"memory_format": torch.contiguous_format}
             shape = self.nodes[whole.index].shape
             dense = replace(node, op=aten.clone.default, args=(), kwargs=layout, shape=shape)
             views = [dense, replace(node, args=(*node.args[:3], output.storage_offset()))]
@@ -203,7 +205,8 @@ class _Recorder(TorchDispatchMode):
     def _store(self, alias: _Alias, value: Ref) -> None:
         if alias.views:
             whole = self.nodes[alias.memory.node.index].shape
-            total, count = torch.Size(whole).numel(), alias.tensor.numel()
+            total = torch.Size(whole).numel()
+            count = alias.tensor.numel()
             device = {"device": alias.tensor.device}
             numbers = self._emit(aten.arange.default, (total,), total, **device)
             places = self._view(self._reshape(numbers, whole), alias.views)
@@ -233,7 +236,8 @@ class _Recorder(TorchDispatchMode):
         kwargs = {key: map_leaves(refer, value) for key, value in kwargs.items()}
         node = Node(op, tuple(map_leaves(refer, args)), kwargs, (), torch.float32, False)
         node.live = any(self.nodes[ref.index].live for ref in node.refs())
-        node.module, node.origin = self.modules[-1] if self.modules else "", self._origins[0]
+        node.module = self.modules[-1] if self.modules else ""
+        node.origin = self._origins[0]
         return node
 
     def _append(self, node: Node) -> Ref:

@@ -19,7 +19,9 @@ class Constants:
     def __init__(
         self, graph: Graph, cast: Callable[[Tensor], Tensor], retarget: Callable[[Any], Any]
     ) -> None:
-        self._nodes, self._cast, self._retarget = graph.nodes, cast, retarget
+        self._nodes = graph.nodes
+        self._cast = cast
+        self._retarget = retarget
         self._known: dict[int, Tensor] = {}
         self.per_batch: set[int] = set()
         for index, node in enumerate(graph.nodes):

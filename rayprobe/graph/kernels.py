@@ -51,7 +51,8 @@ def _float64_convolution(
     for axis in (1, 2):
         windows = windows.unfold(axis, weight.shape[axis + 1], stride[axis - 1])
     # Channels vary fastest, so that each line of a window is one run of memory.
-    windows, rows = windows.permute(0, 1, 2, 4, 5, 3), weight.permute(0, 2, 3, 1).flatten(1)
+    windows = windows.permute(0, 1, 2, 4, 5, 3)
+    rows = weight.permute(0, 2, 3, 1).flatten(1)
     if not 0 < windows[0].numel() <= _CACHED_VALUES:
         return None
     parts = windows.split(_CACHED_VALUES // windows[0].numel())
@@ -122,7 +123,8 @@ def memory_order(x: Tensor) -> list[int]:
 def as_rows(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
     """A matrix with a row per input, and the way back. Neither copies a channels-last tensor."""
     axes = memory_order(x)
-    shape, back = [x.shape[axis] for axis in axes[1:]], [axes.index(axis) for axis in range(x.ndim)]
+    shape = [x.shape[axis] for axis in axes[1:]]
+    back = [axes.index(axis) for axis in range(x.ndim)]
     rows = x.permute(axes).reshape(len(x), x.shape[1:].numel())
     return rows, lambda rows: rows.reshape(len(rows), *shape).permute(back)
 
@@ -136,7 +138,8 @@ def between_rows(rows: Tensor, left: Tensor, weight: Tensor) -> Tensor:
         )
         return here.lerp_(there, weight[:, None].to(rows.dtype).to(rows.device))
     # A weighted bag of one or two rows gathers and mixes in a single pass over memory.
-    used, sizes = torch.stack([torch.ones_like(moves), moves], 1), 1 + moves
+    used = torch.stack([torch.ones_like(moves), moves], 1)
+    sizes = 1 + moves
     return functional.embedding_bag(
         torch.stack([left, left + 1], 1)[used],
         rows,

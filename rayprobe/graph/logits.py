@@ -156,7 +156,8 @@ def _choose(parts: Mapping[Any, Tensor], squashes: _Squashes, batch: int) -> Any
 
 
 def _feeds(source: Tensor, result: Tensor) -> bool:
-    pending, seen = [result.grad_fn], set()
+    pending = [result.grad_fn]
+    seen = set()
     while pending:
         node = pending.pop()
         if node is not None and node not in seen:

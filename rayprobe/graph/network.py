@@ -56,7 +56,9 @@ class Network:
     """
 
     def __init__(self, module: nn.Module, example: Tensor, keep: Sequence[int] | None) -> None:
-        self.example, self.dtype, self.device = example, example.dtype, example.device
+        self.example = example
+        self.dtype = example.dtype
+        self.device = example.device
         pair = torch.stack([example, example])
         self.layers = {INPUT_TAP: tuple(example.shape)}
 
@@ -81,11 +83,9 @@ class Network:
         self.classes = logits.shape[1]
         sizes = [math.prod(shape) for shape in self.layers.values()]
         examination = examine(self.module, example, 1 if sum(sizes) > _HEAVY_UNITS else 12)
-        self.verdict, self.recorded, self.graph = (
-            examination.verdict,
-            examination.recorded,
-            examination.graph,
-        )
+        self.verdict = examination.verdict
+        self.recorded = examination.recorded
+        self.graph = examination.graph
         self.boundable = self.module.mask_is_fixed = self.graph is not None
         self.piecewise_linear = self.verdict.piecewise_linear
         if not self.graph and look_like_probabilities(logits):
@@ -94,7 +94,8 @@ class Network:
         if self.graph:
             nodes = [self.graph.nodes[index] for index in self.graph.needed([self.graph.output])]
             sizes = [units(node.shape) for node in nodes if node.live] or sizes
-        self.units, self.widest = sum(sizes), max(sizes)
+        self.units = sum(sizes)
+        self.widest = max(sizes)
         self.is_heavy = self.units > _HEAVY_UNITS
         self.weights = sum(parameter.numel() for parameter in module.parameters())
         self.group_size = self.batch_size = self.suitable_batch(self.device.type)

@@ -22,13 +22,15 @@ def breakpoints(
     program: Program, point: Callable[[Tensor], Tensor], ends: Tensor, limit: int
 ) -> Tensor:
     """Every ε at which a unit switches, given `ends`, between which `point` is linear in ε."""
-    eps, apart = ends, _APART * float(ends[-1])
+    eps = ends
+    apart = _APART * float(ends[-1])
     for step in program.steps:
         if not isinstance(step.rule, Switching):
             continue
         # The earlier steps have been split out, so this one's input is linear on every cell.
         reader = _Reader(program, step, point)
-        known, cells = eps, torch.stack([eps[:-1], eps[1:]], 1)
+        known = eps
+        cells = torch.stack([eps[:-1], eps[1:]], 1)
         while len(cells):
             found = _distinct(reader.switches(cells, apart), apart)
             eps = torch.cat([eps, found]).sort().values
@@ -52,7 +54,9 @@ class _Reader:
     """Evaluates the input of one switching step at chosen values of ε."""
 
     def __init__(self, program: Program, step: Step, point: Callable[[Tensor], Tensor]) -> None:
-        self._program, self._step, self._point = program, step, point
+        self._program = program
+        self._step = step
+        self._point = point
         self._rule: Switching = step.rule
         # Where the batch is not the output's first axis, rows are told apart by going one by one.
         self._batch = _BATCH if step.node.shape[0] == PerBatch(1, 0) else 1
@@ -67,7 +71,8 @@ class _Reader:
     def switches(self, cells: Tensor, apart: float) -> Tensor:
         found = [cells.new_empty(0)]
         for batch in cells.split(self._batch):
-            (call, start), (_, end) = self._input(batch[:, 0]), self._input(batch[:, 1])
+            (call, start) = self._input(batch[:, 0])
+            (_, end) = self._input(batch[:, 1])
             for fractions in self._rule.switches(call, start, end):
                 eps = batch[:, :1].lerp(batch[:, 1:], fractions.reshape(len(batch), -1).cpu())
                 found.append(eps[(eps > batch[:, :1] + apart) & (eps < batch[:, 1:] - apart)])
@@ -75,7 +80,8 @@ class _Reader:
 
     def pattern_changes(self, eps: Tensor) -> Tensor:
         """For each pair of neighbours in `eps`, whether any unit is on another piece."""
-        changes, previous = [], None
+        changes = []
+        previous = None
         for batch in eps.split(self._batch):
             patterns = self._rule.pattern(*self._input(batch)).reshape(len(batch), -1)
             if previous is not None:

@@ -34,7 +34,8 @@ class Program:
     ) -> None:
         taps = list(taps)
         self.graph = graph if as_written or taps else pooled_first(graph)
-        self.dtype, self.device = dtype, device
+        self.dtype = dtype
+        self.device = device
         self._constants = Constants(self.graph, self.cast, self._retarget)
         needed = self.graph.needed([0, graph.output, *taps])[1:]
         self.steps = [self._step(index) for index in needed if self.graph.nodes[index].live]
@@ -170,7 +171,8 @@ class Program:
 
         `cell` bounds the input, or else every value that the steps from place `cut` on need.
         """
-        head, folded = self._head, []
+        head = self._head
+        folded = []
 
         def visit(step: Step, call: Call) -> Band:
             if step is head:
@@ -188,7 +190,8 @@ class Program:
         radius = None if band.radius is None else band.radius + band.radius.gather(1, leader)
         if head and folded and folded[0] is not None:
             # Subtracting the last layer's rows before taking magnitudes lets them cancel.
-            weight, radius = head.args[-1], torch.empty_like(band.start)
+            weight = head.args[-1]
+            radius = torch.empty_like(band.start)
             for k in leaders.unique().tolist():
                 rows = leader[:, 0] == k
                 radius[rows] = folded[0][rows] @ (weight - weight[:, k, None]).abs()

@@ -38,7 +38,8 @@ class Step:
     @property
     def work(self) -> int:
         """For one input, in multiplications."""
-        op, terms = self.node.op, 0
+        op = self.node.op
+        terms = 0
         if op is aten.convolution.default and isinstance(self.args[1], Tensor):
             terms = self.args[1][0].numel()
         elif op in (aten.addmm.default, aten.mm.default) and isinstance(self.args[-1], Tensor):

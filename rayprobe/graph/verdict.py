@@ -67,7 +67,9 @@ def examine(logits: Logits, example: Tensor, repeats: int) -> Examination:
     noise = torch.randn(example.shape, generator=generator).to(example)
     step = noise * (example.float().norm() + 1) / noise.float().norm()
     points = torch.stack([example + multiple * step for multiple in _CHECKED_AT])
-    recorded, graph, random = None, None, False
+    recorded = None
+    graph = None
+    random = False
     try:
         random = _varies(logits, points[:2], repeats)
         if points.dtype not in (torch.float32, torch.float64):
@@ -83,7 +85,8 @@ def examine(logits: Logits, example: Tensor, repeats: int) -> Examination:
         reasons = [f"its operations could not be recorded ({describe(error)})"]
     if random:
         named = recorded is not None and any(map(is_random, recorded.nodes))
-        graph, reasons = None, reasons if named else [*reasons, RANDOM]
+        graph = None
+        reasons = reasons if named else [*reasons, RANDOM]
     verdict = Verdict(not reasons, tuple(reasons), tuple(logits.notes), random, graph is not None)
     return Examination(verdict, recorded, graph)
 
@@ -125,7 +128,8 @@ def _curves(graph: Graph) -> list[Offence]:
 
 
 def _objections(graph: Graph) -> list[Offence]:
-    needed, found = set(graph.needed([graph.output])), []
+    needed = set(graph.needed([graph.output]))
+    found = []
     for index, node in enumerate(graph.nodes):
         why = (
             "is random"

@@ -43,9 +43,11 @@ def choose(kind: str, spec: Any) -> Choice:
         name, _, text = target.partition(":")
         options = {**parse(text), **options}
         plugin = registry.provider(kind, name)
-        target, version = plugin.load(kind, name), plugin.version
+        target = plugin.load(kind, name)
+        version = plugin.version
     else:
-        name, version = name_of(target), None
+        name = name_of(target)
+        version = None
     return Choice(name, dict(options), configure(f"{kind} {name!r}", target, options), version)
 
 
@@ -105,7 +107,8 @@ def _literal(text: str) -> Any:
 
 def _fits(value: Any, annotation: Any) -> bool:
     """False only where a simple annotation plainly rules the value out."""
-    origin, members = typing.get_origin(annotation), typing.get_args(annotation)
+    origin = typing.get_origin(annotation)
+    members = typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType):
         return any(_fits(value, member) for member in members)
     if origin is typing.Literal:

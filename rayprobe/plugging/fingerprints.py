@@ -66,7 +66,8 @@ def operations_hash(network: Network) -> str:
 
     The code covers branches that this pass does not take.
     """
-    module, x = network.module.module, torch.stack([network.example] * 2)
+    module = network.module.module
+    x = torch.stack([network.example] * 2)
     calls = _Calls([x, *module.parameters(), *module.buffers()])
     if not network.verdict.random:
         with calls:

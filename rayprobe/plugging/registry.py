@@ -67,7 +67,8 @@ def _open(entry: EntryPoint) -> Plugin:
             if hasattr(module, name) and manager.parse_hookimpl_opts(module, name) is None:
                 raise RayprobeError(f"Its {kind} hook {name} is not marked @rayprobe.hookimpl.")
     except (Exception, SystemExit) as error:
-        plugin.offers, plugin.failure = {}, plugin.explain(error)
+        plugin.offers = {}
+        plugin.failure = plugin.explain(error)
         warn(f"Plugin {plugin.name!r} failed to load and is skipped: {plugin.failure}")
     return plugin
 

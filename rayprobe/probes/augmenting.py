@@ -13,7 +13,8 @@ def varied(x: Tensor, groups: Tensor, source: torch.Generator) -> Tensor:
     draws = torch.rand(len(x), 6, generator=source)
     zoom = 0.55 + 0.45 * draws[:, 0]
     affine = torch.zeros(len(x), 2, 3)
-    affine[:, 0, 0], affine[:, 1, 1] = zoom * torch.where(draws[:, 1] < 0.5, -1, 1), zoom
+    affine[:, 0, 0] = zoom * torch.where(draws[:, 1] < 0.5, -1, 1)
+    affine[:, 1, 1] = zoom
     affine[:, :, 2] = (1 - zoom[:, None]) * (2 * draws[:, 2:4] - 1)
     pictures = x.reshape(len(x), -1, *x.shape[-2:]).float()
     grid = functional.affine_grid(affine, list(pictures.shape), align_corners=False)

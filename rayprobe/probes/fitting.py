@@ -50,11 +50,13 @@ def gather(
 ) -> ProbeSet:
     """The first `limit` usable inputs in `order`. `analysed` holds the hashes to leave out."""
     found = ProbeSet(reader, [], [], [])
-    overlap, unreadable = 0, []
+    overlap = 0
+    unreadable = []
     for batch in reader.batches(order, 32):
         unreadable += [f"{batch.paths.get(i, i)} ({why})" for i, why in batch.unreadable.items()]
         for sample, x, finite in zip(batch.readable, batch.x, finite_rows(batch.x), strict=True):
-            label, key = batch.labels[sample], input_hash(x)
+            label = batch.labels[sample]
+            key = input_hash(x)
             overlap += key in analysed
             in_kept_class = label < 0 or classes.column(label) >= 0
             if finite and in_kept_class and key not in analysed and len(found.samples) < limit:
@@ -127,7 +129,8 @@ class Fitter:
         source = torch.Generator().manual_seed(self.seed)
         few = torch.randperm(len(labels), generator=source)[:_CONTROL_ROWS]
         others = few[torch.randperm(len(few), generator=source)]
-        states, controls = {}, {}
+        states = {}
+        controls = {}
         for tap in track(self.taps, "Fitting probes", len(self.taps), self.progress):
             features = matrices.pop(0)
             # The control is the same probe fitted to shuffled targets (Hewitt and Liang 2019).
@@ -150,7 +153,8 @@ class Fitter:
 
     def _extract(self, data: ProbeSet) -> tuple[Tensor, list[Tensor], Tensor, Tensor]:
         """The logits, each tap's features, the labels and the groups, for what the model takes."""
-        widths, count = self.widths(data.reader.example), len(data.samples) + self.made
+        widths = self.widths(data.reader.example)
+        count = len(data.samples) + self.made
         if (size := 4 * count * sum(widths)) > MAX_FEATURE_BYTES:
             raise RayprobeError(
                 f"The features of {count:,} probe inputs would take {size / 2**30:.1f} GiB, and "
@@ -158,7 +162,8 @@ class Fitter:
                 "fewer --probe-samples."
             )
         tables = [torch.empty(count, width) for width in (self.network.classes, *widths)]
-        kept, failure = torch.empty(0, dtype=torch.long), "its logits are not finite"
+        kept = torch.empty(0, dtype=torch.long)
+        failure = "its logits are not finite"
         for numbers, result in self._passes(data):
             if isinstance(result, Exception):
                 failure = describe(result)
@@ -180,7 +185,8 @@ class Fitter:
         self, data: ProbeSet
     ) -> Iterable[tuple[Tensor, tuple[Tensor, list[Tensor]] | Exception]]:
         """By the numbers of the rows. Those past the inputs' own are made from them, in turn."""
-        source, count = torch.Generator().manual_seed(self.seed), len(data.samples)
+        source = torch.Generator().manual_seed(self.seed)
+        count = len(data.samples)
         blocks = groups(range(count), 40 if self.made else max(40, self.network.batch_size))
         for block in track(blocks, "Reading probe data", len(blocks), self.progress):
             batch = data.reader.read([data.samples[place] for place in block])

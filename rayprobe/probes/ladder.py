@@ -49,9 +49,11 @@ def prediction_depth(moving: Floats) -> Floats:
 def first_zeros(eps: Floats, frozen: Floats) -> Floats:
     """Where each column first stops being positive."""
     lost = frozen <= 0
-    after, columns = lost.argmax(0), np.arange(frozen.shape[1])
+    after = lost.argmax(0)
+    columns = np.arange(frozen.shape[1])
     before = np.maximum(after - 1, 0)
-    high, low = frozen[before, columns], frozen[after, columns]
+    high = frozen[before, columns]
+    low = frozen[after, columns]
     with np.errstate(invalid="ignore", divide="ignore"):
         fraction = np.nan_to_num(high / (high - low), nan=1, posinf=1, neginf=1)
     return np.where(lost.any(0), eps[before] + fraction * (eps[after] - eps[before]), np.inf)

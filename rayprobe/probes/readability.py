@@ -27,7 +27,8 @@ def correlations(held_out: Tensor, first: int, second: int) -> list[float]:
     count, rungs, classes = held_out.shape
     if count < _LEAST_INPUTS:
         return [0.0] * (rungs - 1)
-    one, other = held_out[..., first].double(), held_out[..., second].double()
+    one = held_out[..., first].double()
+    other = held_out[..., second].double()
     series = torch.stack([one - other, *[one, other] * (classes > _MANY_CLASSES)])
     series = series - series.mean(1, keepdim=True)
     series = series / series.norm(dim=1, keepdim=True)

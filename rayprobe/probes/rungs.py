@@ -48,7 +48,8 @@ class Probes:
 
 class Rungs:
     def __init__(self, network: Network, probes: Probes) -> None:
-        self.network, self._probes = network, probes
+        self.network = network
+        self._probes = probes
         self.taps: Sequence[str] = tuple(probes.sources)
         self._states = {
             name: {key: on_device(value, network.device) for key, value in state.items()}
@@ -74,7 +75,8 @@ class Rungs:
 
 def scores_of(several: Sequence[Rungs], x: Tensor) -> tuple[Tensor, list[Tensor]]:
     """In one pass, for probes that read the same features of the same taps."""
-    network, probes = several[0].network, several[0]._probes
+    network = several[0].network
+    probes = several[0]._probes
 
     def read(name: str, activation: Tensor) -> list[Tensor]:
         features = read_features(probes.features, name, activation)

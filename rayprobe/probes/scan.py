@@ -12,7 +12,8 @@ from rayprobe.rays.search import Search
 # Multiples of a ray's own margin. Nearer to 1, a probe's rounding would decide whether it locks.
 BEFORE = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 AFTER = (1.01, 1.05, 1.1, 1.2, 1.3, 1.4, 1.6, 1.8, 2.0)
-NEVER_LOCKS, NOT_SCANNED = -1, -2
+NEVER_LOCKS = -1
+NOT_SCANNED = -2
 
 _WITHOUT_PROBES = (0.25, 0.5, 0.75, 0.9, 1.1, 1.5)
 _RESCANS = 6
@@ -22,12 +23,14 @@ class Points:
     """The rungs' readings at points of the rays, in the order of evaluation."""
 
     def __init__(self, search: Search, rungs: Rungs) -> None:
-        self._search, self._rungs = search, rungs
+        self._search = search
+        self._rungs = rungs
         self._parts: list[tuple[Tensor, ...]] = []
 
     def evaluate(self, rows: Tensor, eps: Tensor, classes: Tensor | None = None) -> None:
         """`classes` overrides float32's opinion, next to a crossing that is already settled."""
-        search, size = self._search, self._search.rays.network.batch_size
+        search = self._search
+        size = self._search.rays.network.batch_size
         seen = []
         for start in range(0, len(rows), size):
             part = slice(start, start + size)
@@ -68,7 +71,8 @@ class Scan:
         search.narrow(every=False)
 
     def settle(self, search: Search) -> None:
-        points, rays = self._points, search.rays
+        points = self._points
+        rays = search.rays
         ratios = torch.tensor(
             BEFORE[1:] + AFTER if self._rungs.taps else _WITHOUT_PROBES, dtype=torch.float64
         )
@@ -89,7 +93,8 @@ class Scan:
         search.narrow(every=True)
         search.finish()
 
-        crossings, starts = search.crossings(), rays.prediction.tolist()
+        crossings = search.crossings()
+        starts = rays.prediction.tolist()
         finest = rays.tolerance(rays.rows, 0 * search.eps_max).tolist()
         flanks = [
             (row, eps, k)
@@ -116,7 +121,8 @@ def _flanks(
     classes = [start, *(k for _, k in crossings)]
     points = []
     for place, k in enumerate(classes if crossings else []):
-        low, high = edges[place], edges[place + 1]
+        low = edges[place]
+        high = edges[place + 1]
         if k == NOT_FINITE or high <= low:
             continue
         for edge, side in ((low, 1), (high, -1)):

@@ -21,7 +21,8 @@ from rayprobe.rays.vectors import finite_rows
 
 _WEAK = 0.6
 _MOST_PROBED = 2000
-_MOST_KEPT, _MOST_KEPT_SCORES = 500, 4_000_000
+_MOST_KEPT = 500
+_MOST_KEPT_SCORES = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,12 @@ def score_held_out(
     classes: Classes,
     progress: bool,
 ) -> HeldOut:
-    network, outcomes = rungs.network, defaultdict[str, list[Tensor]](list)
+    network = rungs.network
+    outcomes = defaultdict[str, list[Tensor]](list)
     kept = torch.empty(0, len(rungs.taps) + 1, network.classes)
     room = min(_MOST_KEPT, max(50, _MOST_KEPT_SCORES // kept.shape[1:].numel()))
-    probed, failures = 0, []
+    probed = 0
+    failures = []
 
     def work(samples: Sequence[int]) -> None:
         nonlocal probed, kept

@@ -49,8 +49,10 @@ class Fan:
     def class_at(self, a: Tensor, b: Tensor) -> Tensor:
         """The class at x + a·û + b·v̂. It is -1 outside the plane."""
         a, b = torch.broadcast_tensors(torch.as_tensor(a), torch.as_tensor(b))
-        across, up = a.detach().cpu().double().flatten(), b.detach().cpu().double().flatten()
-        radius, angle = across.hypot(up), torch.atan2(up, across) % math.tau
+        across = a.detach().cpu().double().flatten()
+        up = b.detach().cpu().double().flatten()
+        radius = across.hypot(up)
+        angle = torch.atan2(up, across) % math.tau
         sectors = (
             torch.searchsorted(
                 torch.tensor([ray.angle for ray in self.rays], dtype=torch.float64),
@@ -78,7 +80,8 @@ class Fan:
         """
         pairs = self.neighbours()
         first, second = pairs[sector]
-        classes, shared = torch.full(angle.shape, self.prediction), shared_crossings(first, second)
+        classes = torch.full(angle.shape, self.prediction)
+        shared = shared_crossings(first, second)
         past = torch.ones_like(angle, dtype=torch.bool)
         for (near, k), (far, _) in zip(first.crossings[:shared], second.crossings, strict=False):
             past = radius > _edge(first.angle, near, second.angle, far, angle)
@@ -208,9 +211,11 @@ def _reach(extent: float, angle: float) -> float:
 
 def _doubts(fan: Fan) -> list[float]:
     """For each sector, the area on which it disagrees with what the rays on either side suggest."""
-    pairs, doubts = fan.neighbours(), []
+    pairs = fan.neighbours()
+    doubts = []
     for place, (first, second) in enumerate(pairs):
-        width, shared = second.angle - first.angle, shared_crossings(first, second)
+        width = second.angle - first.angle
+        shared = shared_crossings(first, second)
         reach = _reach(fan.extent, first.angle + width / 2)
         radii = reach * torch.linspace(0, 1, 65, dtype=torch.float64)[1:].sqrt()
         middle = torch.full_like(radii, first.angle + width / 2)

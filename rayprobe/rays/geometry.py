@@ -44,13 +44,16 @@ class Rays:
         self, network: Network, threat: Threat, x: Tensor, u: Tensor, clean: Tensor
     ) -> None:
         """`clean` holds the logits at ε = 0."""
-        self.network, self.threat, self.clean = network, threat, clean.double()
+        self.network = network
+        self.threat = threat
+        self.clean = clean.double()
         self.prediction = clean.argmax(1)
         working = torch.promote_types(network.dtype, torch.float32)
         self.x = network.place(x).to(working)
         self.u = unit_in(threat, u)
         self._working_u = like(self.u, self.x)
-        self._norm, self.stride = norms(self.x).cpu().double(), norms(self.u)
+        self._norm = norms(self.x).cpu().double()
+        self.stride = norms(self.u)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -79,9 +82,11 @@ class Rays:
 
     def unclipped(self, rows: Tensor, eps: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         if dtype == torch.float64 != self.x.dtype:
-            x, u = self.x[rows].cpu().double(), self.u[rows]
+            x = self.x[rows].cpu().double()
+            u = self.u[rows]
         else:
-            x, u = self.x[rows], self._working_u[rows]
+            x = self.x[rows]
+            u = self._working_u[rows]
         return x.addcmul_(like(per_row(eps, x), x), u)
 
     def at(self, rows: Tensor, eps: Tensor, dtype: torch.dtype | None = None) -> Tensor:

@@ -86,7 +86,8 @@ class Grid:
 
 def measure(rays: Rays, eps_max: Tensor, effort: Effort, look: Look) -> Margins:
     """Proves what `effort` affords, has `look` search the rest, and says what was established."""
-    march, proves = March(rays, eps_max), rays.network.boundable and effort.budget > 0
+    march = March(rays, eps_max)
+    proves = rays.network.boundable and effort.budget > 0
     if proves:
         prove_cheaply(march, effort)
     search = Search(rays, eps_max, march.proof)
@@ -106,7 +107,9 @@ def tie_guarantee(network: Network) -> Guarantee:
 
 
 def _conclude(search: Search) -> Margins:
-    rays, proof, crossings = search.rays, search.proof, search.crossings()
+    rays = search.rays
+    proof = search.proof
+    crossings = search.crossings()
     distance, new_class = search.arrivals()
     distance[distance * rays.stride < _TIE] = 0
     is_proved = proof.is_finished(search.eps_max, every=False)
@@ -121,10 +124,15 @@ def _conclude(search: Search) -> Margins:
             Guarantee.PROVED if proved else Guarantee.LOCATED if located else Guarantee.BRACKETED
         )
     for row in _flat(search, distance.isinf().nonzero()[:, 0]).tolist():
-        status[row], guarantee[row], distance[row] = Status.FLAT, None, torch.nan
+        status[row] = Status.FLAT
+        guarantee[row] = None
+        distance[row] = torch.nan
     for row in (new_class == NOT_FINITE).nonzero()[:, 0].tolist():
-        status[row], guarantee[row], crossings[row] = Status.NON_FINITE, None, []
-        distance[row], new_class[row] = torch.nan, -1
+        status[row] = Status.NON_FINITE
+        guarantee[row] = None
+        crossings[row] = []
+        distance[row] = torch.nan
+        new_class[row] = -1
     proved_to = torch.minimum(proof.reach, search.eps_max)
     passes = proof.cost.where(~is_proved, torch.nan) / (
         rays.network.work if rays.network.graph else 1

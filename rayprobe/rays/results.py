@@ -123,9 +123,11 @@ class Pieces:
         found = []
         leader = int(self.logits[0].argmax())
         for piece in range(self.count):
-            start, end = self.logits[piece], self.logits[piece + 1]
+            start = self.logits[piece]
+            end = self.logits[piece + 1]
             while (overtakes := end > end[leader]).any():
-                ahead, behind = start[leader] - start, end - end[leader]
+                ahead = start[leader] - start
+                behind = end - end[leader]
                 fraction, rival = (ahead / (ahead + behind)).where(overtakes, 2).min(0)
                 leader = int(rival)
                 found.append((float(self.eps[piece].lerp(self.eps[piece + 1], fraction)), leader))

@@ -55,7 +55,8 @@ class Allowance:
     def audit(self, rows: Tensor, eps: Tensor, share: float = 0.5) -> Tensor:
         """The rays whose true error at `eps` is over `share` of their allowance, which
         is raised."""
-        rays, leader = self._rays, self._rays.prediction[rows]
+        rays = self._rays
+        leader = self._rays.prediction[rows]
         errors = rays.logits(rows, eps, torch.float32) - rays.logits(rows, eps, torch.float64)
         in_leads = (errors - errors.gather(1, leader[:, None])).abs()
         used = (

@@ -14,15 +14,19 @@ class Search:
     """The points seen on each ray past its proof, ordered by ray and then by ε."""
 
     def __init__(self, rays: Rays, eps_max: Tensor, proof: Proof) -> None:
-        self.rays, self.eps_max, self.proof = rays, eps_max, proof
+        self.rays = rays
+        self.eps_max = eps_max
+        self.proof = proof
         self._solved: dict[int, tuple[float, int]] = {}
         self._row, self._class = torch.empty(2, 0, dtype=torch.long)
-        self._eps, self._logits = eps_max[:0], rays.clean[:0]
+        self._eps = eps_max[:0]
+        self._logits = rays.clean[:0]
         self.follow_proof()
 
     def follow_proof(self) -> None:
         """Starts each ray from the end of its proof, where the class is known."""
-        rays, proof = self.rays, self.proof
+        rays = self.rays
+        proof = self.proof
         ahead = self._eps > proof.reach[self._row]
         self._keep(ahead)
         self._insert(
@@ -33,15 +37,16 @@ class Search:
         )
 
     def _keep(self, points: Tensor) -> None:
-        self._row, self._eps = self._row[points], self._eps[points]
-        self._class, self._logits = self._class[points], self._logits[points]
+        self._row = self._row[points]
+        self._eps = self._eps[points]
+        self._class = self._class[points]
+        self._logits = self._logits[points]
 
     def _insert(self, rows: Tensor, eps: Tensor, classes: Tensor, logits: Tensor) -> None:
-        self._row, self._eps = torch.cat([self._row, rows]), torch.cat([self._eps, eps])
-        self._class, self._logits = (
-            torch.cat([self._class, classes]),
-            torch.cat([self._logits, logits]),
-        )
+        self._row = torch.cat([self._row, rows])
+        self._eps = torch.cat([self._eps, eps])
+        self._class = torch.cat([self._class, classes])
+        self._logits = torch.cat([self._logits, logits])
         order = self._eps.argsort(stable=True)
         self._keep(order[self._row[order].argsort(stable=True)])
 
@@ -65,7 +70,8 @@ class Search:
             columns = max(1, self.rays.network.batch_size // int(waiting.sum()))
             eps = self.eps_max[:, None] * fractions[:columns]
             wanted = waiting[:, None] & (eps > done[:, None])
-            rows, fractions = wanted.nonzero()[:, 0], fractions[columns:]
+            rows = wanted.nonzero()[:, 0]
+            fractions = fractions[columns:]
             self.add(rows, eps[wanted], self.rays.logits(rows, eps[wanted]))
 
     def _changes(self) -> Tensor:
@@ -82,7 +88,8 @@ class Search:
 
     def _zero(self, changes: Tensor) -> Tensor:
         """Where the straight line through each change's two points crosses."""
-        before, after = changes, changes + 1
+        before = changes
+        after = changes + 1
         fraction = _secant(self._logits[before], self._logits[after], self._class[before])
         return self._eps[before].lerp(self._eps[after], fraction)
 
@@ -90,7 +97,8 @@ class Search:
         """Closes in on each margin, or on `every` change, to a `share` of the tolerance."""
         for round_ in range(_MAX_ROUNDS):
             changes = self._changes()
-            low, high = self._eps[changes], self._eps[changes + 1]
+            low = self._eps[changes]
+            high = self._eps[changes + 1]
             is_margin = torch.isin(changes, self._margins())
             wanted = share * self.rays.tolerance(self._row[changes], low)
             if self.rays.network.is_heavy:
@@ -98,10 +106,14 @@ class Search:
             wide = (high - low > wanted) & (is_margin | every)
             if not wide.any():
                 return
-            changes, low, high, wanted = changes[wide], low[wide], high[wide], wanted[wide]
+            changes = changes[wide]
+            low = low[wide]
+            high = high[wide]
+            wanted = wanted[wide]
             # The secant lands on the same side each time, so it is pushed towards the middle.
             # Regular bisections bound the work where a line fits badly.
-            guess, middle = self._zero(changes), (low + high) / 2
+            guess = self._zero(changes)
+            middle = (low + high) / 2
             push = torch.maximum(0.45 * wanted, 0.15 * (high - low) ** 2 / high)
             bisect = round_ >= 5 and round_ % 2
             guess = middle if bisect else guess + (middle - guess).clamp(-push, push)
@@ -138,7 +150,8 @@ class Search:
 
     def arrivals(self) -> tuple[Tensor, Tensor]:
         """Each ray's margin and the class past it; `inf` and -1 if it has none."""
-        target, found = self.rays.threat.target, []
+        target = self.rays.threat.target
+        found = []
         targets = (
             [None] * len(self.rays) if target is None else target.expand(len(self.rays)).tolist()
         )
@@ -169,9 +182,12 @@ def _solve(rays: Rays, rows: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor,
         return rays.lead(rows[some], logits), best_other
 
     # Float32 may have put the zero outside the bracket, so an end that is on the wrong side moves.
-    everything, tolerance = torch.arange(len(rows)), rays.tolerance(rows, low)
-    low, high = low.clone(), high.clone()
-    (before, _), (after, new_class) = evaluate(everything, low), evaluate(everything, high)
+    everything = torch.arange(len(rows))
+    tolerance = rays.tolerance(rows, low)
+    low = low.clone()
+    high = high.clone()
+    (before, _) = evaluate(everything, low)
+    (after, new_class) = evaluate(everything, high)
     for padding in (8**power * tolerance for power in range(7)):
         some = everything[~(before > 0) & (low > 0)]
         low[some] = (low - padding)[some].clamp(min=0)
@@ -193,8 +209,10 @@ def _solve(rays: Rays, rows: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor,
         guess = zero[some] if is_secant else (low + high)[some] / 2
         slope = ((before - after) / (high - low))[some]
         lead, rival = evaluate(some, guess)
-        short, past = some[lead > 0], some[~(lead > 0)]
-        low[short], before[short] = guess[lead > 0], lead[lead > 0]
+        short = some[lead > 0]
+        past = some[~(lead > 0)]
+        low[short] = guess[lead > 0]
+        before[short] = lead[lead > 0]
         high[past], after[past], new_class[past] = (
             part[~(lead > 0)] for part in (guess, lead, rival)
         )
@@ -209,6 +227,7 @@ def _solve(rays: Rays, rows: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor,
 
 def _secant(before: Tensor, after: Tensor, leader: Tensor) -> Tensor:
     own = leader.clamp(min=0)[:, None]
-    lead, deficit = before.gather(1, own) - before, after - after.gather(1, own)
+    lead = before.gather(1, own) - before
+    deficit = after - after.gather(1, own)
     fractions = (lead / (lead + deficit)).where(deficit > 0, torch.inf).amin(1)
     return fractions.nan_to_num(0.5, 0.5).clamp(0, 1)

@@ -55,11 +55,9 @@ def _by_rows(
     differences: Differences, table: pd.DataFrame, key: str, column: str, title: str
 ) -> go.Figure:
     """A row for each value of `key`, with a dot for each run."""
-    figure, runs, keys = (
-        go.Figure(),
-        list(dict.fromkeys(table.run)),
-        list(dict.fromkeys(table[key])),
-    )
+    figure = go.Figure()
+    runs = list(dict.fromkeys(table.run))
+    keys = list(dict.fromkeys(table[key]))
     for place, name in enumerate(runs):
         rows = table[table.run == name]
         x, error = whiskers(rows.drop(columns="eps_max", errors="ignore"), column)
@@ -117,7 +115,8 @@ def _classes(differences: Differences) -> go.Figure:
 
 
 def _by_step(differences: Differences, table: pd.DataFrame, kind: str) -> go.Figure:
-    figure, measures = go.Figure(), list(dict.fromkeys(table.measure))
+    figure = go.Figure()
+    measures = list(dict.fromkeys(table.measure))
     for name in measures:
         rows = table[(table.measure == name) & np.isfinite(table.value)]
         y, error = whiskers(rows, "value")
@@ -151,7 +150,8 @@ def _line(differences: Differences, run: Any, direction: Any) -> dict[str, str]:
 
 
 def _accuracy(differences: Differences) -> go.Figure:
-    figure, curves = go.Figure(), differences.accuracy
+    figure = go.Figure()
+    curves = differences.accuracy
     if NEAREST in set(curves.direction):
         curves = curves[curves.direction == NEAREST]
     for (direction, run), curve in curves.groupby(["direction", "run"], sort=False):
@@ -166,10 +166,8 @@ def _accuracy(differences: Differences) -> go.Figure:
 
 
 def _reentry(differences: Differences) -> go.Figure:
-    figure, table = (
-        go.Figure(),
-        differences.by_direction[differences.by_direction.direction != NEAREST],
-    )
+    figure = go.Figure()
+    table = differences.by_direction[differences.by_direction.direction != NEAREST]
     for name, rows in table.groupby("run", sort=False):
         figure.add_bar(
             x=[f"{text(row.direction)} (n = {row.rays:,})" for row in rows.itertuples()],

@@ -21,14 +21,17 @@ from rayprobe.results.statistics import measured
 from rayprobe.store.arrays import BULKY, Record, is_picture
 
 MOST_ADDED = 100
-_GALLERY_INPUTS, _GALLERY_DIRECTIONS = 3, 16
+_GALLERY_INPUTS = 3
+_GALLERY_DIRECTIONS = 16
 _LEAST_CHOSEN = 2
 
 
 def _encoded(values: NDArray[Any], preview: bool = False) -> dict[str, Any]:
     """In 16 bits, or in 8 for a preview of a large picture."""
-    numbers, top = np.nan_to_num(values.astype(np.float64)), 255 if preview else 65535
-    low, high = float(numbers.min()), float(numbers.max())
+    numbers = np.nan_to_num(values.astype(np.float64))
+    top = 255 if preview else 65535
+    low = float(numbers.min())
+    high = float(numbers.max())
     levels = np.round((numbers - low) / ((high - low) or 1) * top).astype(
         "u1" if preview else "<u2"
     )
@@ -65,7 +68,8 @@ def _rounded(values: NDArray[Any]) -> list[float | None]:
 def _plane(results: Results, row: int) -> dict[str, Any] | None:
     if row not in results.planes:
         return None
-    fan, stored = results.fan(row), results.planes[row]
+    fan = results.fan(row)
+    stored = results.planes[row]
     places, classes, colours = raster(fan)
     flat = places.ravel()
     starts = np.flatnonzero(np.diff(flat, prepend=-1))
@@ -86,8 +90,10 @@ def _plane(results: Results, row: int) -> dict[str, Any] | None:
 
 
 def _ray(results: Results, row: int, why: list[str]) -> dict[str, Any]:
-    record, shape = results.record(row, bulky=True), results.info["model"]["input_shape"]
-    ladder, about = record.ladder([*results.taps, NETWORK_RUNG]), record.row
+    record = results.record(row, bulky=True)
+    shape = results.info["model"]["input_shape"]
+    ladder = record.ladder([*results.taps, NETWORK_RUNG])
+    about = record.row
     starts = [(0.0, about["prediction"]), *ladder.crossings]
     kept = "sample", "direction", "draw", "path", "guarantee", "eps_max", "crossings_proved"
     return {

@@ -34,7 +34,8 @@ _MOST_CLASSES = 24
 
 def figures(results: Results, statistics: Statistics) -> dict[str, go.Figure]:
     """Those that the run has data for."""
-    has_rays, has_probes = bool(len(measured(results.rays))), bool(results.taps)
+    has_rays = bool(len(measured(results.rays)))
+    has_probes = bool(results.taps)
     crossed = has_probes and bool(statistics.depth.rays.any())
     wanted: dict[str, tuple[bool, Callable[[Results, Statistics], go.Figure]]] = {
         "probe_accuracy": (has_probes, _probe_accuracy),
@@ -56,7 +57,8 @@ def figures(results: Results, statistics: Statistics) -> dict[str, go.Figure]:
 
 
 def _probe_accuracy(results: Results, _: Statistics) -> go.Figure:
-    figure, taps = go.Figure(), results.info["probes"]["taps"]
+    figure = go.Figure()
+    taps = results.info["probes"]["taps"]
     kinds = {"accuracy": "accuracy on labels", "agreement": "agreement with the model"}
     for key, name in kinds.items():
         if n := taps[0][f"{key}_n"]:
@@ -80,11 +82,10 @@ def _probe_accuracy(results: Results, _: Statistics) -> go.Figure:
 
 
 def _ranking(results: Results, statistics: Statistics) -> go.Figure:
-    table, nearest = (
-        statistics.by_direction.query("rays > 0").sort_values("median"),
-        statistics.nearest,
-    )
-    labels, figure = [], go.Figure()
+    table = statistics.by_direction.query("rays > 0").sort_values("median")
+    nearest = statistics.nearest
+    labels = []
+    figure = go.Figure()
     if math.isfinite(nearest["median"]):
         labels.append("nearest boundary")
         marker = {"size": 12, "color": INK, "symbol": "diamond"}
@@ -150,13 +151,12 @@ def _classes(results: Results, statistics: Statistics) -> go.Figure:
 
 
 def _margins(results: Results, statistics: Statistics) -> go.Figure:
-    figure, table = go.Figure(), statistics.by_class
+    figure = go.Figure()
+    table = statistics.by_class
     shown = sorted(table.groupby("class").inputs.max().nlargest(_MOST_CLASSES).index)
     for place, name in enumerate(results.directions):
-        rows, course = (
-            table[(table.direction == name) & table["class"].isin(shown)],
-            results.courses[name],
-        )
+        rows = table[(table.direction == name) & table["class"].isin(shown)]
+        course = results.courses[name]
         x, error = whiskers(rows.assign(eps_max=course["eps_max"]), "median")
         shift = 0.6 * ((place + 0.5) / len(results.directions) - 0.5)
         medians = hovers(rows["median"], course["least_end"])
@@ -185,7 +185,8 @@ def _margins(results: Results, statistics: Statistics) -> go.Figure:
 
 
 def _accuracy(results: Results, statistics: Statistics) -> go.Figure:
-    figure, table = go.Figure(), statistics.accuracy
+    figure = go.Figure()
+    table = statistics.accuracy
     for name in (NEAREST, *(name for name in results.directions if name != NEAREST_RAY)):
         if len(curve := table[table.direction == name][1:]):
             worst = name == NEAREST
@@ -215,11 +216,9 @@ def _accuracy(results: Results, statistics: Statistics) -> go.Figure:
 
 
 def _anisotropy(results: Results, _: Statistics) -> go.Figure:
-    figure, rays, labels = (
-        go.Figure(),
-        measured(results.rays).dropna(subset="isotropic_margin"),
-        list[str](),
-    )
+    figure = go.Figure()
+    rays = measured(results.rays).dropna(subset="isotropic_margin")
+    labels = list[str]()
     for name, group in rays.groupby("direction", sort=False):
         spread = np.quantile(least_anisotropy(group), [0.05, 0.25, 0.5, 0.75, 0.95])
         parts = zip(
@@ -251,7 +250,8 @@ def _formation(results: Results, statistics: Statistics) -> go.Figure:
     figure = go.Figure()
     for name, taps in statistics.formation.query("rays > 0").groupby("direction", sort=False):
         y, error = whiskers(taps, "share")
-        x, shade = [text(tap) for tap in taps.tap], colour(str(name), results.directions)
+        x = [text(tap) for tap in taps.tap]
+        shade = colour(str(name), results.directions)
         figure.add_bar(
             x=x,
             y=y,
@@ -312,7 +312,8 @@ def ray_figure(ladder: Ladder) -> go.Figure:
     figure = make_subplots(
         3, shared_xaxes=True, row_heights=[0.38, 0.38, 0.24], vertical_spacing=0.03
     )
-    eps, taps = ladder.eps.tolist(), len(ladder.rungs) - 1
+    eps = ladder.eps.tolist()
+    taps = len(ladder.rungs) - 1
     for row, gammas in enumerate((ladder.frozen, ladder.moving), 1):
         for place, (rung, shade) in enumerate(zip(ladder.rungs, rung_colours(taps), strict=True)):
             trace = go.Scatter(

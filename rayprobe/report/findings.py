@@ -51,8 +51,11 @@ _LEFT_OUT = {
 
 class Findings:
     def __init__(self, results: Results, statistics: Statistics) -> None:
-        self.results, self.statistics, self.info = results, statistics, results.info
-        self.units, self.is_evaluation = Units(results), results.info["command"] == "evaluate"
+        self.results = results
+        self.statistics = statistics
+        self.info = results.info
+        self.units = Units(results)
+        self.is_evaluation = results.info["command"] == "evaluate"
         self.ranked = statistics.by_direction.sort_values("median", kind="stable").to_dict(
             "records"
         )
@@ -93,7 +96,8 @@ class Findings:
                 "again."
             )
         elif not self.results.complete:
-            done, planned = self.statistics.clean["inputs"], self.info["plan"]["samples"]
+            done = self.statistics.clean["inputs"]
+            planned = self.info["plan"]["samples"]
             found.append(
                 f"This run is partial: {done:,} of {count(planned, 'input')} are done. They are "
                 "not a random share of the data. The same command carries on."
@@ -144,7 +148,8 @@ class Findings:
     # How robust is it?
 
     def accuracy(self) -> str:
-        clean, wider = self.statistics.clean, self.info["held_out"]
+        clean = self.statistics.clean
+        wider = self.info["held_out"]
         if not clean["n"]:
             return "No input has been classified."
         if not clean["labelled"]:
@@ -170,10 +175,8 @@ class Findings:
         row: Mapping[Any, Any] = self.statistics.nearest
         along = ""
         if not self._attack and self._with_rays:
-            row, along = (
-                self._with_rays[0] | {"n": self._with_rays[0]["inputs"]},
-                f" along {self._with_rays[0]['direction']}",
-            )
+            row = self._with_rays[0] | {"n": self._with_rays[0]["inputs"]}
+            along = f" along {self._with_rays[0]['direction']}"
         if not row["n"]:
             return "No input was left to attack."
         if math.isinf(row["median"]):
@@ -205,7 +208,8 @@ class Findings:
         table = table[table.inputs >= _LEAST_IN_A_CLASS].sort_values("median")
         if len(table) < 2 or math.isinf(table["median"].iloc[0]):
             return None
-        first, last = table.iloc[0], table.iloc[-1]
+        first = table.iloc[0]
+        last = table.iloc[-1]
         alike = int((~(table.median_low.iloc[1:] > first.median_high)).sum())
         doubt = (
             f" Within sampling error, {alike} other class{'es' * (alike > 1)} may be as weak."
@@ -234,7 +238,8 @@ class Findings:
         )
 
     def guarantees(self) -> list[str]:
-        rays, found = measured(self.results.rays), []
+        rays = measured(self.results.rays)
+        found = []
         for guarantee, meaning in _MEANINGS.items():
             if n := int((rays.guarantee == guarantee).sum()):
                 some = (
@@ -260,7 +265,8 @@ class Findings:
         return found
 
     def linearity(self) -> str:
-        verdict, errors = self.info["verdict"], self.info["jacobian_error"]
+        verdict = self.info["verdict"]
+        errors = self.info["jacobian_error"]
         line = (
             "The model is verified piecewise linear: it is made of straight pieces, which allows "
             "exact margins and proofs."
@@ -290,7 +296,9 @@ class Findings:
         ]
 
     def _margin(self, row: Mapping[Any, Any]) -> str:
-        cap, rays, start = row["eps_max"], count(row["rays"], "ray"), f"Along {row['direction']},"
+        cap = row["eps_max"]
+        rays = count(row["rays"], "ray")
+        start = f"Along {row['direction']},"
         if row["path"]:
             way = (
                 f" The median ray flips {percent(row['median_fraction'], 0)} of the way."

@@ -20,7 +20,9 @@ class LayerFindings:
     """`directions` are those that have rays, the best aimed first."""
 
     def __init__(self, results: Results, statistics: Statistics, directions: list[str]) -> None:
-        self.results, self.statistics, self.info = results, statistics, results.info
+        self.results = results
+        self.statistics = statistics
+        self.info = results.info
         self._directions = directions
 
     def sentences(self) -> list[str]:
@@ -83,8 +85,10 @@ class LayerFindings:
             )
 
     def probes(self) -> str:
-        probes, name = self.info["probes"], self.info["settings"]["probe"]
-        first, last = probes["taps"][0], probes["taps"][-1]
+        probes = self.info["probes"]
+        name = self.info["settings"]["probe"]
+        first = probes["taps"][0]
+        last = probes["taps"][-1]
         made = f" and {probes['made']:,} crops, flips and mixtures of them" * bool(probes["made"])
         return (
             f"The probes ({name}) were fitted on {probes['fitted_on']:,} other clean inputs{made}. "

@@ -27,7 +27,8 @@ def percent(share: float | None, digits: int = 1) -> str:
 
 
 def interval(row: Mapping[Any, Any], name: str, cap: float | None = None) -> str:
-    low, high = row[f"{name}_low"], row[f"{name}_high"]
+    low = row[f"{name}_low"]
+    high = row[f"{name}_high"]
     if math.isnan(low) or math.isinf(low):
         return number(low, cap)
     return f"{number(low)} to {number(high, cap)}"

@@ -45,7 +45,8 @@ def run_page(
     sections: Sequence[Section],
     added: Sequence[int],
 ) -> bytes:
-    faults, results = findings.faults(), findings.results
+    faults = findings.faults()
+    results = findings.results
     return render(
         "run.html.jinja",
         figures,

@@ -11,7 +11,8 @@ from plotly.colors import qualitative
 from rayprobe.report.numbers import number, percent
 
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", *qualitative.Dark2]
-INK, MUTED = "#1d2433", "#667085"
+INK = "#1d2433"
+MUTED = "#667085"
 
 
 def colour(name: str, names: Sequence[str]) -> str:

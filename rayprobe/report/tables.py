@@ -42,11 +42,13 @@ _LATEX = {
 
 def directions(findings: Findings) -> pd.DataFrame:
     """Ranked by median margin, under the nearest boundary."""
-    settings, nearest = findings.info["settings"], findings.statistics.nearest
+    settings = findings.info["settings"]
+    nearest = findings.statistics.nearest
     has_paths = any(row["path"] for row in findings.ranked)
 
     def of_direction(row: Mapping[Any, Any]) -> dict[str, str]:
-        cap, survives = row["least_end"], row["path"] and math.isinf(row["median"])
+        cap = row["least_end"]
+        survives = row["path"] and math.isinf(row["median"])
         return {
             "direction": row["direction"],
             "rays": f"{row['rays']:,}",
@@ -87,7 +89,8 @@ def directions(findings: Findings) -> pd.DataFrame:
 
 
 def robust_accuracy(findings: Findings) -> pd.DataFrame:
-    inputs, units = robustness.attackable(findings.results.inputs), findings.units
+    inputs = robustness.attackable(findings.results.inputs)
+    units = findings.units
     rows: list[Any] = [
         robustness.row(inputs, 0),
         *findings.robust_accuracy.query("eps > 0").to_dict("records"),
@@ -106,7 +109,8 @@ def robust_accuracy(findings: Findings) -> pd.DataFrame:
 
 def classes(findings: Findings) -> pd.DataFrame:
     """The weakest first."""
-    results, rows = findings.results, []
+    results = findings.results
+    rows = []
     budgets = list(findings.robust_accuracy.eps)
     counts = {
         (row["class"], row["eps"]): row["accuracy"]
@@ -194,7 +198,8 @@ def _escaped(text: str) -> str:
 def _latex(runs: list[Results], heading: str, groups: list[tuple[str, pd.DataFrame]]) -> bytes:
     """A row for each group, and a column for each budget. It needs the package booktabs."""
     results = runs[0]
-    units, budgets = Units(results), list(groups[0][1].eps) if groups else []
+    units = Units(results)
+    budgets = list(groups[0][1].eps) if groups else []
     norm = r"$\ell_2$" if results.norm == "l2" else r"$\ell_\infty$"
     rows = [
         [heading, "$n$", "Clean", *(rf"$\varepsilon = {units.budget(eps)}$" for eps in budgets)]

@@ -11,7 +11,9 @@ from rayprobe.report import tables
 from rayprobe.report.findings import Findings
 
 _WIDTH = 100
-_MOST_FINDINGS, _MOST_WARNINGS, _LONGEST_WARNING = 5, 4, 380
+_MOST_FINDINGS = 5
+_MOST_WARNINGS = 4
+_LONGEST_WARNING = 380
 
 
 def bullets(sentences: Iterable[str], mark: str = "- ") -> str:
@@ -51,7 +53,8 @@ def _brief(findings: Findings) -> list[str]:
 
 
 def run_text(findings: Findings, sections: Sequence[Section]) -> str:
-    model, warnings = findings.info["model"], findings.warnings()
+    model = findings.info["model"]
+    warnings = findings.warnings()
     shown = [
         textwrap.shorten(warning, _LONGEST_WARNING, placeholder=" …")
         for warning in warnings[:_MOST_WARNINGS]

@@ -32,12 +32,12 @@ def direction_meaning(label: str) -> str | None:
 
 class Units:
     def __init__(self, results: Results) -> None:
-        model, self._settings = results.info["model"], results.info["settings"]
-        self.symbol, self._is_l2 = NORMS[results.norm].symbol, results.norm == "l2"
-        self._values, self.is_picture = (
-            math.prod(model["input_shape"]),
-            is_picture(model["input_shape"]),
-        )
+        model = results.info["model"]
+        self._settings = results.info["settings"]
+        self.symbol = NORMS[results.norm].symbol
+        self._is_l2 = results.norm == "l2"
+        self._values = math.prod(model["input_shape"])
+        self.is_picture = is_picture(model["input_shape"])
         clip = self._settings["clip"]
         self.low, self.high = map(float, clip if isinstance(clip, list) else model["bounds"])
         # A model's bounds are only a default, unless the inputs were seen to lie within them.
@@ -55,7 +55,8 @@ class Units:
         return f"size of the change, ε ({self.symbol})"
 
     def definition(self) -> str:
-        settings, thing = self._settings, "pixel value" if self.is_picture else "feature"
+        settings = self._settings
+        thing = "pixel value" if self.is_picture else "feature"
         how = (
             f"the root of the summed squares of the changes to all {self._values:,} {thing}s"
             if self._is_l2

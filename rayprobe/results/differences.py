@@ -89,7 +89,8 @@ class Differences(Pairing):
     @cached_property
     def worse(self) -> pd.DataFrame:
         """The inputs that are misclassified or flip sooner, where the baseline's do not."""
-        tables, shared = [], dict(zip(self.runs, self.shared, strict=True))
+        tables = []
+        shared = dict(zip(self.runs, self.shared, strict=True))
         base = shared[self.baseline]
         for name in (name for name in self.runs if name != self.baseline):
             inputs = self.by_input(name)
@@ -134,7 +135,8 @@ class Differences(Pairing):
     @cached_property
     def series(self) -> pd.DataFrame:
         """Each run by itself, against its training step, or else its place in the order."""
-        rows, steps = [], [run.info["model"]["facts"].get("step") for run in self.runs.values()]
+        rows = []
+        steps = [run.info["model"]["facts"].get("step") for run in self.runs.values()]
         steps = list(range(1, len(steps) + 1)) if None in steps else steps
         for (name, run), step, inputs in zip(self.runs.items(), steps, self.shared, strict=True):
             found = {
@@ -174,7 +176,8 @@ class Differences(Pairing):
     @cached_property
     def accuracy(self) -> pd.DataFrame:
         """Over all shared inputs, so that each curve starts at its model's clean accuracy."""
-        curves, samples = [], self.shared[0]["sample"]
+        curves = []
+        samples = self.shared[0]["sample"]
         for direction in self.directions:
             tables = [
                 run.rays[(run.rays.direction == direction) & run.rays["sample"].isin(samples)]

@@ -26,7 +26,8 @@ def _weighted(ordered: Floats, counts: NDArray[Any]) -> Floats:
     """One median for each row of `counts`, which says how often each value occurs."""
     running = counts.cumsum(1)
     half = running[:, -1:] / 2
-    lower, upper = ordered[(running >= half).argmax(1)], ordered[(running > half).argmax(1)]
+    lower = ordered[(running >= half).argmax(1)]
+    upper = ordered[(running > half).argmax(1)]
     return np.where(np.isinf(upper), lower, (lower + upper) / 2)
 
 
@@ -45,7 +46,8 @@ def resampled(values: ArrayLike, samples: ArrayLike) -> Floats:
     if len(inputs) < LEAST_INPUTS:
         return np.array([np.nan])
     order = np.argsort(np.asarray(values, float))
-    ordered, owner = np.asarray(values, float)[order], owner[order]
+    ordered = np.asarray(values, float)[order]
+    owner = owner[order]
     return np.concatenate(
         [_weighted(ordered, c[:, owner]) for c in _counts(len(inputs), len(order))]
     )
@@ -74,7 +76,9 @@ def share_with_interval(name: str, flags: ArrayLike, samples: ArrayLike) -> dict
 
     Rays from one input are not independent, so only inputs are counted.
     """
-    values, n, z = np.asarray(flags, float), len(np.unique(np.asarray(samples))), 1.959964
+    values = np.asarray(flags, float)
+    n = len(np.unique(np.asarray(samples)))
+    z = 1.959964
     if not n:
         return dict.fromkeys((name, f"{name}_low", f"{name}_high"), math.nan)
     share = float(values.mean())
@@ -94,9 +98,12 @@ def paired_ratio(
 
     `caps` are how far each side was followed, and `finest` is the margins' absolute tolerance.
     """
-    values, base = np.asarray(values, float), np.asarray(base, float)
-    top, bottom = median(values), median(base)
-    tops, bottoms = resampled(values, samples), resampled(base, samples)
+    values = np.asarray(values, float)
+    base = np.asarray(base, float)
+    top = median(values)
+    bottom = median(base)
+    tops = resampled(values, samples)
+    bottoms = resampled(base, samples)
     decided = ~np.isclose(values, base, rtol=2e-5, atol=2 * finest)
     known = math.isfinite(top) or math.isfinite(bottom)
     high, low = (

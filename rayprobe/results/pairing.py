@@ -32,7 +32,9 @@ class Pairing:
     """
 
     def __init__(self, runs: Mapping[str, Results], baseline: str) -> None:
-        self.runs, self.baseline, self.caveats = runs, baseline, list[str]()
+        self.runs = runs
+        self.baseline = baseline
+        self.caveats = list[str]()
         self.base = base = runs[baseline]
         self.directions = [
             d for d in base.directions if all(d in run.directions for run in runs.values())

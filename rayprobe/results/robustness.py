@@ -121,7 +121,8 @@ def masking_signs(results: Results) -> list[str]:
     """Each is a phrase, with its count."""
     if not results.info["settings"]["isotropic"]:
         return []
-    rays, checked = results.rays, results.info["masking"] or {"inputs": 0}
+    rays = results.rays
+    checked = results.info["masking"] or {"inputs": 0}
     random = rays[
         rays.direction.isin([name for name, course in results.courses.items() if course["random"]])
     ]

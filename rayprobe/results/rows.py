@@ -77,7 +77,8 @@ class Results:
     """
 
     def __init__(self, store: Store) -> None:
-        self.store, self.info = store, store.read_info()
+        self.store = store
+        self.info = store.read_info()
         self.taps: list[str] = self.info["settings"]["taps"]
         self.directions: list[str] = [
             course["direction"] for course in self.info["plan"]["courses"]
@@ -85,9 +86,11 @@ class Results:
         types = _COLUMNS | {
             f"{kind}_{tap}": "float64" for kind in ("crossing", "reads") for tap in self.taps
         }
-        tables, places = [pd.DataFrame(columns=list(types)).astype(types)], []
+        tables = [pd.DataFrame(columns=list(types)).astype(types)]
+        places = []
         depths = [np.empty((0, len(BEFORE + AFTER)), np.int16)]
-        self.chunks_read, self.stopped = 0, False
+        self.chunks_read = 0
+        self.stopped = False
         for index in range(self.info["plan"]["chunks"]):
             if (arrays := store.read_chunk(self.info["id"], index)) is None:
                 continue
@@ -103,7 +106,8 @@ class Results:
         self.depths: NDArray[np.int16] = np.concatenate(depths)
         self._places = places
         self._last_read: dict[str, tuple[int, Arrays]] = {}
-        self.norm, self.domain = self.info["settings"]["norm"], domain_of(self.info["settings"])
+        self.norm = self.info["settings"]["norm"]
+        self.domain = domain_of(self.info["settings"])
         self.rays["norm"], self.rays["domain"] = (
             pd.Series(text, self.rays.index, object) for text in (self.norm, self.domain)
         )
@@ -238,7 +242,8 @@ class Results:
     def stored_point(self, sample: int, name: str) -> NDArray[Any]:
         """An input's `witness` or its `quantised` form."""
         index, place = self._places[self._first_rows[sample]]
-        arrays, name = self._chunk(index, BULK) or {}, BULKY + name
+        arrays = self._chunk(index, BULK) or {}
+        name = BULKY + name
         if name not in arrays or place not in arrays[f"{name}_row"]:
             raise RayprobeError(
                 f"The points in {self.store.folder} have been removed or damaged. The same command "

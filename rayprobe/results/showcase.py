@@ -35,7 +35,8 @@ def _telling(rays: pd.DataFrame) -> Iterator[tuple[int, str]]:
 
 def telling_rays(results: Results) -> dict[int, list[str]]:
     """Why each row is shown. Directions take turns, so that all appear within the bound."""
-    rays, chosen = measured(results.rays), dict[int, list[str]]()
+    rays = measured(results.rays)
+    chosen = dict[int, list[str]]()
     turns = zip_longest(*(_telling(rays[rays.direction == name]) for name in results.directions))
     for row, why in [pick for turn in turns for pick in turn if pick][:MOST_CHOSEN]:
         chosen.setdefault(int(row), []).append(why)

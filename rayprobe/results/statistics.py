@@ -96,7 +96,8 @@ def depth_rows(depths: NDArray[Any], censored: float) -> list[dict[str, Any]]:
 
 class Statistics:
     def __init__(self, results: Results) -> None:
-        self._results, self._rays = results, results.rays
+        self._results = results
+        self._rays = results.rays
         kept = measured(self._rays)
         self._measured = {name: kept[kept.direction == name] for name in results.directions}
 
@@ -142,7 +143,8 @@ class Statistics:
     @cached_property
     def direction_pairs(self) -> pd.DataFrame:
         """Each direction against each earlier one, on the inputs that have a ray along both."""
-        rows, results = [], self._results
+        rows = []
+        results = self._results
         for base, name in combinations(results.directions[:_MOST_PAIRED], 2):
             pairs = self._measured[name].merge(
                 self._measured[base], on="sample", suffixes=("", "_base")
@@ -200,7 +202,8 @@ class Statistics:
     @cached_property
     def first_loss(self) -> pd.DataFrame:
         """Ray by ray, the first readable probe to lose the right class."""
-        rows, taps = [], self._results.taps
+        rows = []
+        taps = self._results.taps
         for name, rays in self._measured.items() if taps else ():
             crossed = rays[rays.status == Status.CROSSED]
             losses = (
@@ -211,7 +214,8 @@ class Statistics:
                 losses > 0
             )
             told = speaks.any(1)
-            first, samples = np.where(speaks, losses, np.inf)[told].min(1), crossed["sample"][told]
+            first = np.where(speaks, losses, np.inf)[told].min(1)
+            samples = crossed["sample"][told]
             rows.append(
                 {"direction": name, "rays": len(first), "unreadable": share(pd.Series(~told))}
                 | with_interval("ratio", first, samples)
@@ -226,7 +230,8 @@ class Statistics:
 
         `no_earlier` is the share of those on which the tap before could be read, and disagreed.
         """
-        rows, taps = [], self._results.taps
+        rows = []
+        taps = self._results.taps
         for name, rays in self._measured.items() if taps else ():
             crossed = rays[rays[f"reads_{taps[0]}"].notna()]
             for tap in taps:

@@ -48,7 +48,8 @@ class Start:
 
 def stacked(threat: Threat, starts: Sequence[Start]) -> tuple[Threat, Tensor, Tensor]:
     """Their threat, inputs and logits."""
-    x, clean = torch.stack([one.x for one in starts]), torch.stack([one.clean for one in starts])
+    x = torch.stack([one.x for one in starts])
+    clean = torch.stack([one.clean for one in starts])
     return threat[[one.place for one in starts]], x, clean
 
 
@@ -68,7 +69,9 @@ def excursion(job: Job, x: Tensor, points: Tensor) -> Tensor:
 
 class Boundaries:
     def __init__(self, job: Job, network: Network, threat: Threat) -> None:
-        self._job, self._network, self._threat = job, network, threat
+        self._job = job
+        self._network = network
+        self._threat = threat
 
     def attack(self, starts: Sequence[Start]) -> None:
         """DeepFool always runs, so that runs with different attacks can be compared."""
@@ -108,7 +111,8 @@ class Boundaries:
         columns = found.distance.tolist(), found.point, found.new_class.tolist()
         for one, distance, point, k in zip(starts, *columns, strict=True):
             if distance < one.witness_distance:
-                one.witness, one.witness_distance = point.to(one.x.dtype), distance
+                one.witness = point.to(one.x.dtype)
+                one.witness_distance = distance
                 one.found["witness_class"] = self._job.classes.kept[k]
 
     def perturbations(self, starts: Sequence[Start]) -> Tensor:
@@ -132,11 +136,9 @@ class Boundaries:
         for one in classified:
             is_wrong = one.row["label"] not in (None, one.row["prediction"])
             if is_wrong or one.row.get("status") is Status.AT_TARGET:
-                one.witness, one.witness_distance, one.found["witness_class"] = (
-                    one.x,
-                    0,
-                    one.row["prediction"],
-                )
+                one.witness = one.x
+                one.witness_distance = 0
+                one.found["witness_class"] = one.row["prediction"]
         if self._job.attack:
             list(
                 isolated(
@@ -199,7 +201,8 @@ class Boundaries:
                         one.records[0].arrays[f"{BULKY}quantised"] = picture[None].numpy()
 
     def _write(self, one: Start) -> None:
-        attack, found = self._job.attack, one.found
+        attack = self._job.attack
+        found = one.found
         if one.witness is not None:
             found["witness_distance"] = one.witness_distance
             found["witness_outside"] = float(excursion(self._job, one.x[None], one.witness[None]))

@@ -39,11 +39,15 @@ def compute(job: Job, rungs: Rungs, task: Task) -> Arrays:
 
 class _Chunk:
     def __init__(self, job: Job, rungs: Rungs, task: Task) -> None:
-        self.job, self.rungs, self.network, self.task = job, rungs, rungs.network, task
+        self.job = job
+        self.rungs = rungs
+        self.network = rungs.network
+        self.task = task
         self.boundaries = Boundaries(job, self.network, task.threat)
 
     def compute(self) -> Arrays:
-        network, inputs = self.network, self._inputs()
+        network = self.network
+        inputs = self._inputs()
         check_within(self.task.threat, self.task.batch.x)
         for part, error in isolated(
             network, self._classify, [one for one in inputs if "status" not in one.row]
@@ -68,9 +72,11 @@ class _Chunk:
 
     def _inputs(self) -> list[Start]:
         batch = self.task.batch
-        inputs, read = [], dict(zip(batch.readable, batch.x, strict=True))
+        inputs = []
+        read = dict(zip(batch.readable, batch.x, strict=True))
         for place, sample in enumerate(batch.samples):
-            label, target = batch.labels[sample], self.task.threat[[place]].target
+            label = batch.labels[sample]
+            target = self.task.threat[[place]].target
             row = {
                 "sample": sample,
                 "label": None if label < 0 else label,
@@ -98,7 +104,8 @@ class _Chunk:
             if fault is Status.NON_FINITE:
                 one.row["status"] = fault
                 continue
-            label, classes = one.row["label"], self.job.classes
+            label = one.row["label"]
+            classes = self.job.classes
             one.row["prediction"] = classes.kept[int(logits.argmax())]
             if self.rungs.taps:
                 locks = not math.isnan(depth)
@@ -127,7 +134,8 @@ class _Chunk:
             one.records[0].keep_preview("x", one.x, self.job.witnesses)
 
     def _aimed(self, starts: Sequence[Start], plan: DirectionPlan, draw: int) -> Iterator[_Ray]:
-        scene, direction = self.job.scene(self.network), self.job.directions[plan.direction]
+        scene = self.job.scene(self.network)
+        direction = self.job.directions[plan.direction]
 
         def work(part: Sequence[Start]) -> tuple[Tensor, Tensor | None]:
             threat, x, _ = stacked(self.task.threat, part)
@@ -143,7 +151,8 @@ class _Chunk:
             if isinstance(result, Exception):
                 part[0].records[-1].row |= failure(result)
                 continue
-            (u, maps), threat = result, stacked(self.task.threat, part)[0]
+            (u, maps) = result
+            threat = stacked(self.task.threat, part)[0]
             columns = (
                 direction_faults(u, threat),
                 unit_in(threat, u),
@@ -164,10 +173,8 @@ class _Chunk:
     def _measure(self, group: Sequence[_Ray]) -> None:
         starts = [ray.start for ray in group]
         threat, x, clean = stacked(self.task.threat, starts)
-        rays, scan = (
-            Rays(self.network, threat, x, torch.stack([ray.u for ray in group]), clean),
-            Scan(self.rungs),
-        )
+        rays = Rays(self.network, threat, x, torch.stack([ray.u for ray in group]), clean)
+        scan = Scan(self.rungs)
         eps_max = torch.tensor([ray.record.row["eps_max"] for ray in group], dtype=torch.float64)
         found = measure(rays, eps_max, self.job.effort, scan)
         columns = {
@@ -188,7 +195,9 @@ class _Chunk:
                 self._describe(ray, scan.ladders[place], found, place)
 
     def _describe(self, ray: _Ray, ladder: Ladder, found: Margins, place: int) -> None:
-        record, kept, margin = ray.record, self.job.classes.kept, ray.record.row["margin"]
+        record = ray.record
+        kept = self.job.classes.kept
+        margin = ray.record.row["margin"]
         if math.isfinite(margin) and self.rungs.taps:
             self._read_layers(
                 record, ladder, int(found.prediction[place]), int(found.new_class[place])
@@ -208,7 +217,8 @@ class _Chunk:
         }
 
     def _read_layers(self, record: Record, ladder: Ladder, old_class: int, new_class: int) -> None:
-        taps, margin = self.rungs.taps, record.row["margin"]
+        taps = self.rungs.taps
+        margin = record.row["margin"]
         reads = readability.correlations(self.job.held_out, old_class, new_class)
         record.row |= {f"reads_{tap}": value for tap, value in zip(taps, reads, strict=True)}
         record.arrays["depth"] = depth_by_ratio(ladder, margin).astype(np.int16)[None]

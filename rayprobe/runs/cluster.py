@@ -51,10 +51,13 @@ class _Resident(distributed.WorkerPlugin):
     """The scheduler hands this to every worker, including those that join or restart later."""
 
     def __init__(self, job: bytes, threads: int | None) -> None:
-        self._job, self._threads, self._version = job, threads, rayprobe.__version__
+        self._job = job
+        self._threads = threads
+        self._version = rayprobe.__version__
 
     def setup(self, worker: Any) -> None:
-        self._lock, self._name = threading.Lock(), worker.name
+        self._lock = threading.Lock()
+        self._name = worker.name
         self._threads = self._threads or worker.state.nthreads
         self._opened: tuple[Job, Rungs] | None = None
 
@@ -178,7 +181,9 @@ def compute_all(
     name = f"rayprobe-{uuid.uuid4().hex}"
     cores = min(torch.get_num_threads(), os.cpu_count() or 1)
     threads = max(1, cores // local_workers) if local_workers else None
-    waiting, running, finished = iter(tasks), dict[Any, int](), threading.Event()
+    waiting = iter(tasks)
+    running = dict[Any, int]()
+    finished = threading.Event()
     try:
         client.register_plugin(_Resident(_pickled(job), threads), name=name)
         while True:

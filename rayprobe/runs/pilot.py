@@ -32,7 +32,8 @@ _REACH = 1000  # The pilot looks this many input norms away.
 _MOST_TRIED = 2000
 _FRACTIONS = torch.logspace(-7, 0, 22, dtype=torch.float64)
 # By whether the model is heavy.
-_FOR_RANGES, _FOR_MASKING = {False: 8, True: 6}, {False: 20, True: 3}
+_FOR_RANGES = {False: 8, True: 6}
+_FOR_MASKING = {False: 20, True: 3}
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ class Pilot:
         """An attack that cannot work stops the run now. Ours can only lack a gradient."""
         if not self.samples or attack.name == "strong":
             return
-        network, x = self.scene.network, self.x[:1]
+        network = self.scene.network
+        x = self.x[:1]
         try:
             if attack.name in ("deepfool", "ddn", "best") and attack.installed:
                 network.gradient(x, self.clean[:1])
@@ -94,13 +96,15 @@ class Pilot:
         return {name: sum(signs[name] for signs in found) for name in found[0]} if found else None
 
     def trial(self, label: str, direction: Choice) -> Trial:
-        network, settings = self.scene.network, self.settings
+        network = self.scene.network
+        settings = self.settings
         attack, random, path = (
             bool(getattr(direction.value, name, False)) for name in ("attack", "random", "path")
         )
         rows, u = ([], self.x[:0]) if is_nearest(direction) else self._aimed(direction, label)
         eps_max = None if path or is_nearest(direction) else float(settings.eps_max or 1)
-        signature, work = [], 0.0
+        signature = []
+        work = 0.0
         if rows:
             rays = Rays(network, self.threat[rows], self.x[rows], u, self.clean[rows])
             lengths = self.threat.distance(allowed(self.threat[rows], u))
@@ -110,7 +114,8 @@ class Pilot:
                 ends = lengths if path else torch.full_like(lengths, eps_max or 0)
                 work = float(predicted_work(rays, torch.fmin(_roughly(rays, ends), ends)).mean())
             signature = [] if direction.installed or attack else signatures.of_direction(u[0])
-        provable, draws = network.boundable and settings.budget > 0, settings.draws if random else 1
+        provable = network.boundable and settings.budget > 0
+        draws = settings.draws if random else 1
         plan = DirectionPlan(
             label, draws, eps_max, provable, attack or is_nearest(direction), random, path
         )
@@ -179,8 +184,10 @@ def pilot_inputs(
     network: Network, reader: Reader, threats: Threats, order: Sequence[int], classes: Classes
 ) -> tuple[list[int], Tensor, Tensor]:
     """The first samples in `order` that will have rays, with their inputs and logits."""
-    count, samples = max(_FOR_RANGES[network.is_heavy], _FOR_MASKING[network.is_heavy]), list[int]()
-    x, clean = reader.example[None][:0], torch.empty(0, network.classes, dtype=torch.float64)
+    count = max(_FOR_RANGES[network.is_heavy], _FOR_MASKING[network.is_heavy])
+    samples = list[int]()
+    x = reader.example[None][:0]
+    clean = torch.empty(0, network.classes, dtype=torch.float64)
     for batch in reader.batches(order[:_MOST_TRIED], 1):
         try:
             logits = clean_logits(network, batch.x) if batch.readable else None
@@ -191,7 +198,8 @@ def pilot_inputs(
             continue
         if batch.labels[batch.samples[0]] in (-1, classes.kept[int(logits.argmax())]):
             samples += batch.samples
-            x, clean = torch.cat([x, batch.x]), torch.cat([clean, logits])
+            x = torch.cat([x, batch.x])
+            clean = torch.cat([clean, logits])
         if len(samples) == count:
             break
     return samples, x, clean

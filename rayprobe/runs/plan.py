@@ -39,7 +39,9 @@ class Plan:
         example: Tensor,
         kept: list[int] | None,
     ) -> None:
-        self.network, self.settings, self.split = network, settings, data.analysed
+        self.network = network
+        self.settings = settings
+        self.split = data.analysed
         # Inputs are read at float32 or better, so that their hashes do not depend on the model.
         self.reader = sampling.Reader(
             self.split, example.to(torch.promote_types(network.dtype, torch.float32))
@@ -64,7 +66,8 @@ class Plan:
             if isinstance(direction.value, Given):
                 direction.value.check(self.split.size, example.shape)
         self.attack = None if settings.attack is None else choose_attack(settings.attack)
-        self.features, self.probe = choose("tap", settings.features), self._choose_probe()
+        self.features = choose("tap", settings.features)
+        self.probe = self._choose_probe()
         self.model = replace(model, taps=choose_taps(network, model, settings.taps))
         self.taps = list(self.model.taps or ()) if self.probe else []
         shares = self.probe is not None and self.training is None
@@ -97,7 +100,9 @@ class Plan:
 
     def _identity(self) -> dict[str, Any]:
         """All that the results depend on. The device, the batch size and workers are not in it."""
-        settings, probe, model = self.settings, self.probe, self.model
+        settings = self.settings
+        probe = self.probe
+        model = self.model
         choices = [*self.directions.values(), *([self.features, probe] if probe else [])]
         code = {choice.name: code_hash(choice) for choice in choices}
         random = any(getattr(one.value, "random", False) for one in self.directions.values())

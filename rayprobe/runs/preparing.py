@@ -37,7 +37,9 @@ _REFERENCES = 1000
 
 def prepare(plan: Plan, earlier: Mapping[str, Any] | None) -> tuple[Job, dict[str, Any]]:
     """The job, and the content of `run.json`. An `earlier` attempt's decisions are kept."""
-    network, settings, seed = plan.network, plan.settings, int(plan.settings.seed)
+    network = plan.network
+    settings = plan.settings
+    seed = int(plan.settings.seed)
     references = _references(plan)
     chosen = set(plan.samples)
     order = [sample for sample in sampling.shuffled(plan.split, seed) if sample in chosen]
@@ -172,7 +174,8 @@ def _per_feature(plan: Plan) -> dict[str, list[float]] | None:
 
 
 def _about_model(plan: Plan) -> dict[str, Any]:
-    model, network = plan.model, plan.network
+    model = plan.model
+    network = plan.network
     low, high = (torch.as_tensor(bound).double() for bound in model.bounds)
     return {
         "name": model.name,
@@ -190,7 +193,9 @@ def _about_model(plan: Plan) -> dict[str, Any]:
 
 
 def _probes(plan: Plan) -> tuple[Probes, scoring.HeldOut, dict[str, Any] | None]:
-    network, settings, example = plan.network, plan.settings, plan.reader.example
+    network = plan.network
+    settings = plan.settings
+    example = plan.reader.example
     order = sampling.shuffled(plan.split, settings.seed)
     probes = controls = Probes(plan.features.value, None)
     if not plan.probe:
@@ -207,7 +212,8 @@ def _probes(plan: Plan) -> tuple[Probes, scoring.HeldOut, dict[str, Any] | None]
             None,
         )
 
-    data, sources = _probe_set(plan), read_through(network, plan.taps)
+    data = _probe_set(plan)
+    sources = read_through(network, plan.taps)
     augments = (
         settings.augment
         and is_picture(example.shape)

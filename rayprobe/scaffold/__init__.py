@@ -33,7 +33,8 @@ def write_plugin(name: str, kind: Kind, parent: Path) -> Path:
     """Makes the folder `name` in `parent`, and returns the file that its author will edit."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    folder, package = parent / name, name.replace("-", "_")
+    folder = parent / name
+    package = name.replace("-", "_")
     _require_usable(name, package, kind, folder)
     source = f"src/{package}/{kind}.py"
     templates = {

@@ -75,7 +75,8 @@ def taking(
         def spread(module: First, *args: P.args, **kwargs: P.kwargs) -> Result:
             return function(module, declared(*args, **kwargs))
 
-        own, public = inspect.signature(function), vars(spread)
+        own = inspect.signature(function)
+        public = vars(spread)
         parameters = [own.parameters["module"], *inspect.signature(declared).parameters.values()]
         public["__signature__"] = own.replace(parameters=parameters)
         lines = (f"{f.name}: {f.metadata['option'].help}" for f in fields(declared))  # type: ignore[arg-type]

@@ -19,7 +19,8 @@ BULKY = "whole_"
 """Arrays whose names begin so lie in a file of their own, which is read only when needed."""
 
 _OWNER = "_row"
-_LARGEST_SIDE, _MOST_VALUES = 96, 1024
+_LARGEST_SIDE = 96
+_MOST_VALUES = 1024
 
 
 @dataclass
@@ -53,7 +54,8 @@ class Record:
         preview = planes.reshape(*values.shape[:-2], *planes.shape[-2:])
         self.arrays[name] = preview.clamp(-6e4, 6e4).half()[None].numpy()
         if whole and step > 1:
-            low, high = float(values.min()), float(values.max())
+            low = float(values.min())
+            high = float(values.max())
             levels = (255 * (values - low) / ((high - low) or 1)).round().byte()
             self.arrays |= {
                 f"{BULKY}{name}": levels[None].numpy(),

@@ -16,8 +16,12 @@ from rayprobe.common.files import PARTIAL_SUFFIX, write_atomically
 from rayprobe.store.arrays import BULKY, Arrays, plain, rows_of
 from rayprobe.store.migrations import FORMAT, migrated
 
-INFO, TABLE, REPORT, CHUNKS = "run.json", "rays.csv", "report.html", "ladders"
-BULK, PLANES = "points", "planes.json"
+INFO = "run.json"
+TABLE = "rays.csv"
+REPORT = "report.html"
+CHUNKS = "ladders"
+BULK = "points"
+PLANES = "planes.json"
 
 
 class Store:
@@ -101,7 +105,8 @@ class Store:
             raise self.different_run(
                 "it is from an earlier release, which could not tell if a model's code had changed"
             )
-        before, now = info["settings"], plain(settings)
+        before = info["settings"]
+        now = plain(settings)
         changes = [
             f"{name.replace('_', ' ')}: {_brief(before.get(name))} there, {_brief(value)} now"
             for name, value in now.items()

@@ -14,7 +14,8 @@ def _to_format_2(info: dict[str, Any]) -> None:
     reasons = info["verdict"]["reasons"]
     random = any(" is random;" in reason for reason in reasons)
     info["verdict"] |= {"random": random, "provable": info["verdict"]["piecewise_linear"]}
-    info["data"]["feature_names"], info["model"]["work"] = None, None
+    info["data"]["feature_names"] = None
+    info["model"]["work"] = None
     for course in info["plan"]["courses"]:
         course |= {"random": course["direction"].startswith("gaussian"), "path": False}
     for tap in info["probes"]["taps"] if info["probes"] else ():

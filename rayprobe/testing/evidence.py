@@ -21,7 +21,8 @@ class Failure(Exception):
 @contextmanager
 def global_seed(seed: int) -> Iterator[None]:
     """Seeds the CPU's global generators, and gives the caller's states back afterwards."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         random.seed(seed)
@@ -52,7 +53,8 @@ def agree(first: Tensor, second: Tensor, tolerance: float = 1e-4) -> bool:
     """Equal up to `tolerance` of the largest finite value, and non-finite in the same places."""
     if first.shape != second.shape:
         return False
-    first, second = first.double(), second.double()
+    first = first.double()
+    second = second.double()
     scale = first.nan_to_num(0, 0, 0).abs().max().item() if first.numel() else 0
     return torch.allclose(first, second, rtol=0, atol=tolerance * scale, equal_nan=True)
 

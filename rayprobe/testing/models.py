@@ -64,7 +64,8 @@ class ModelChecks(Suite):
 
     @check("Take any batch of `input_shape`, and return a row of logits per input.", essential=True)
     def shape(self) -> None:
-        found, declared = tuple(self.inputs.shape[1:]), self.model.input_shape
+        found = tuple(self.inputs.shape[1:])
+        declared = self.model.input_shape
         if declared is not None and found != tuple(declared):
             raise Failure(f"Its data has shape {found}, but `input_shape` is {declared}")
         widths = {size: self.outputs(slice(size)).shape[1] for size in (BATCH, 1)}
@@ -138,7 +139,8 @@ class ModelChecks(Suite):
 
     @check("Class names, aliases and labels all follow the logits, counting from 0.")
     def classes(self) -> None:
-        model, count = self.model, self.outputs().shape[1]
+        model = self.model
+        count = self.outputs().shape[1]
         if model.class_names is not None and len(model.class_names) != count:
             raise Failure(f"It has {count} classes, but {len(model.class_names)} class names")
         for alias, index in model.class_aliases.items():
@@ -151,7 +153,8 @@ class ModelChecks(Suite):
 
     @check("Normalise inside the module, so that data, pictures and baseline are in its units.")
     def input_units(self) -> None:
-        model, shape = self.model, self.inputs.shape[1:]
+        model = self.model
+        shape = self.inputs.shape[1:]
         examples = {"Its data": self.inputs}
         if model.prepare_image is not None:
             for mode in ("L", "RGB"):

@@ -57,7 +57,8 @@ class ProbeChecks(Suite):
 
     @check("Smooth any counts, and guard divisions by a feature's spread, which can be zero.")
     def finite(self) -> None:
-        one_dead, all_dead = clusters(), clusters()
+        one_dead = clusters()
+        all_dead = clusters()
         one_dead.features[:, 0] = 0
         all_dead.features.zero_()
         cases = {"ordinary": clusters(), "partly constant": one_dead, "constant": all_dead}
@@ -94,13 +95,15 @@ class ProbeChecks(Suite):
 
     @check("Take statistics in `fit` and keep them in the state; take none in `scores`.")
     def batch_independent(self) -> None:
-        state, features = self.fit(clusters()), clusters().features
+        state = self.fit(clusters())
+        features = clusters().features
         evidence.require_independent(lambda rows: self.score(state, features[rows]), 8)
 
     @check("Column k is the model's class k: use `data.classes` columns, -inf for a missing class.")
     def class_columns(self) -> None:
         for present in (list(range(CLASSES)), [0, 2, 3], [1, 4]):
-            scores, labels = self.fit_and_score(clusters(present)), clusters(present).labels
+            scores = self.fit_and_score(clusters(present))
+            labels = clusters(present).labels
             case = f"With classes {present} of {CLASSES} in the data"
             if scores.shape != (len(labels), CLASSES):
                 raise Failure(f"{case}, the scores have shape {tuple(scores.shape)}")

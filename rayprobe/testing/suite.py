@@ -114,7 +114,8 @@ class Suite:
     @cached_property
     def value(self) -> Any:
         """The offer with its options, as the engine would get it."""
-        target, options = self.subject.load(), self.subject.options
+        target = self.subject.load()
+        options = self.subject.options
         for key, option in accepted_options(target).items():
             if option.default is option.empty and key not in options:
                 raise Skip(f"It needs an option; check it as {self.subject.name}:{key}=VALUE.")

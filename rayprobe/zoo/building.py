@@ -31,5 +31,6 @@ def normalise_inside(module: nn.Module, mean: Sequence[float], std: Sequence[flo
 def _normalise(module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     x, *others = inputs
     by_channel = (-1, *[1] * (x.ndim - 2))
-    mean, std = module.get_buffer("rayprobe_mean"), module.get_buffer("rayprobe_std")
+    mean = module.get_buffer("rayprobe_mean")
+    std = module.get_buffer("rayprobe_std")
     return (x - mean.view(by_channel)) / std.view(by_channel), *others

@@ -55,7 +55,8 @@ def with_options(
 
 
 def _normalise(model: Model, mean: object, std: object) -> None:
-    means, stds = _per_channel("mean", mean, model), _per_channel("std", std, model)
+    means = _per_channel("mean", mean, model)
+    stds = _per_channel("std", std, model)
     if min(stds) <= 0:
         raise RayprobeError(f"Option 'std' must be positive, not {std!r}.")
     if len({len(means), len(stds)} - {1}) > 1:
@@ -103,7 +104,8 @@ def _bounds(value: Any, shape: tuple[int, ...] | None) -> Any:
         if isinstance(value, str):
             value = ast.literal_eval(re.sub(r"\binf\b", "1e999", value.replace("none", "None")))
         lowest, highest = value
-        low, high = _side(lowest, -math.inf), _side(highest, math.inf)
+        low = _side(lowest, -math.inf)
+        high = _side(highest, math.inf)
     except (ValueError, TypeError, SyntaxError, RuntimeError, OverflowError):
         raise malformed from None
     try:

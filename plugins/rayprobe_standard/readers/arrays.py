@@ -170,7 +170,8 @@ def _white(
     sample: Array, stored: np.dtype[Any], model: Model, title: str, notes: list[str]
 ) -> float | None:
     """The value that stands for white, or None if the values are to be used as they are."""
-    low, high = float(sample.min()), float(sample.max())
+    low = float(sample.min())
+    high = float(sample.max())
     if stored.kind == "b":
         return 1
     if stored.kind == "u" and stored.itemsize <= 2:

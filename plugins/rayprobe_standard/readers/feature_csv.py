@@ -34,7 +34,8 @@ def read(
     """A CSV or TSV table of features, with or without a label column."""
     if not (is_table(path.name) and path.is_file()):
         return None
-    sheet, notes = open_sheet(path), list[str]()
+    sheet = open_sheet(path)
+    notes = list[str]()
     if drop == features == () and lists_pictures(sheet, model, label):
         return None
     named = [name for option in (label or (), drop, features) for name in columns.listed(option)]
@@ -131,7 +132,8 @@ class _Rows:
     def blocks(self, chosen: Columns, decimal: Mark | None) -> Iterator[Block]:
         picked = ((number, [cells[i] for i in chosen.features]) for number, cells in self._lines())
         mark = decimal or numbers.find_mark(picked, self.sheet.delimiter, str(self.sheet.path))
-        lines, thousands = self._lines(), "," if mark == "point" else "."
+        lines = self._lines()
+        thousands = "," if mark == "point" else "."
         doubt_told = decimal is not None
         while some := list(islice(lines, max(CELLS_AT_ONCE // len(self.header), 1))):
             values = []
@@ -154,7 +156,8 @@ class _Rows:
 
     def _lines(self) -> Iterator[Line]:
         """Each is held back until the next, since only the last can be a row of totals."""
-        width, held = len(self.header), None
+        width = len(self.header)
+        held = None
         for line in self.sheet.lines_after(self.header_line):
             if held:
                 yield held
@@ -182,7 +185,8 @@ class _Rows:
         return cell is not None
 
     def _no_number(self, line: Line, column: int, mark: Mark) -> RayprobeError:
-        cell, name = line.cells[column], self.header[column]
+        cell = line.cells[column]
+        name = self.header[column]
         if numbers.number(cell, "comma" if mark == "point" else "point") is not None:
             advice = f"The table is read with a decimal {mark}. Write all its numbers in one way."
         elif not any(map(looks_numeric, line.cells)):

@@ -119,7 +119,8 @@ def _read_row(
 
 
 def _require_width(table: Table, model: Model, notes: Sequence[str]) -> None:
-    shape, count = model.input_shape, len(table.names)
+    shape = model.input_shape
+    count = len(table.names)
     if not count:
         problem = f"{table.path} has no column of features."
     elif shape and model.prepare_array is None and count != math.prod(shape):
@@ -138,7 +139,8 @@ def _require_width(table: Table, model: Model, notes: Sequence[str]) -> None:
 
 def _spool(table: Table) -> tuple[Array, _Rows, str]:
     """The values, mapped and not loaded, with what was learnt of them and their hash."""
-    width, content = len(table.names), hashlib.sha256()
+    width = len(table.names)
+    content = hashlib.sha256()
     rows = _Rows(np.zeros(width, bool), np.zeros(width), np.ones(width, bool), np.empty((0, width)))
     try:
         with tempfile.TemporaryFile() as spool, np.errstate(over="ignore", invalid="ignore"):

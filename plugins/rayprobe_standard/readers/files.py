@@ -63,7 +63,8 @@ def parquet_files(path: Path) -> list[Path]:
             elif depth > 1:
                 yield from below(Path(entry), depth - 1)
 
-    shards, pictures = [], 0
+    shards = []
+    pictures = 0
     for file in below(path, _SHARD_DEPTH) if path.is_dir() else filter(Path.is_file, [path]):
         if file.suffix.lower() in (".parquet", ".pq"):
             shards.append(file)

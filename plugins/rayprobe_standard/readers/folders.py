@@ -48,10 +48,12 @@ def read(
 ) -> Data | None:
     """Pictures in class folders or a flat folder, a labels CSV, or one picture."""
     notes: list[str] = []
-    options, root = _Options(file, label, split), path.parent
+    options = _Options(file, label, split)
+    root = path.parent
     parts: list[Labelled]
     if path.is_dir() and not (idx_files(path) or cifar_files(path) or parquet_files(path)):
-        root, parts = path, _read_folder(path, options, notes)
+        root = path
+        parts = _read_folder(path, options, notes)
     elif path.is_file() and is_table(path.name):
         sheet = open_sheet(path)
         if file == AUTO and not lists_pictures(sheet, model, label):
@@ -105,7 +107,8 @@ def _read_folder(root: Path, options: _Options, notes: list[str]) -> list[Labell
         if not asked and len(chosen) > 1:
             raise RayprobeError(f"{root} has no split {wanted!r}. It holds {some(sorted(tops))}.")
         if asked:
-            chosen, wanted = list(dict.fromkeys(asked[:1] + training[:1])), None
+            chosen = list(dict.fromkeys(asked[:1] + training[:1]))
+            wanted = None
     if unused := sorted(tops - set(chosen)):
         notes.append(f"{chosen[0]}/ is analysed. Not used: {some(unused)}.")
     parts = [_label(root, f"{folder}/", names, options, notes) for folder in chosen]
@@ -154,7 +157,8 @@ def _find_table(root: Path, prefix: str, has_classes: bool) -> Path | None:
             f"{root / prefix} has several tables: {some([file.name for file in inside.values()])}. "
             "Give the one with the labels as --data, or call it labels.csv."
         )
-    beside, split = tables(root), prefix.rstrip("/").lower()
+    beside = tables(root)
+    split = prefix.rstrip("/").lower()
     stems = (split, f"{split}_labels", f"labels_{split}", "labels")
     return next(iter([*inside.values(), *(beside[s] for s in stems if s in beside)]), None)
 

@@ -24,13 +24,15 @@ def match_rows(
     carved: dict[str, Row] = {}
     absent = []
     for row in rows:
-        found, into = finder.candidates(row.file), matched
+        found = finder.candidates(row.file)
+        into = matched
         # Splits often number their pictures alike, so a bare name is looked up in its own.
         own = None if last_split(_parts(row.file)[:-1]) else finder.split_of(row.split)
         if own and found:
             fitting = [name for name in found if finder.place(name) in (own, None)]
             if not fitting:  # A held-out split is often a share of the training folder.
-                fitting, into = [name for name in found if finder.place(name) == TRAINING], carved
+                fitting = [name for name in found if finder.place(name) == TRAINING]
+                into = carved
             found = fitting
         if len(found) > 1:
             raise RayprobeError(
@@ -75,7 +77,9 @@ def _require_agreement(earlier: Row, row: Row, picture: str, table: Path) -> Non
 
 class _Finder:
     def __init__(self, pictures: Sequence[str], table: Path, notes: list[str]) -> None:
-        self.table, self.notes, self.exact = table, notes, set(pictures)
+        self.table = table
+        self.notes = notes
+        self.exact = set(pictures)
         self.folder = table.absolute().parent
         self.by_path: dict[Parts, list[str]] = defaultdict(list)
         self.by_ending: dict[Parts, list[str]] = defaultdict(list)
@@ -114,7 +118,8 @@ class _Finder:
         if front == here:
             return True
         # Only the innermost two, since a whole project may lie in a folder called test.
-        theirs, ours = last_split(front[-2:]), last_split(here[-2:])
+        theirs = last_split(front[-2:])
+        ours = last_split(here[-2:])
         if theirs and ours:
             return theirs == ours
         beside = self.folder.parent / front[-1]

@@ -55,7 +55,8 @@ def numbers(cells: Sequence[str], mark: Mark) -> list[float | None]:
 
 def is_ambiguous(cell: str) -> bool:
     """True of 1,234 and 1.234, which are a thousand times larger with one mark than the other."""
-    point, comma = number(cell, "point"), number(cell, "comma")
+    point = number(cell, "point")
+    comma = number(cell, "comma")
     return point is not None and comma is not None and abs(point - comma) > 0
 
 

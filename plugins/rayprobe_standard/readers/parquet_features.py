@@ -33,7 +33,8 @@ def read(
     notes: list[str],
 ) -> Data:
     shards = [shard for part in parts for shard in part]
-    schema, indexes = shards[0].schema, shards[0].index_columns()
+    schema = shards[0].schema
+    indexes = shards[0].index_columns()
     header: list[str] = schema.names
     others = {i for i, field in enumerate(schema) if not _is_number(field.type)}
     chosen = columns.assign(header, others, label, drop, features, path.name, notes, indexes)
@@ -73,7 +74,8 @@ def _by_rows(shard: Shard, names: Sequence[str]) -> Iterator[tuple[slice, Array]
     for name in names:
         if not _is_number(kind := shard.schema.field(name).type):
             raise RayprobeError(f"Column {name!r} of {shard.file} holds {kind}, and not numbers.")
-    count, step = shard.metadata.num_rows, max(CELLS_AT_ONCE // len(names), _LEAST_ROWS_AT_ONCE)
+    count = shard.metadata.num_rows
+    step = max(CELLS_AT_ONCE // len(names), _LEAST_ROWS_AT_ONCE)
     with tempfile.TemporaryFile() as spool:
         for batch in shard.batches(names, CELLS_AT_ONCE):
             column = batch.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)

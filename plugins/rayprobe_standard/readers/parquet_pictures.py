@@ -83,7 +83,8 @@ def read(
     classes = shared_class_names(parts, label_name)
     splits = []
     for shards in parts:
-        store, names = _Store(shards, column), _whole_column(shards, label_name)
+        store = _Store(shards, column)
+        names = _whole_column(shards, label_name)
         values = [value or "" for value in _whole_column(shards, split_name)]
         for rows in map(np.array, partition(values, split, path.name, notes)):
             labels = None

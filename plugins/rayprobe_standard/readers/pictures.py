@@ -46,7 +46,8 @@ class Pictures:
     def __call__(self, index: int) -> Tensor:
         with _opened(*self.source(index)) as image:
             full = _full_scale(image)
-            shown, white = as_shown(image), self.whites.get(full, full)
+            shown = as_shown(image)
+            white = self.whites.get(full, full)
             if (full, white) != (255, 255):
                 levels = np.asarray(shown)
                 if not levels.min() >= 0:
@@ -155,7 +156,8 @@ def to_input(image: Image.Image, model: Model, white: float = 255) -> Tensor:
     """`image` is as `as_shown` gives it."""
     if white != 255 and (image.mode != "F" or model.prepare_image is not None):
         # Stretched first, so that resizing does not round a few levels away.
-        image, white = _as_bytes(image, white), 255
+        image = _as_bytes(image, white)
+        white = 255
     if model.prepare_image is not None:
         return model.prepare_image(_as_bytes(image, white) if image.mode == "F" else image)
     channels = len(image.getbands())

@@ -41,7 +41,8 @@ def to_model_range(levels: Tensor, white: float, model: Model) -> Tensor:
         return levels / white
     low, high = (torch.as_tensor(bound).to(levels) for bound in model.bounds)
     try:
-        low, high = low.broadcast_to(levels.shape), high.broadcast_to(levels.shape)
+        low = low.broadcast_to(levels.shape)
+        high = high.broadcast_to(levels.shape)
     except RuntimeError as error:
         raise RayprobeError(
             f"The model's bounds do not fit an input of shape {tuple(levels.shape)}."

@@ -59,7 +59,8 @@ def open_sheet(path: Path) -> Sheet:
         widths = Counter(len(line.cells) for line in sheet.head if len(line.cells) > 1)
         return max(widths.values(), default=0)
 
-    sheets, failures = [], []
+    sheets = []
+    failures = []
     for delimiter in _DELIMITERS:
         try:
             sheets.append(Sheet(path, delimiter, [*islice(_lines(path, delimiter), _HEAD_LINES)]))

@@ -42,7 +42,8 @@ class Spool:
                 f"Cannot keep pictures in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to "
                 "a folder with room."
             ) from error
-        self._offsets[group], self._end = offsets, offsets[-1]
+        self._offsets[group] = offsets
+        self._end = offsets[-1]
 
     def read(self, group: int, index: int) -> bytes:
         assert self._file is not None

@@ -12,7 +12,8 @@ from torch import Tensor
 
 def _maximum(first: Tensor, second: Tensor) -> Tensor:
     # Either may be an integer, or a number that sits on the CPU beside a GPU's tensor.
-    device, dtype = (first if first.ndim else second).device, torch.result_type(first, second)
+    device = (first if first.ndim else second).device
+    dtype = torch.result_type(first, second)
     both = torch.broadcast_tensors(first.to(device, dtype), second.to(device, dtype))
     return torch.stack(both, -1).max(-1).values
 

@@ -36,10 +36,12 @@ class Kinked(Switching):
 
     def bound(self, call: Call) -> Band:
         band: Band = call.args[0].value
-        start, end = call.on(band.start), call.on(band.end)
+        start = call.on(band.start)
+        end = call.on(band.end)
         radius = torch.zeros_like(start) if band.radius is None else band.radius
         offsets = [radius] if band.radius is None else [-radius, radius]
-        rise, knots = band.end - band.start, self.shape(*call.args[1:])[0]
+        rise = band.end - band.start
+        knots = self.shape(*call.args[1:])[0]
         # The gap to the new chord is piecewise linear on the band, so it is extreme at a corner
         # or where a knot meets an edge.
         gaps = [torch.zeros_like(start)]
@@ -58,7 +60,8 @@ class Kinked(Switching):
         for knot in self.shape(*call.args[1:])[0]:
             rows, _ = as_rows(x if isinstance(knot, int | float) and knot == 0 else x - knot)
             row, unit = changes(positive(rows), joined)
-            before, after = rows[row, unit].cpu().double(), rows[row + 1, unit].cpu().double()
+            before = rows[row, unit].cpu().double()
+            after = rows[row + 1, unit].cpu().double()
             found.append((row.cpu(), before / (before - after)))
         return torch.cat([row for row, _ in found]), torch.cat([fraction for _, fraction in found])
 
@@ -79,7 +82,8 @@ class Relu(Kinked):
 
     def bound(self, call: Call) -> Band:
         band: Band = call.args[0].value
-        low, high = torch.minimum(band.start, band.end), torch.maximum(band.start, band.end)
+        low = torch.minimum(band.start, band.end)
+        high = torch.maximum(band.start, band.end)
         lowest = low if band.radius is None else low - band.radius
         # The lower edge sags furthest under the chord where it leaves zero.
         t = (lowest / (low - high)).nan_to_num_(0).clamp_(0, 1)

@@ -55,13 +55,15 @@ class Selection(Switching):
         end, last_at_start, *last_radii = self._winners(call, band.end, band.start, *radii)
         # The maximum is at least any mixture of the winner at the start and the winner at the
         # end. The mixture that runs parallel to the new chord lies closest to it.
-        first_falls, last_lags = end - first_at_end, start - last_at_start
+        first_falls = end - first_at_end
+        last_lags = start - last_at_start
         share = (last_lags / (first_falls + last_lags)).nan_to_num_(0)
         below = share * first_falls
         if band.radius is None:
             half = below.mul_(0.5)
             return Band(start.sub_(half), end.sub_(half), half)
-        first_radius, last_radius = first_radii[0], last_radii[0]
+        first_radius = first_radii[0]
+        last_radius = last_radii[0]
         below += last_radius.lerp(first_radius, share)
         below = below.minimum(first_falls.add_(first_radius)).minimum(last_lags.add_(last_radius))
         # The upper edge is convex, so it strays furthest at an end.
@@ -80,20 +82,23 @@ class Selection(Switching):
             zip(axes[1:], unravelled(unit, [choice.shape[axis] for axis in axes[1:]]), strict=True)
         )
         unit_place = [place[axis] for axis in range(1, choice.ndim)]
-        here, there = [row, *unit_place], [row + 1, *unit_place]
+        here = [row, *unit_place]
+        there = [row + 1, *unit_place]
         first_falls = top[tuple(there)] - self.entries(call, x, there, choices[row, unit])
         last_lags = top[tuple(here)] - self.entries(call, x, here, choices[row + 1, unit])
         # Lines that differ only by rounding would otherwise be split for ever.
         size = top[tuple(here)].abs() + top[tuple(there)].abs() + first_falls + last_lags
         real = torch.minimum(first_falls, last_lags) > 2 * torch.finfo(x.dtype).eps * size
-        falls, lags = first_falls[real].cpu().double(), last_lags[real].cpu().double()
+        falls = first_falls[real].cpu().double()
+        lags = last_lags[real].cpu().double()
         return row[real].cpu(), lags / (falls + lags)
 
     def pattern(self, call: Call, x: Tensor) -> Tensor:
         return self._choose(call, x)[1]
 
     def switches(self, call: Call, start: Tensor, end: Tensor) -> list[Tensor]:
-        (top_start, first), (top_end, last) = self._choose(call, start), self._choose(call, end)
+        (top_start, first) = self._choose(call, start)
+        (top_end, last) = self._choose(call, end)
         first_falls = top_end - self.take(call, end, first)
         last_lags = top_start - self.take(call, start, last)
         gap = first_falls + last_lags
@@ -139,5 +144,6 @@ class AlongAxis(Selection):
         return x.gather(call.args[1], self._kept(call, choice)).reshape(choice.shape)
 
     def spread(self, call: Call, gradient: Tensor, choice: Tensor, shape: torch.Size) -> Tensor:
-        places, values = self._kept(call, choice), self._kept(call, gradient)
+        places = self._kept(call, choice)
+        values = self._kept(call, gradient)
         return gradient.new_zeros(shape).scatter_(call.args[1], places, values)

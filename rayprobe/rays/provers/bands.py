@@ -48,7 +48,8 @@ class Bands:
         slack: Tensor,
         dtype: torch.dtype,
     ) -> Cell:
-        rays, program = self._rays, self._rays.network.program(dtype)
+        rays = self._rays
+        program = self._rays.network.program(dtype)
         band = Band(*(program.cast(rays.unclipped(rows, eps, dtype)) for eps in (start, end)))
         if rays.threat.box:
             band = BOX.bound(box_call(rays.threat, band))

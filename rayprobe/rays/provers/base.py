@@ -36,14 +36,19 @@ class Proof:
     def cross(self, rows: Tensor, at: Tensor, new_class: Tensor, resume: Tensor) -> None:
         for row, eps, k in zip(rows.tolist(), at.tolist(), new_class.tolist(), strict=True):
             self.crossings[row].append((eps, k))
-        self.reach[rows], self.leader[rows], self.cells[rows] = resume, new_class, 0
+        self.reach[rows] = resume
+        self.leader[rows] = new_class
+        self.cells[rows] = 0
         self.arrived[rows] |= self._rays.has_arrived(rows, new_class)
 
     def forget(self, rows: Tensor) -> None:
         for row in rows.tolist():
             self.crossings[row] = []
-        self.reach[rows], self.cells[rows], self.work[rows] = 0, 0, 0
-        self.leader[rows], self.arrived[rows] = self._rays.prediction[rows], False
+        self.reach[rows] = 0
+        self.cells[rows] = 0
+        self.work[rows] = 0
+        self.leader[rows] = self._rays.prediction[rows]
+        self.arrived[rows] = False
 
     def is_finished(self, eps_max: Tensor, every: bool) -> Tensor:
         return (self.reach >= eps_max) | (self.arrived & (not every))

@@ -32,7 +32,8 @@ def prove_cheaply(march: March, effort: Effort) -> None:
 
 def prove_the_rest(march: March, effort: Effort, horizon: Tensor) -> None:
     """`horizon` is where a search has seen each ray's margin end, or else the ray's own end."""
-    rays, proof = march.rays, march.proof
+    rays = march.rays
+    proof = march.proof
     if not len(rows := rays.rows[~proof.is_finished(march.eps_max, effort.every)]):
         return
     prover = _thorough(rays)
@@ -73,7 +74,8 @@ def _most_work(network: Network) -> float:
 
 
 def _bands_suit(rays: Rays) -> bool:
-    network, front = rays.network, front_of(rays.network)
+    network = rays.network
+    front = front_of(rays.network)
     if (
         not network.piecewise_linear
         and USUAL_CELLS * PASSES_PER_CELL * network.work > WORK_PER_SECOND

@@ -22,7 +22,8 @@ from rayprobe.rays.provers.front import Front
 from rayprobe.rays.provers.local import traced
 from rayprobe.rays.provers.polyline import Polyline
 
-_PIECES_PER_CELL, _PIECES_PER_LATE_CELL = 32, 80
+_PIECES_PER_CELL = 32
+_PIECES_PER_LATE_CELL = 80
 _WORTH_BOUNDING = 3e8  # Less work than this is quicker to do than to try to avoid.
 _LEAST_PER_RAY = 256
 _MOST_ROUNDS = 100
@@ -33,7 +34,8 @@ _PATCH_SHARE = 0.15  # A piece that is followed as a patch costs about this shar
 
 class Follower:
     def __init__(self, rays: Rays, front: Front) -> None:
-        self._rays, self._front = rays, front
+        self._rays = rays
+        self._front = front
         self._density = torch.zeros(len(rays), dtype=torch.float64)  # Pieces per unit of ε.
 
     @property
@@ -50,16 +52,16 @@ class Follower:
         return max(16, int(points * shrunk))
 
     def _ends(self, rows: Tensor, start: Tensor, end: Tensor, program: Program) -> Polyline:
-        owner, eps = (
-            torch.arange(len(rows)).repeat_interleave(2),
-            torch.stack([start, end], 1).flatten(),
-        )
+        owner = torch.arange(len(rows)).repeat_interleave(2)
+        eps = torch.stack([start, end], 1).flatten()
         x = program.cast(self._rays.unclipped(rows[owner], eps, program.dtype))
         return Polyline(owner, eps, torch.tensor([True, False]).repeat(len(rows)), {0: x})
 
     def gates(self, rows: Tensor, start: Tensor, end: Tensor) -> Tensor:
         """By ray, the units that differ between its ends: in the box, and then at each cut."""
-        program, threat, counts = self._rays.network.program(), self._rays.threat, []
+        program = self._rays.network.program()
+        threat = self._rays.threat
+        counts = []
         for part in torch.arange(len(rows)).split(max(1, self._rays.network.batch_size // 2)):
             line = self._ends(rows[part], start[part], end[part], program)
             found = [torch.zeros(len(part), dtype=torch.long)]
@@ -77,7 +79,8 @@ class Follower:
         return torch.cat(counts).double()
 
     def cost(self, rows: Tensor, start: Tensor, end: Tensor) -> Tensor:
-        front, gates = self._front, self.gates(rows, start, end)
+        front = self._front
+        gates = self.gates(rows, start, end)
         self._density[rows] = (gates.sum(1) / (end - start)).nan_to_num(0, 0)
         after = torch.tensor([front.remaining[place] for place in (0, *front.cuts)]).double()
         if front.handover:
@@ -114,8 +117,10 @@ class Follower:
         slack: Tensor,
         dtype: torch.dtype,
     ) -> Cell:
-        program, share = self._rays.network.program(dtype), self._points // len(rows)
-        front, threat = self._front, self._rays.threat
+        program = self._rays.network.program(dtype)
+        share = self._points // len(rows)
+        front = self._front
+        threat = self._rays.threat
         if found := self._by_patches(rows, start, end, program):
             line, end = found
             window = _Window(program, front, line, end, leader, slack, 3 * share)
@@ -148,9 +153,14 @@ class _Window:
         slack: Tensor,
         quota: int,
     ) -> None:
-        self.program, self.front, self.line = program, front, line
-        self.leader, self.slack, self.quota = leader, slack, max(4, quota)
-        self.ends, self.work = ends.clone(), torch.zeros_like(ends)
+        self.program = program
+        self.front = front
+        self.line = line
+        self.leader = leader
+        self.slack = slack
+        self.quota = max(4, quota)
+        self.ends = ends.clone()
+        self.work = torch.zeros_like(ends)
         self.most_points = line.owner.bincount().double()
 
     def split(self, rule: Switching, call_on: Callable[[dict[int, Tensor]], Call]) -> None:
@@ -169,7 +179,9 @@ class _Window:
 
         The line holds the values from before the step at place `reached`.
         """
-        program, front, line = self.program, self.front, self.line
+        program = self.program
+        front = self.front
+        line = self.line
         shares: dict[int, float] = {}
         for place, step in enumerate(program.steps[reached : front.end], reached):
             if place in front.cuts:
@@ -220,7 +232,8 @@ class _Window:
         self, cells: Tensor, place: int
     ) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor], Tensor]:
         """Each cell's ray, its bounds on the leads, and whether the leader is ahead throughout."""
-        line, owner = self.line, self.line.owner[cells[:, 0]]
+        line = self.line
+        owner = self.line.owner[cells[:, 0]]
         if place == len(self.program.steps):
             logits = self.program.output(line.values, len(line)).cpu().double()
             leads = logits.gather(1, self.leader[line.owner, None]) - logits

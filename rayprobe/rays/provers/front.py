@@ -63,7 +63,9 @@ def _find_front(network: Network) -> Front | None:
     def by_input(value: Tensor) -> bool:
         return value.shape[:1] == (4,) and not value[torch.tensor([0, 2, 3])].isnan().any()
 
-    values, cuts, end = {0: x}, list[int](), len(program.steps)
+    values = {0: x}
+    cuts = list[int]()
+    end = len(program.steps)
     held: dict[int, int] = {}  # Before each step, the units of every value that is still needed.
     for place, step in enumerate(program.steps):
         held[place] = sum(value.numel() for value in values.values()) // 4
@@ -89,7 +91,8 @@ def _find_front(network: Network) -> Front | None:
         return max(32, min(most, int(_UNITS_PER_WINDOW[kind] / width)))
 
     later = [cut for cut in cuts if cut >= handover]
-    points, patches = fitting(cuts, _POINTS_PER_WINDOW[kind]), fitting(later, _MOST_PATCHES)
+    points = fitting(cuts, _POINTS_PER_WINDOW[kind])
+    patches = fitting(later, _MOST_PATCHES)
     return Front(cuts, end, remaining, points, handover, patches)
 
 

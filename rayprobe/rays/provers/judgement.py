@@ -37,7 +37,10 @@ def judge(
     cell: Cell, slack: Tensor, tolerance: Tensor, sliver: Tensor | None, curved: bool
 ) -> Judgement:
     """`sliver` is the least width that float64 resolves, or `None` if the cell is in float32."""
-    first, last, radius, width = cell.first, cell.last, cell.radius, cell.end - cell.start
+    first = cell.first
+    last = cell.last
+    radius = cell.radius
+    width = cell.end - cell.start
 
     # 1. Each class is behind the leader until its lower line reaches zero. NaN proves nothing.
     behind_until = _first_zero(first - radius - slack, last - radius - slack).nan_to_num(0, 2)
@@ -54,7 +57,8 @@ def judge(
     bracket = (overtaken - safe) * width
     rival = first.lerp(last, overtaken.clamp(max=1)[:, None]).argmin(1)
     straight = radius <= slack
-    alone, linear = contends.sum(1) == 1, (straight | ~contends).all(1)
+    alone = contends.sum(1) == 1
+    linear = (straight | ~contends).all(1)
 
     # 4. It is accepted where its place is known to the tolerance, for one of these reasons.
     #    a. The only contender is a line, whose zero rounding can hardly have moved.

@@ -35,7 +35,9 @@ aten = torch.ops.aten
 
 def is_local(program: Program, step: Step) -> bool:
     """Whether patches can pass through this step."""
-    op, shape, nodes = step.node.op, step.node.shape, program.graph.nodes
+    op = step.node.op
+    shape = step.node.shape
+    nodes = program.graph.nodes
     if len(shape) != 4 or not all(isinstance(size, int) for size in shape[1:]):
         return False
     if is_convolution_2d(step):
@@ -54,7 +56,8 @@ def traced(
 
     `None` if that has more than `most` points.
     """
-    ends, bends = {0: line.values[0]}, {0: Bends()}
+    ends = {0: line.values[0]}
+    bends = {0: Bends()}
     try:
         if threat.box:
             bends[0] = _kinked(BOX, box_call(threat, ends[0]), {})
@@ -151,7 +154,8 @@ def _pooled(call: Call, bends: Bends) -> Bends:
             # On a flat part of a picture, rounding alone would swap winners in every stretch.
             rounding = 2 * torch.finfo(top.dtype).eps * top.abs().sum(0)
             gained = rectified(gap, rival_ends - ends, rounding)
-            bends, ends = added(bends, gained, ends.shape[2:]), top
+            bends = added(bends, gained, ends.shape[2:])
+            ends = top
     return bends
 
 

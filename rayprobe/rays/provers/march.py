@@ -41,7 +41,9 @@ class March:
     """Holds a batch's proof. Provers take turns at it, each from where the last one stopped."""
 
     def __init__(self, rays: Rays, eps_max: Tensor) -> None:
-        self.rays, self.eps_max, self.proof = rays, eps_max, Proof(rays)
+        self.rays = rays
+        self.eps_max = eps_max
+        self.proof = Proof(rays)
         self._allowance = Allowance(rays)
         self._only_precise = torch.full(
             (len(rays),), is_small(rays) or rays.network.dtype == torch.float64
@@ -67,7 +69,8 @@ class March:
             self._allowance.audit(rows, horizon[rows], share=1 / 8)
         while len(rows):
             self._width[rows] = torch.minimum(prover.first_width(rows), horizon[rows])
-            self._stalls[rows], before = 0, self.proof.reach[rows]
+            self._stalls[rows] = 0
+            before = self.proof.reach[rows]
             self._advance(prover, rows, limits, horizon, on_work)
             rows = rows[~self._only_precise[rows] & (self.proof.reach[rows] > before)]
             if len(rows):  # Where float32 was worse than allowed for, float64 starts again.
@@ -107,7 +110,9 @@ class March:
     def _step(
         self, prover: Prover, rows: Tensor, horizon: Tensor, precise: bool, stoppable: bool
     ) -> None:
-        rays, start, leader = self.rays, self.proof.reach[rows], self.proof.leader[rows]
+        rays = self.rays
+        start = self.proof.reach[rows]
+        leader = self.proof.leader[rows]
         tolerance = rays.tolerance(rows, start)
         sliver = _SLIVER * rays.size(rows, start) / rays.stride[rows]
         end = start + torch.maximum(self._width[rows], sliver if precise else tolerance)
@@ -129,7 +134,8 @@ class March:
         if precise:  # An input that float64 puts on the boundary has a margin of 0.
             tie = found.level & (cell.start == 0) & (found.safe == 0) & ~found.crossed
             found.rival = cell.first.argmin(1).where(tie, found.rival)
-            found.zero[tie], found.overtaken[tie] = 0, (100 * sliver / (cell.end - cell.start))[tie]
+            found.zero[tie] = 0
+            found.overtaken[tie] = (100 * sliver / (cell.end - cell.start))[tie]
             found.crossed |= tie
         self._record(rows, cell, found)
         self._steer(
@@ -137,7 +143,8 @@ class March:
         )
 
     def _record(self, rows: Tensor, cell: Cell, found: Judgement) -> None:
-        proof, crossed = self.proof, found.crossed
+        proof = self.proof
+        crossed = found.crossed
         proof.cells[rows] += 1
         proof.work[rows] += cell.work
         proof.reach[rows] = cell.start.lerp(cell.end, found.safe)
@@ -156,7 +163,8 @@ class March:
         tolerance: Tensor,
         precise: bool,
     ) -> None:
-        width, fall = cell.end - cell.start, cell.first - cell.last
+        width = cell.end - cell.start
+        fall = cell.first - cell.last
         lead = cell.first.lerp(cell.last, found.safe[:, None])
         following = _next_multiple(lead, fall, cell.radius, found) * width
         if cell.next_width is not None:
@@ -189,10 +197,12 @@ class March:
             following = (
                 doubt.nan_to_num(0).clamp(tolerance / 4, 64 * tolerance).where(refine, following)
             )
-            self._precise[rows[refine]], stalls[refine] = True, 0
+            self._precise[rows[refine]] = True
+            stalls[refine] = 0
         endless = [len(self.proof.crossings[row]) >= _MOST_CROSSINGS for row in rows.tolist()]
         stalls[torch.tensor(endless)] = _PATIENCE[torch.float64]
-        self._width[rows], self._stalls[rows] = following, stalls
+        self._width[rows] = following
+        self._stalls[rows] = stalls
 
 
 def _next_multiple(lead: Tensor, fall: Tensor, radius: Tensor, found: Judgement) -> Tensor:
@@ -201,7 +211,8 @@ def _next_multiple(lead: Tensor, fall: Tensor, radius: Tensor, found: Judgement)
     A cell's radius grows roughly with the square of its width, so this solves
     lead = fall × multiple + radius × multiple² for each class, with some of the radius to spare.
     """
-    lead, fall = torch.maximum(lead, 0.1 * radius), fall.clamp(min=0)
+    lead = torch.maximum(lead, 0.1 * radius)
+    fall = fall.clamp(min=0)
     affordable = 2 * lead / (fall + (fall**2 + 5.5 * radius * lead).sqrt())
     multiple = (1.05 * affordable).nan_to_num(0.1, 4).amin(1).clamp(0.1, 4)
     multiple = multiple.where(found.safe > 0, multiple.clamp(max=0.6))

@@ -119,7 +119,8 @@ def scaled(bends: Bends, factor: Tensor | float, like_map: Tensor) -> Bends:
 def added(first: Bends, second: Bends, shape: Sequence[int]) -> Bends:
     total = first | second
     for key in first.keys() & second.keys():
-        one, other = first[key], second[key]
+        one = first[key]
+        other = second[key]
         places = rectangles(one.corner.minimum(other.corner), one.last.maximum(other.last), shape)
         total[key] = Patches.on(one.at, places, one.read(places) + other.read(places))
     return total
@@ -137,7 +138,8 @@ def filtered(
     """
     result = {}
     for key, patches in bends.items():
-        low, high = patches.corner.T.contiguous(), patches.last.T.contiguous()
+        low = patches.corner.T.contiguous()
+        high = patches.last.T.contiguous()
         first = [torch.searchsorted(lasts[axis], low[axis]) for axis in (0, 1)]
         last = [torch.searchsorted(firsts[axis], high[axis], right=True) - 1 for axis in (0, 1)]
         places = rectangles(torch.stack(first, 1), torch.stack(last, 1), [*map(len, firsts)])
@@ -173,13 +175,15 @@ def rectified(bends: Bends, ends: Tensor, rounding: Tensor | None = None) -> Ben
     changes = torch.cat([torch.zeros_like(first), *sizes], 1)
     changes[:, :1] = last - first - changes @ (1 - at[:, None])  # The slope at the start.
     at, order = at.sort(stable=True)
-    knots, slopes = torch.cat([at, at.new_ones(1)]), changes[:, order].cumsum(1)
+    knots = torch.cat([at, at.new_ones(1)])
+    slopes = changes[:, order].cumsum(1)
     values = torch.cat([first, first + (slopes * knots.diff()).cumsum(1)[:, :-1], last], 1)
     is_on = values > 0
 
     # 3. An old bend passes through the units that are on at its own point.
     columns = order.argsort()[1:].split([len(patches.at) for patches in bends.values()] or [0])
-    result, starts_on = {}, (start > 0).contiguous()
+    result = {}
+    starts_on = (start > 0).contiguous()
     for (key, patches), column, (unit, index) in zip(bends.items(), columns, covered, strict=False):
         gates = patches.under(starts_on)
         gates[index] = is_on[unit, column[index[0]]].to(ends.device)
@@ -187,12 +191,14 @@ def rectified(bends: Bends, ends: Tensor, rounding: Tensor | None = None) -> Ben
 
     # 4. Where a unit switches, its slope is let through or cut off: a new bend, one unit wide.
     unit, piece = (is_on[:, 1:] != is_on[:, :-1]).nonzero().T
-    before, after = values[unit, piece], values[unit, piece + 1]
+    before = values[unit, piece]
+    after = values[unit, piece + 1]
     born = knots[piece].lerp(knots[piece + 1], before / (before - after))
     change = slopes[unit, piece] * (after - before).sign()
     noise = 0 if rounding is None else rounding.permute(1, 2, 0)[tuple(units[unit].T)].cpu()
     if (real := ~((change * sag(born, born)).abs() <= noise)).any():
-        unit, change = unit[real], change[real]
+        unit = unit[real]
+        change = change[real]
         new = change.new_zeros(len(unit), start.shape[2]).scatter_(
             1, units[unit, 2:], change[:, None]
         )

@@ -48,20 +48,26 @@ class Polyline:
         weight = torch.cat([torch.zeros_like(self.eps), fraction[inside]])
         order = weight.argsort(stable=True)
         order = order[left[order].argsort(stable=True)]
-        left, weight = left[order], weight[order]
+        left = left[order]
+        weight = weight[order]
         distinct = (left.diff(prepend=left[:1] - 1) != 0) | (weight.diff(prepend=weight[:1]) != 0)
-        left, weight = left[distinct], weight[distinct]
+        left = left[distinct]
+        weight = weight[distinct]
 
-        owner, joined = self.owner[left], self.joined[left]
+        owner = self.owner[left]
+        joined = self.joined[left]
         eps = self.eps[left].lerp(self.eps[(left + 1).clamp(max=len(self) - 1)], weight)
         rank = torch.arange(len(left)) - torch.searchsorted(owner, owner)
         if (cut_off := (rank == quota).nonzero()[:, 0]).numel():
-            ends[owner[cut_off]], joined[cut_off - 1] = eps[cut_off - 1], False
+            ends[owner[cut_off]] = eps[cut_off - 1]
+            joined[cut_off - 1] = False
             left, weight, owner, joined, eps = (
                 part[rank < quota] for part in (left, weight, owner, joined, eps)
             )
         self._map(lambda rows: between_rows(rows, left, weight))
-        self.owner, self.eps, self.joined = owner, eps, joined
+        self.owner = owner
+        self.eps = eps
+        self.joined = joined
         return bool(weight.any())
 
     def cells(self, pieces: int) -> Tensor:
@@ -87,7 +93,8 @@ class Polyline:
             gaps = rows.index_select(0, cells.flatten().to(rows.device)).unflatten(0, cells.shape)
             ends = torch.stack([gaps[:, 0], gaps[:, -1]], 1)
             gaps.baddbmm_(like(torch.stack([1 - along, along], 2), rows), ends, alpha=-1)
-            below, above = gaps.amin(1).neg_().relu_(), gaps.amax(1).relu_()
+            below = gaps.amin(1).neg_().relu_()
+            above = gaps.amax(1).relu_()
             bands[index] = Band.around(*map(restore, (ends[:, 0], ends[:, 1], below, above)))
         return bands
 
@@ -96,8 +103,6 @@ class Polyline:
         fresh = cells.diff(prepend=cells[:, :1] - 1) != 0
         points = cells[fresh]
         self._map(lambda rows: rows.index_select(0, points.to(rows.device)))
-        self.owner, self.eps, self.joined = (
-            self.owner[points],
-            self.eps[points],
-            (cells < cells[:, -1:])[fresh],
-        )
+        self.owner = self.owner[points]
+        self.eps = self.eps[points]
+        self.joined = (cells < cells[:, -1:])[fresh]

@@ -29,7 +29,8 @@ class Fitting:
         self._before = with_versions(self.current, copies)
 
     def load(self, saved: Mapping[str, Any]) -> Misfit | None:
-        shapes, current = self._shapes, self.current
+        shapes = self._shapes
+        current = self.current
         misshapen = {
             name: f"{name} is {tuple(value.shape)} in the file and {shapes[name]} in the model"
             for name, value in saved.items()

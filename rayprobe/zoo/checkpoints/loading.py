@@ -43,7 +43,8 @@ def load_weights(module: nn.Module, path: str | Path, *, key: str | int | None =
         RayprobeError: If the file cannot be read safely, does not fit, or fits in several ways.
             `module` is unchanged.
     """
-    path, key = Path(path).expanduser(), None if key is None else str(key)
+    path = Path(path).expanduser()
+    key = None if key is None else str(key)
     content = files.read(path)
     fitting = Fitting(module)
     candidates = _candidates(content, fitting.current, path, key)

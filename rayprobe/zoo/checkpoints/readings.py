@@ -93,9 +93,11 @@ def _reading(
     own: Mapping[str, str],
     current: Mapping[str, Any],
 ) -> Reading:
-    state, beside = {}, {}
+    state = {}
+    beside = {}
     for name, bare in names.items():
-        value, short = saved[name], bare.removeprefix(prefix)
+        value = saved[name]
+        short = bare.removeprefix(prefix)
         target = name if name in current and not prefix else own.get(short, short)
         if bare.startswith(prefix) and target in current:
             # A second claim on one name stays apart, so that it shows as unexpected.
