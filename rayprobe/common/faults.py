@@ -13,14 +13,11 @@ _DEVICE_WORDS = ("cuda error", "cudnn error", "cudnn_status", "cublas_status", "
 
 
 class PassingFault(RayprobeError):
-    """Stops a run, and is recorded against no input."""
+    """A fault that may pass. It stops a run, and is recorded against no input."""
 
     @classmethod
     def of(cls, error: BaseException) -> "PassingFault":
-        return cls(
-            f"Stopped by a fault that is no input's own: {describe(error)}\nFinished work is kept. "
-            "Once that is mended, the same command carries on."
-        )
+        return cls(f"Stopped by a fault that is no input's own: {describe(error)}")
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:

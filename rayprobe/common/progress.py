@@ -13,30 +13,34 @@ _open: list[progress.Progress] = []
 
 
 @contextmanager
-def bar(title: str, total: float, shown: bool, done: int = 0) -> Iterator[Callable[[float], None]]:
-    """Gives the function that advances it. A bar within another goes away when it is done."""
+def bar(
+    title: str, total: float, shown: bool, done: int = 0, *, stays: bool = False
+) -> Iterator[Callable[[float], None]]:
+    """Gives the function that advances it. One within another goes away, unless it `stays`."""
+    if not shown:
+        yield lambda _: None
+        return
     with ExitStack() as stack:
-        nested = bool(_open)
-        if shown and not nested:
-            columns = (
-                progress.TextColumn("{task.description:<22}"),
-                progress.BarColumn(),
-                progress.TaskProgressColumn(),
-                progress.TimeRemainingColumn(elapsed_when_finished=True),
-            )
-            display = progress.Progress(
-                *columns, console=Console(stderr=True), redirect_stdout=False
-            )
-            _open.append(stack.enter_context(display))
+        if not _open:
+            stays = True
+            _open.append(stack.enter_context(_new_display()))
             stack.callback(_open.pop)
-        if not shown:
-            yield lambda _: None
-            return
         display = _open[0]
-        task = _open[0].add_task(title, total=total, completed=done)
-        if nested:
+        task = display.add_task(title, total=total, completed=done)
+        if not stays:
             stack.callback(display.remove_task, task)
         yield lambda amount: display.advance(task, amount)
+
+
+def _new_display() -> progress.Progress:
+    return progress.Progress(
+        progress.TextColumn("{task.description:<22}"),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        console=Console(stderr=True),
+        redirect_stdout=False,
+    )
 
 
 def track(items: Iterable[T], title: str, total: int, shown: bool, done: int = 0) -> Iterator[T]:

@@ -1,23 +1,54 @@
-"""Declares an option once, with its default and help, for Python and the command line alike."""
+"""Declares an option once, for Python, the command line, resuming and comparing alike."""
 
 import inspect
-import math
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from rayprobe.common.errors import RayprobeError
+from rayprobe.schema.values import Requirement
 
 P = ParamSpec("P")
 Declared = TypeVar("Declared")
 First = TypeVar("First")
 Result = TypeVar("Result")
 
+_DOCSTRING_WIDTH = 96
+
+
+@dataclass(frozen=True)
+class Difference:
+    """What it means for a comparison if its runs differ in an option.
+
+    Attributes:
+        is_fatal: Whether ε is then not the same distance in them, so that they do not compare.
+        caveat: Otherwise, what a reader is told. `{values}` stands for the values.
+    """
+
+    is_fatal: bool = False
+    caveat: str | None = None
+
+
+INCOMPARABLE = Difference(is_fatal=True)
+ALLOWED_FOR = Difference()
+"""The comparison allows for it by itself, or it changes nothing that is compared."""
+
 
 @dataclass(frozen=True)
 class Option:
-    """`flags` default to the option's name. Without a `metavar`, it is a switch."""
+    """One option of a run.
+
+    Attributes:
+        panel: Its heading in `--help`.
+        metavar: What its value is called there. Without one, it is a switch.
+        flags: By default, its name. With none at all, it is for Python alone.
+        parse: Turns the command line's text into its value, where `requires` cannot.
+        repeats: Whether its flag may be given several times.
+        requires: What any value but `None` must be.
+        identifies: Whether a run with another value is another run, which must not resume this one.
+        key: Where it stands among the settings in `run.json`, if not under its own name.
+        if_different: What a comparison of runs makes of different values.
+    """
 
     panel: str
     help: str
@@ -25,68 +56,43 @@ class Option:
     flags: tuple[str, ...] | None = None
     parse: Callable[[Any], Any] = lambda text: text
     repeats: bool = False
+    requires: Requirement | None = None
+    identifies: bool = True
+    key: str | None = None
+    if_different: Difference = Difference(caveat="The runs differ in {name} ({values}).")
 
     def default(self, value: Any) -> Any:
+        """The dataclass field that holds this option."""
         return field(default=value, metadata={"option": self})
 
 
-def whole(text: str) -> int | str:
-    """Anything else is passed on, to be judged with the other settings."""
-    return int(text) if text.removeprefix("-").isdecimal() else text
+def options_of(settings: Any) -> dict[str, Option]:
+    """By name, for a dataclass of options."""
+    return {one.name: one.metadata["option"] for one in fields(settings)}
 
 
-def real(text: str) -> float | str:
-    try:
-        return budget(text) if "/" in text else float(text)
-    except ValueError:
-        return text
-
-
-def budget(value: Any) -> float:
-    """A distance, which may be written as a fraction such as 8/255."""
-    try:
-        top, _, bottom = value.partition("/") if isinstance(value, str) else (value, "", "")
-        number = float(top) / float(bottom or 1)
-    except (TypeError, ValueError, ZeroDivisionError):
-        number = math.nan
-    if not 0 <= number < math.inf:
-        raise RayprobeError(f"A budget is a distance, such as 0.5 or 8/255, not {value!r}.")
-    return number
-
-
-def budgets(values: Any) -> list[float]:
-    several = isinstance(values, Iterable) and not isinstance(values, str)
-    return sorted({budget(value) for value in (values if several else [values])})
-
-
-def indices(text: str) -> list[int]:
-    try:
-        return [int(part) for part in text.replace(",", " ").split()]
-    except ValueError:
-        raise RayprobeError(f"--indices takes whole numbers, such as 3,17, not {text!r}.") from None
-
-
-def taking(
+def with_options_as_arguments(
     declared: Callable[P, Declared],
 ) -> Callable[[Callable[[First, Declared], Result]], Callable[Concatenate[First, P], Result]]:
     """Gives a function of `(module, settings)` the settings' fields as its own arguments."""
 
     def decorate(function: Callable[[First, Declared], Result]) -> Any:
-        def spread(module: First, *args: P.args, **kwargs: P.kwargs) -> Result:
+        def public(module: First, *args: P.args, **kwargs: P.kwargs) -> Result:
             return function(module, declared(*args, **kwargs))
 
         own = inspect.signature(function)
-        public = vars(spread)
         parameters = [own.parameters["module"], *inspect.signature(declared).parameters.values()]
-        public["__signature__"] = own.replace(parameters=parameters)
-        lines = (f"{f.name}: {f.metadata['option'].help}" for f in fields(declared))  # type: ignore[arg-type]
-        listed = [
-            textwrap.fill(line, 96, initial_indent="    ", subsequent_indent=" " * 8)
-            for line in lines
-        ]
-        spread.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Args:", *listed])
-        spread.__name__ = spread.__qualname__ = function.__name__
-        spread.__module__ = function.__module__
-        return spread
+        vars(public)["__signature__"] = own.replace(parameters=parameters)
+        public.__doc__ = f"{inspect.getdoc(function)}\n\nArgs:\n{_described(declared)}"
+        public.__name__ = function.__name__
+        public.__qualname__ = function.__name__
+        public.__module__ = function.__module__
+        return public
 
     return decorate
+
+
+def _described(settings: Any) -> str:
+    wrapper = textwrap.TextWrapper(_DOCSTRING_WIDTH, " " * 4, " " * 8)
+    lines = [f"{name}: {option.help}" for name, option in options_of(settings).items()]
+    return "\n".join(map(wrapper.fill, lines))

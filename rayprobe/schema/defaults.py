@@ -1,0 +1,132 @@
+"""Every default that depends on the size of the model, in one table."""
+
+from dataclasses import dataclass
+
+LARGE_FROM_UNITS = 500_000
+"""Past this many units for one input, a pass costs milliseconds, and the model counts as large."""
+
+MOST_COUNT = 10**6
+"""The limit on every count that a user can set: cells, steps and batches."""
+
+PROOF_CELLS = 500
+"""The cells that a proof may spend on each crossing. A ray through LeNet takes about twenty."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Defaults:
+    """How much work each part of the engine does, unless the user says otherwise.
+
+    Attributes:
+        samples: The inputs that a run analyses.
+        probe_samples: The inputs that probes are fitted on.
+        held_out_inputs: The clean inputs on which the model and its probes are scored.
+        range_inputs: The inputs from which each direction's range is found.
+        masking_inputs: The inputs that are tried for masked gradients.
+        jacobian_inputs: The inputs on which the analytic Jacobian is checked.
+        references: The other inputs that those checks may start from.
+        repeats: How often a model is asked the same question, to see whether it is random.
+        wave_inputs: The most inputs that go through one stage before any goes on to the next.
+        inputs_per_costly_proof: The size of a chunk when every ray must be proved. A proof on a
+            large model takes minutes, and a finished one should not be lost.
+        groups_at_once: How many batches of rays are measured together.
+        margin_grid: The points of the grid on which `margin` looks for a flip.
+        run_grid: The same for a run, whose ladders then look at every ray again.
+        ladder_grid: The points of the grid on which a run reads each ray's ladder.
+        refines_tap_crossings: Whether a ladder gets one more point at each tap's crossing.
+        later_crossings_within: The share of ε to which crossings past the margin are narrowed.
+            At 0 they get the margin's tolerance.
+        solved_within: The share of the tolerance to which float64 narrows a located margin. A
+            large model's kinks are so many and so slight that one secant is enough.
+        band_trials: The rays on which bands are tried before they are trusted with a network.
+        planes: The planes that a run maps.
+        plane_rays: The rays that `plane` spends.
+        plane_rays_in_a_run: The rays that each of a run's planes gets.
+        plane_grid: The points of the grid on each of those rays.
+        proves_planes: Whether their crossings are proved.
+    """
+
+    samples: int
+    probe_samples: int
+    held_out_inputs: int
+    range_inputs: int
+    masking_inputs: int
+    jacobian_inputs: int
+    references: int
+    repeats: int
+    wave_inputs: int
+    inputs_per_costly_proof: int
+    groups_at_once: int
+    margin_grid: int
+    run_grid: int
+    ladder_grid: int
+    refines_tap_crossings: bool
+    later_crossings_within: float
+    solved_within: float
+    band_trials: int
+    planes: int
+    plane_rays: int
+    plane_rays_in_a_run: int
+    plane_grid: int
+    proves_planes: bool
+
+
+# Chosen on LeNet, so that its default run takes about a minute on one core.
+SMALL = Defaults(
+    samples=500,
+    probe_samples=5000,
+    held_out_inputs=10_000,
+    range_inputs=8,
+    masking_inputs=20,
+    jacobian_inputs=8,
+    references=80,
+    repeats=12,
+    wave_inputs=2048,
+    inputs_per_costly_proof=128,
+    groups_at_once=128,
+    margin_grid=96,
+    run_grid=40,
+    ladder_grid=40,
+    refines_tap_crossings=True,
+    later_crossings_within=0.0,
+    solved_within=1e-5,
+    band_trials=4,
+    planes=4,
+    plane_rays=56,
+    plane_rays_in_a_run=32,
+    plane_grid=48,
+    proves_planes=True,
+)
+
+# Chosen on ResNet-18, so that its default run takes minutes.
+LARGE = Defaults(
+    samples=50,
+    probe_samples=2000,
+    held_out_inputs=200,
+    range_inputs=6,
+    masking_inputs=3,
+    jacobian_inputs=1,
+    references=8,
+    repeats=1,
+    wave_inputs=64,
+    inputs_per_costly_proof=1,
+    groups_at_once=4,
+    margin_grid=24,
+    run_grid=8,
+    ladder_grid=20,
+    refines_tap_crossings=False,
+    later_crossings_within=0.01,
+    solved_within=1.001,
+    band_trials=1,
+    planes=0,
+    plane_rays=16,
+    plane_rays_in_a_run=16,
+    plane_grid=16,
+    proves_planes=False,
+)
+
+
+def defaults_for(units: int) -> Defaults:
+    """The defaults for a model whose layers hold this many units for one input."""
+    if units > LARGE_FROM_UNITS:
+        return LARGE
+    return SMALL

@@ -1,0 +1,185 @@
+"""The records that the stages of a run leave. A stage adds records, and never edits one.
+
+Classes are the model's own indices, even where a run keeps only some of its logits.
+"""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field
+
+from rayprobe.schema.base import Record
+from rayprobe.schema.outcomes import Guarantee, Status
+
+RayKey = tuple[int, str, int]
+"""A ray's sample, direction and draw."""
+
+
+class Stage(StrEnum):
+    """The stages that every input goes through, in their order."""
+
+    INPUTS = "inputs"
+    MARGINS = "margins"
+    ATTACKS = "attacks"
+    WITNESS_RAYS = "witness-rays"
+    LAYERS = "layers"
+
+
+class OfAnInput(Record):
+    """What every record has.
+
+    Attributes:
+        error: What was raised instead of a result. The same command tries such an input again.
+    """
+
+    sample: int
+    error: str | None = None
+
+
+class OfARay(OfAnInput):
+    direction: str
+    draw: int
+
+    @property
+    def key(self) -> RayKey:
+        return self.sample, self.direction, self.draw
+
+
+class InputRecord(OfAnInput):
+    """An input and the class that the model gives it.
+
+    Attributes:
+        is_usable: Whether it could be read, and holds only finite numbers.
+        status: Why no ray starts from it, if none does.
+        guarantee: For an input whose margin is 0.
+    """
+
+    kind: Literal["input"] = "input"
+    label: int | None
+    path: str | None
+    target: int | None
+    is_usable: bool
+    input_hash: str | None = None
+    prediction: int | None = None
+    status: Status | None = None
+    guarantee: Guarantee | None = None
+
+    @property
+    def own_class(self) -> int | None:
+        """Its label, or without one the model's answer."""
+        return self.prediction if self.label is None else self.label
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.prediction is not None and self.label not in (None, self.prediction)
+
+
+class RayRecord(OfARay):
+    """A ray and its margin. Where a later stage meets an earlier flip, its record takes over.
+
+    Attributes:
+        crossings: Those that were known when the margin was found, each with the class after it.
+    """
+
+    kind: Literal["ray"] = "ray"
+    status: Status
+    eps_max: float | None
+    margin: float | None = None
+    realised: float | None = None
+    realised_max: float | None = None
+    guarantee: Guarantee | None = None
+    new_class: int | None = None
+    proved_to: float | None = None
+    proof_passes: float | None = None
+    outside: float | None = None
+    crossings: tuple[tuple[float, int], ...] = ()
+
+
+class AttackRecord(OfAnInput):
+    """What one attack found from one input.
+
+    Attributes:
+        distance: To its checked flip, or `None` if it found none.
+        failed: Whether finding none was a failure, and so no sign of robustness.
+    """
+
+    kind: Literal["attack"] = "attack"
+    attack: str
+    distance: float | None = None
+    failed: bool = False
+
+
+class WitnessRecord(OfAnInput):
+    """A point that the module itself puts across the boundary. An input's closest is its witness.
+
+    Attributes:
+        outside: How far it lies outside the model's bounds.
+        quantised_distance: To a point on 256 levels that also flips.
+    """
+
+    kind: Literal["witness"] = "witness"
+    distance: float
+    new_class: int
+    outside: float | None
+    quantised_distance: float | None = None
+
+
+class DepthRecord(OfAnInput):
+    """A clean input's prediction depth. It is `None` if the probes never lock."""
+
+    kind: Literal["depth"] = "depth"
+    depth: int | None
+
+
+class LadderRecord(OfARay):
+    """What a scan of a whole ray showed.
+
+    Attributes:
+        crossings: How many changes of class it has.
+        tap_crossings: By tap, where its probe loses the first class.
+        reads: By tap, how well its probe follows the model about this ray's two classes.
+    """
+
+    kind: Literal["ladder"] = "ladder"
+    crossings: int | None = None
+    reentry_eps: float | None = None
+    tap_crossings: dict[str, float] = Field(default_factory=dict)
+    reads: dict[str, float] = Field(default_factory=dict)
+    forms_at: str | None = None
+    forms_no_earlier: bool | None = None
+
+
+StageRecord = InputRecord | RayRecord | AttackRecord | WitnessRecord | DepthRecord | LadderRecord
+
+
+class SpokeRecord(Record):
+    """The fields of a plane's `Spoke`."""
+
+    angle: float
+    crossings: tuple[tuple[float, int], ...]
+    guarantee: Guarantee | None
+
+
+class PlaneRecord(Record):
+    """The plane through a ray and its input's witness. Lengths are Euclidean.
+
+    Attributes:
+        angle: Of the ray, from the way to the witness.
+        stride: The length of one unit of the ray's ε.
+    """
+
+    sample: int
+    direction: str
+    draw: int
+    angle: float
+    stride: float
+    extent: float
+    prediction: int
+    rays: list[SpokeRecord]
+
+
+class Planes(Record):
+    """The content of `planes.json`. `id` is the run's."""
+
+    id: str
+    planes: list[PlaneRecord]

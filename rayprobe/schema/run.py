@@ -1,0 +1,263 @@
+"""The content of `run.json`: all that is known about a run as a whole."""
+
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from rayprobe.schema.base import Record, plain
+from rayprobe.schema.records import Stage
+
+FORMAT = 3
+
+
+class Identity(Record):
+    """All that a run's results depend on.
+
+    Every option that identifies a run stands here. The fields are those that are read again; the
+    others are only compared.
+    """
+
+    model_config = ConfigDict(extra="allow")
+
+    weights_hash: str
+    operations: str | None = None
+    data: str
+    classes: list[int] | None
+    directions: list[str]
+    eps_max: float | Literal["auto"]
+    norm: str
+    clip: tuple[float, float] | str | None
+    scale: str | None
+    mask: str | None
+    target: int | str | None
+    attack: str | None = Field(alias="isotropic")
+    at: list[float]
+    witnesses: bool
+    probe: str | None
+    taps: list[str]
+    plugin_code: dict[str, str]
+
+    def by_key(self) -> dict[str, Any]:
+        """As it stands in `run.json`."""
+        return plain(self)
+
+    @property
+    def common_box(self) -> tuple[float, float] | None:
+        """The range that every feature is clipped to, if they share one."""
+        return self.clip if isinstance(self.clip, tuple) else None
+
+
+class AboutModel(Record):
+    """The model. `work` is one pass in multiplications, if it has a graph."""
+
+    name: str
+    plugin: str | None
+    weights_hash: str
+    parameters: int
+    work: int | None
+    input_shape: tuple[int, ...]
+    bounds: tuple[float, float]
+    classes: int
+    class_names: list[str] | None
+    notes: list[str]
+    doubts: list[str]
+    facts: dict[str, Any]
+
+
+class PerFeature(Record):
+    """Bounds and scales that differ by feature, with which the report redraws a changed row."""
+
+    low: list[float] | None = None
+    high: list[float] | None = None
+    scale: list[float] | None = None
+
+
+class AboutData(Record):
+    """The analysed split. `own` says whether it came with the model."""
+
+    size: int
+    own: bool
+    per_feature: PerFeature | None
+    feature_names: list[str] | None
+
+
+class AboutAttack(Record):
+    """What the run's attack declared.
+
+    Attributes:
+        includes: Other attacks whose flips count as its own.
+        allows_for_masking: Whether it also searches without gradients.
+    """
+
+    includes: list[str]
+    allows_for_masking: bool
+
+
+class Verification(Record):
+    """The fields of the model's `Verdict`."""
+
+    piecewise_linear: bool
+    reasons: list[str]
+    notes: list[str]
+    random: bool
+    provable: bool
+
+
+class JacobianError(Record):
+    """The analytic Jacobian's relative error against two other ways of finding it."""
+
+    finite_differences: float | None
+    autograd: float | None
+
+
+class MaskingSigns(Record):
+    """How many inputs were tried for masked gradients, and on how many each sign showed."""
+
+    inputs: int
+    zero_gradient: int
+    restarts: int
+    gradient_free: int
+
+    def __add__(self, other: "MaskingSigns") -> "MaskingSigns":
+        return MaskingSigns(
+            inputs=self.inputs + other.inputs,
+            zero_gradient=self.zero_gradient + other.zero_gradient,
+            restarts=self.restarts + other.restarts,
+            gradient_free=self.gradient_free + other.gradient_free,
+        )
+
+
+class Accuracy(Record):
+    """The model's accuracy on `n` labelled inputs of the analysed split."""
+
+    accuracy: float | None
+    n: int
+
+
+class TapScores(Record):
+    """How one tap's probe, and its shuffled control, did on held-out inputs.
+
+    Attributes:
+        read_at: The tap whose probe it uses.
+        converged: `None` for a probe that is fitted in closed form.
+        accuracy: Against the labels.
+        agreement: With the model.
+    """
+
+    tap: str
+    read_at: str
+    features: int
+    converged: bool | None
+    accuracy: float | None
+    accuracy_n: int
+    agreement: float | None
+    agreement_n: int
+    control_accuracy: float | None
+    control_agreement: float | None
+
+
+class AboutProbes(Record):
+    """The probes. `made` counts the crops, flips and mixtures that were added to their inputs."""
+
+    fitted_on: int
+    made: int
+    cached: bool
+    taps: list[TapScores]
+
+
+class DirectionPlan(Record):
+    """How the rays of one direction are run. It is decided once, for the whole run.
+
+    Attributes:
+        eps_max: `None` where each ray has its own end.
+        provable: Whether proofs are tried.
+        through_witness: Whether its rays wait for the attack, and run through its witnesses.
+        worked_on: A sample that it gave a ray, by which a fault of the machine is told apart.
+    """
+
+    direction: str
+    draws: int
+    eps_max: float | None
+    provable: bool
+    attack: bool
+    random: bool
+    path: bool
+    through_witness: bool
+    worked_on: int | None
+
+
+class RunPlan(Record):
+    """The size of the run, and what its first few inputs decided.
+
+    Attributes:
+        seen_classes: The classes that the model gave those inputs.
+    """
+
+    samples: int
+    chunk_size: int
+    chunks: int
+    directions: list[DirectionPlan] = Field(
+        validation_alias="courses", serialization_alias="courses"
+    )
+    seen_classes: list[int]
+
+    @property
+    def stages(self) -> list[Stage]:
+        """Those that this run has."""
+        if any(direction.through_witness for direction in self.directions):
+            return list(Stage)
+        return [stage for stage in Stage if stage is not Stage.WITNESS_RAYS]
+
+
+class Signatures(Record):
+    """A little of how the model, the directions and the probes behave, to tell if they change."""
+
+    logits: list[float]
+    directions: dict[str, list[float]]
+    probes: list[list[float]] | None
+
+
+class StoredTable(Record):
+    columns: list[Any]
+    data: list[list[Any]]
+
+
+class StoredSection(Record):
+    """A plugin's `Section`."""
+
+    title: str
+    text: str
+    table: StoredTable | None
+    in_summary: bool = True
+
+
+class RunRecord(Record):
+    """The whole of `run.json`. What is `None` has not been measured, or not yet.
+
+    Attributes:
+        is_model_checked: Whether its Jacobian and its gradients have been looked at.
+        written_as: The format that the folder is in, if that is an earlier one.
+    """
+
+    format: int = FORMAT
+    id: str
+    command: Literal["analyze", "evaluate"]
+    complete: bool = False
+    versions: dict[str, str]
+    device: str
+    settings: Identity
+    model: AboutModel
+    data: AboutData
+    attack: AboutAttack | None
+    verdict: Verification
+    plan: RunPlan
+    signatures: Signatures
+    warnings: list[str]
+    is_model_checked: bool = False
+    jacobian_error: JacobianError | None = None
+    masking: MaskingSigns | None = None
+    held_out: Accuracy | None = None
+    probes: AboutProbes | None = None
+    summary: dict[str, Any] = Field(default_factory=dict)
+    sections: list[StoredSection] = Field(default_factory=list)
+    written_as: int | None = None

@@ -1,0 +1,94 @@
+"""What the values of options must be. Text, as the command line gives it, is converted."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+
+from rayprobe.common.errors import RayprobeError
+from rayprobe.schema.defaults import MOST_COUNT
+
+AUTO = "auto"
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A type that pydantic checks, and how a message describes it."""
+
+    annotation: Any
+    wording: str
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self.annotation)
+
+    def checked(self, name: str, value: Any) -> Any:
+        """The value as that type."""
+        try:
+            return self._adapter.validate_python(value)
+        except ValidationError:
+            raise RayprobeError(f"{name} must be {self.wording}, not {value!r}.") from None
+
+    def check_options(self, **options: Any) -> None:
+        """For the options of an attack. One that is `None` has not been set."""
+        for name, value in options.items():
+            if value is not None:
+                self.checked(f"The option {name!r}", value)
+
+
+def whole_number(least: int, most: int) -> Requirement:
+    annotation = Annotated[int, Field(ge=least, le=most)]
+    return Requirement(annotation, f"a whole number from {least} to {most:,}")
+
+
+def _as_quotient(value: Any) -> Any:
+    """Text such as 8/255 becomes a number."""
+    if not isinstance(value, str) or "/" not in value:
+        return value
+    top, _, bottom = value.partition("/")
+    if float(bottom) == 0:
+        return math.nan
+    return float(top) / float(bottom)
+
+
+_Distance = Annotated[float, BeforeValidator(_as_quotient), Field(ge=0, allow_inf_nan=False)]
+
+COUNT = whole_number(1, MOST_COUNT)
+CELLS = whole_number(0, MOST_COUNT)
+SEED = Requirement(int, "a whole number")
+SHARE = Requirement(Annotated[float, Field(ge=0, lt=1)], "at least 0 and below 1")
+NOT_NEGATIVE = Requirement(_Distance, "a finite number that is not negative")
+DISTANCE = Requirement(_Distance, "a distance, such as 0.5 or 8/255")
+WHEN_TO_PROVE = Requirement(Literal["auto", "always"], "'auto' or 'always'")
+SAMPLES = Requirement(
+    Literal["all"] | Annotated[int, Field(ge=1, le=10**12)], "a positive whole number, or 'all'"
+)
+RANGE = Requirement(
+    Literal["auto"] | Annotated[_Distance, Field(gt=0)], "a positive, finite number, or 'auto'"
+)
+
+
+def budget(value: Any) -> float:
+    return DISTANCE.checked("A budget", value)
+
+
+def budgets(values: Any) -> list[float]:
+    """One budget or several, in rising order."""
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        values = [values]
+    return sorted({budget(value) for value in values})
+
+
+def indices(text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.replace(",", " ").split()]
+    except ValueError:
+        raise RayprobeError(f"--indices takes whole numbers, such as 3,17, not {text!r}.") from None
+
+
+def check_proof_options(cells: int, prove: str) -> None:
+    if prove == "always" and cells == 0:
+        raise RayprobeError("A budget of 0 turns proofs off, so it cannot go with prove='always'.")
