@@ -57,8 +57,9 @@ class _Alias:
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self, x: Tensor) -> None:
+    def __init__(self, x: Tensor, taught: rules.Taught) -> None:
         super().__init__()
+        self._taught = taught
         self.nodes = [Node(None, (), {}, tuple(x.shape), x.dtype, live=True)]
         self.offences: list[Offence] = []
         self.modules: list[str] = []
@@ -106,7 +107,7 @@ class _Recorder(TorchDispatchMode):
 
     def _dispatch(self, op: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         in_place_view = torch.Tag.inplace_view in op.tags
-        equivalent = rules.equivalent_for(op)
+        equivalent = rules.equivalent_for(op, self._taught)
         if not in_place_view and op._schema.is_mutable and not equivalent:
             return self._write(op, name, args, kwargs)
         if not (equivalent or rules.rule_for(op) or name in _RESHAPES) or name == "reshape":
@@ -301,10 +302,10 @@ class _Exits(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def record(logits: Logits, x: Tensor) -> tuple[Graph, list[Offence]]:
+def record(logits: Logits, x: Tensor, taught: rules.Taught) -> tuple[Graph, list[Offence]]:
     """The graph of one pass over `x`, and the offences that leave no node behind."""
     x = x.clone(memory_format=torch.contiguous_format)
-    recorder = _Recorder(x)
+    recorder = _Recorder(x, taught)
     taps: dict[str, int] = {}
 
     def on_output(name: str, output: Tensor) -> None:

@@ -5,28 +5,29 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import chain
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from rayprobe.common.errors import RayprobeError, describe, warn
 from rayprobe.common.faults import stop_if_of_the_machine
+from rayprobe.graph.batch_sizes import checked_at_other_sizes, suitable_batch
 from rayprobe.graph.borrow import borrowed, watching
 from rayprobe.graph.devices import has_float64, resolve_device
+from rayprobe.graph.gradients import Linearised, by_autograd, no_pullback
 from rayprobe.graph.logits import Logits, look_like_probabilities
+from rayprobe.graph.nodes import Graph
 from rayprobe.graph.program import Program
+from rayprobe.graph.rules import Taught, nothing_taught
 from rayprobe.graph.steps import units
 from rayprobe.graph.verdict import examine
+from rayprobe.schema.defaults import defaults_for
 
 T = TypeVar("T")
-Linearised = tuple[Tensor, Callable[[Tensor], Tensor]]
 
 INPUT_TAP = "input"
-# Units in a batch's widest layer. Past this a CPU's caches overflow, and larger batches are slower.
-_UNITS_PER_BATCH = {"cpu": 3_000_000, "cuda": 100_000_000, "mps": 25_000_000}
-# Past this many units an evaluation costs milliseconds, and grids are made coarser.
-_HEAVY_UNITS = 500_000
+_HALF_PRECISION = (torch.float16, torch.bfloat16)
 _ONE_AT_A_TIME = (
     "\nIt takes one input at a time. Let it take any batch, as with x.view(len(x), -1), or wrap it "
     "in a module that returns torch.cat([model(one[None]) for one in x]), whose margins are only "
@@ -34,33 +35,62 @@ _ONE_AT_A_TIME = (
 )
 
 
-class NoGradient(RayprobeError):
-    def __str__(self) -> str:
-        return "The model's logits have no gradient; gaussian rays and --attack strong need none."
-
-
 class Network:
-    """Use it only inside `open_network`.
+    """A classifier with what was found out by running it. Use it only inside `open_network`.
 
     Attributes:
-        graph: Its operations, if it can be replayed from them, at any precision.
-        boundable: Whether its logits can be bounded on a cell of a ray, which a proof needs.
-        piecewise_linear: Whether it is linear between the points at which its units switch.
+        graph: Its operations, if it can be replayed from them at any precision, and so bounded.
         recorded: The operations of one pass, even if they cannot be replayed.
-        learnt: What provers have found out about it, which holds for every ray.
+        piecewise_linear: Whether it is linear between the points at which its units switch.
         layers: The shape of each submodule call's output for one input, in the order of the calls.
         units: All layers' units together, a measure of the cost of one input.
+        widest: The units of its widest layer.
+        defaults: How much work suits a model of its size.
         group_size: The batch size that suits the model. Directions always use it, since an
             iterated attack can amplify the rounding that differs between batch sizes.
         batch_size: The batch size for everything else.
     """
 
-    def __init__(self, module: nn.Module, example: Tensor, keep: Sequence[int] | None) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        example: Tensor,
+        keep: Sequence[int] | None,
+        batch_size: int | None,
+        taught: Taught,
+    ) -> None:
         self.example = example
         self.dtype = example.dtype
         self.device = example.device
-        pair = torch.stack([example, example])
+        self.weights = sum(parameter.numel() for parameter in module.parameters())
         self.layers = {INPUT_TAP: tuple(example.shape)}
+        self._programs: dict[object, Program] = {}
+
+        logits = self._first_pass(module, keep)
+        self.classes = logits.shape[1]
+        sizes = [math.prod(shape) for shape in self.layers.values()]
+        found = examine(self.module, example, defaults_for(sum(sizes)).repeats, taught)
+        if found.graph:
+            sizes = _sizes_of_nodes(found.graph) or sizes
+        self.units = sum(sizes)
+        self.widest = max(sizes)
+        self.defaults = defaults_for(self.units)
+        self.group_size = suitable_batch(self.widest, self.device.type)
+        self.batch_size = batch_size or self.group_size
+
+        largest_batch = max(self.group_size, self.batch_size)
+        found = checked_at_other_sizes(found, self.module, example, largest_batch)
+        self.verdict = found.verdict
+        self.recorded = found.recorded
+        self.graph = found.graph
+        self.piecewise_linear = self.verdict.piecewise_linear
+        self.module.mask_is_fixed = self.graph is not None
+        if not self.graph and look_like_probabilities(logits):
+            warn("The model's outputs look like probabilities. Margins and γ expect logits.")
+
+    def _first_pass(self, module: nn.Module, keep: Sequence[int] | None) -> Tensor:
+        """Finds how to read the module's logits, and lists its layers. Gives those logits."""
+        pair = torch.stack([self.example, self.example])
 
         def on_output(name: str, output: Tensor) -> None:
             if output.ndim and len(output) == len(pair) and output.is_floating_point():
@@ -74,37 +104,20 @@ class Network:
             raise
         except Exception as error:
             stop_if_of_the_machine(error)
-            raise RayprobeError(
-                f"The model fails on a batch of shape {tuple(pair.shape)}: {describe(error)}"
-                + _ONE_AT_A_TIME * _takes(module, example[None])
-            ) from error
+            message = f"The model fails on a batch of shape {tuple(pair.shape)}: {describe(error)}"
+            if _takes(module, pair[:1]):
+                message += _ONE_AT_A_TIME
+            raise RayprobeError(message) from error
         if not logits.isfinite().all():
             raise RayprobeError("The model gives NaN or infinite logits for a finite input.")
-        self.classes = logits.shape[1]
-        sizes = [math.prod(shape) for shape in self.layers.values()]
-        examination = examine(self.module, example, 1 if sum(sizes) > _HEAVY_UNITS else 12)
-        self.verdict = examination.verdict
-        self.recorded = examination.recorded
-        self.graph = examination.graph
-        self.boundable = self.module.mask_is_fixed = self.graph is not None
-        self.piecewise_linear = self.verdict.piecewise_linear
-        if not self.graph and look_like_probabilities(logits):
-            warn("The model's outputs look like probabilities. Margins and γ expect logits.")
+        return logits
 
-        if self.graph:
-            nodes = [self.graph.nodes[index] for index in self.graph.needed([self.graph.output])]
-            sizes = [units(node.shape) for node in nodes if node.live] or sizes
-        self.units = sum(sizes)
-        self.widest = max(sizes)
-        self.is_heavy = self.units > _HEAVY_UNITS
-        self.weights = sum(parameter.numel() for parameter in module.parameters())
-        self.group_size = self.batch_size = self.suitable_batch(self.device.type)
-        self._programs: dict[object, Program] = {}
-        self.learnt: dict[object, Any] = {}
-
-    def suitable_batch(self, device_type: str) -> int:
-        budget = _UNITS_PER_BATCH.get(device_type, _UNITS_PER_BATCH["cpu"])
-        return 2 ** min(10, max(2, (budget // self.widest).bit_length() - 1))
+    @property
+    def half_precision(self) -> torch.dtype | None:
+        """The 16-bit type that it computes in, by its weights or under an autocast of its own."""
+        nodes = self.recorded.nodes if self.recorded else []
+        dtypes = {self.dtype, *(node.dtype for node in nodes if node.live)}
+        return next((dtype for dtype in _HALF_PRECISION if dtype in dtypes), None)
 
     def program(self, dtype: torch.dtype | None = None, *, as_written: bool = False) -> Program:
         assert self.graph is not None
@@ -133,7 +146,7 @@ class Network:
     def linearise(self, x: Tensor, gradient: bool = True) -> Linearised:
         """The logits, and the map from weights on them to a gradient: analytic if verified."""
         if not gradient:
-            return self.place(self.logits(x)), _no_pullback
+            return self.place(self.logits(x)), no_pullback
         return self.program().linearise(x) if self.graph else self.autograd(x)
 
     def autograd(self, x: Tensor) -> Linearised:
@@ -142,6 +155,12 @@ class Network:
     def gradient(self, x: Tensor, weights: Tensor) -> Tensor:
         groups = zip(x.split(self.group_size), weights.split(self.group_size), strict=True)
         return torch.cat([self.linearise(inputs)[1](part) for inputs, part in groups])
+
+    def responds(self, x: Tensor) -> Tensor:
+        """For each input, whether its logits have any gradient. Raises `NoGradient` if none can."""
+        # Unequal weights, so that the classes' gradients do not cancel.
+        weights = torch.linspace(1, 2, self.classes).exp().expand(len(x), -1)
+        return (self.gradient(x, weights) != 0).flatten(1).any(1).cpu()
 
     def tapped(
         self, x: Tensor, taps: Sequence[str], read: Callable[[str, Tensor], T]
@@ -177,34 +196,9 @@ class Network:
         return logits, [readings[name] for name in taps]
 
 
-def by_autograd(module: nn.Module, x: Tensor) -> Linearised:
-    x = x.detach().requires_grad_()
-    try:
-        with torch.enable_grad():
-            logits = module(x)
-    except RuntimeError as error:
-        if "requires grad" not in str(error):  # As when the model calls `.numpy()`.
-            raise
-        raise NoGradient from error
-    if not logits.requires_grad:
-        raise NoGradient
-
-    def pullback(weights: Tensor) -> Tensor:
-        # Unused, if the model detaches its input and only its weights have a gradient.
-        (found,) = torch.autograd.grad(
-            logits,
-            x,
-            weights.to(logits.dtype).to(logits.device),
-            retain_graph=True,
-            allow_unused=True,
-        )
-        return _no_pullback(weights) if found is None else found
-
-    return logits.detach(), pullback
-
-
-def _no_pullback(_: Tensor) -> Tensor:
-    raise NoGradient
+def _sizes_of_nodes(graph: Graph) -> list[int]:
+    nodes = [graph.nodes[index] for index in graph.needed([graph.output])]
+    return [units(node.shape) for node in nodes if node.live]
 
 
 def _takes(module: nn.Module, batch: Tensor) -> bool:
@@ -221,6 +215,8 @@ def open_network(
     example: Tensor,
     device: str | torch.device | None = None,
     keep: Sequence[int] | None = None,
+    batch_size: int | None = None,
+    taught: Taught = nothing_taught,
 ) -> Iterator[Network]:
     """`example` is one input. `keep` restricts the model to some of its classes."""
     if not isinstance(module, nn.Module):
@@ -230,4 +226,4 @@ def open_network(
     target = like.device if device is None else resolve_device(device)
     with borrowed(module, target):
         example = example.detach().nan_to_num(0, 0, 0).to(like.dtype).to(target)
-        yield Network(module, example, keep)
+        yield Network(module, example, keep, batch_size, taught)

@@ -15,11 +15,11 @@ from rayprobe.graph.logits import Logits
 from rayprobe.graph.nodes import Graph, Node, PerBatch, Ref, leaves
 from rayprobe.graph.program import Program
 from rayprobe.graph.randomness import draws_in_python, is_random
-from rayprobe.graph.rules.curved import Curved
 
 # Multiples of the input's norm at which the graph must agree with the module.
 _CHECKED_AT = (0.0, 0.01, 0.1, 1.0, 4.0)
 _AGREEMENT = 2e-4
+DIFFERS_BY_BATCH = "it runs different operations for different batch sizes"
 RANDOM = "it is random: it draws random numbers, or answers differently when asked again"
 
 
@@ -51,9 +51,11 @@ class _Differs(Exception):
 
 @dataclass
 class Examination:
-    """Attributes:
-    recorded: One pass over two inputs, whatever the verdict, unless recording failed.
-    graph: The same for any batch size, if it is the model.
+    """What was found out by watching a model run.
+
+    Attributes:
+        recorded: One pass over two inputs, whatever the verdict, unless recording failed.
+        graph: The same for any batch size, if it is the model.
     """
 
     verdict: Verdict
@@ -61,12 +63,17 @@ class Examination:
     graph: Graph | None = None
 
 
-def examine(logits: Logits, example: Tensor, repeats: int) -> Examination:
-    """`repeats` is how often the model is asked the same question."""
+def points_to_check(example: Tensor) -> Tensor:
+    """A few points along one ray from the example, near and far."""
     generator = torch.Generator().manual_seed(0)
     noise = torch.randn(example.shape, generator=generator).to(example)
     step = noise * (example.float().norm() + 1) / noise.float().norm()
-    points = torch.stack([example + multiple * step for multiple in _CHECKED_AT])
+    return torch.stack([example + multiple * step for multiple in _CHECKED_AT])
+
+
+def examine(logits: Logits, example: Tensor, repeats: int, taught: rules.Taught) -> Examination:
+    """Records the model and judges it. It is asked the same question `repeats` times."""
+    points = points_to_check(example)
     recorded = None
     graph = None
     random = False
@@ -75,9 +82,9 @@ def examine(logits: Logits, example: Tensor, repeats: int) -> Examination:
         if points.dtype not in (torch.float32, torch.float64):
             reasons = [f"it computes in {points.dtype}, which rounds too coarsely; use .float()"]
         else:
-            recorded, offences = record(logits, points[:2])
+            recorded, offences = record(logits, points[:2], taught)
             random = random or any(map(is_random, recorded.nodes))
-            graph, reasons = _judge(logits, points, recorded, offences)
+            graph, reasons = _judge(logits, points, recorded, offences, taught)
     except RayprobeError:
         raise
     except Exception as error:
@@ -86,7 +93,8 @@ def examine(logits: Logits, example: Tensor, repeats: int) -> Examination:
     if random:
         named = recorded is not None and any(map(is_random, recorded.nodes))
         graph = None
-        reasons = reasons if named else [*reasons, RANDOM]
+        if not named:
+            reasons.append(RANDOM)
     verdict = Verdict(not reasons, tuple(reasons), tuple(logits.notes), random, graph is not None)
     return Examination(verdict, recorded, graph)
 
@@ -96,22 +104,22 @@ def _varies(logits: Logits, pair: Tensor, repeats: int) -> bool:
     if draws_in_python(lambda: logits(pair)):
         return True
     return bool(first.isfinite().all()) and not all(
-        _agree(first, logits(pair)) for _ in range(repeats)
+        agree(first, logits(pair)) for _ in range(repeats)
     )
 
 
 def _judge(
-    logits: Logits, points: Tensor, pair: Graph, offences: list[Offence]
+    logits: Logits, points: Tensor, pair: Graph, offences: list[Offence], taught: rules.Taught
 ) -> tuple[Graph | None, list[str]]:
     """The graph if it can be replayed and bounded, and why the model is not piecewise linear."""
     curves = _curves(pair)
-    if offences := offences + _objections(pair):
+    if offences := offences + _objections(pair, taught):
         return None, _reasons(curves + offences)
-    triple, offences = record(logits, points[:3])
+    triple, offences = record(logits, points[:3], taught)
     try:
         graph = _for_any_batch(pair, triple)
     except _Differs:
-        return None, [*_reasons(curves), "it runs different operations for different batch sizes"]
+        return None, [*_reasons(curves), DIFFERS_BY_BATCH]
     if offences := offences + _batch_statistics(pair, triple):
         return None, _reasons(curves + offences)
     failures = _numerical_check(logits, graph, points)
@@ -119,28 +127,28 @@ def _judge(
 
 
 def _curves(graph: Graph) -> list[Offence]:
-    nodes = (graph.nodes[index] for index in graph.needed([graph.output]))
-    return [
-        Offence(node.origin, node.module, "is curved")
-        for node in nodes
-        if node.live and node.op is not None and isinstance(rules.rule_for(node.op), Curved)
-    ]
+    found = []
+    for index in graph.needed([graph.output]):
+        node = graph.nodes[index]
+        if not node.live or node.op is None:
+            continue
+        rule = rules.rule_for(node.op)
+        if rule is not None and not rule.is_piecewise_linear:
+            found.append(Offence(node.origin, node.module, "is curved"))
+    return found
 
 
-def _objections(graph: Graph) -> list[Offence]:
+def _objections(graph: Graph, taught: rules.Taught) -> list[Offence]:
     needed = set(graph.needed([graph.output]))
     found = []
     for index, node in enumerate(graph.nodes):
-        why = (
-            "is random"
-            if is_random(node)
-            else _objection(graph, index)
-            if index in needed
-            else None
-        )
-        # The logits are not computed from it, but Python can read its shape.
-        if index not in needed and node.live and node.op and not rules.has_fixed_shape(node.op):
-            why = why or SIZED
+        why = None
+        if is_random(node):
+            why = "is random"
+        elif index in needed:
+            why = _objection(graph, index)
+        elif node.live and node.op and not rules.has_fixed_shape(node.op, taught):
+            why = SIZED  # The logits are not computed from it, but Python can read its shape.
         if why:
             found.append(Offence(node.origin, node.module, why))
     return found
@@ -216,17 +224,18 @@ def _numerical_check(logits: Logits, graph: Graph, points: Tensor) -> list[str]:
     """The graph is piecewise linear by construction. Along a ray, the module must be the graph."""
     program = Program(graph, points.dtype, points.device)
     replayed = program.logits(points)
-    if not _agree(logits(points), replayed):
+    if not agree(logits(points), replayed):
         return ["along a test ray, its logits differ from those of its recorded operations"]
     # NaN from a neighbour shows even through a ReLU that is off at all these points.
     among_nans = torch.full_like(points[:4], torch.nan)
     among_nans[1] = points[-1]
-    if not _agree(program.logits(among_nans)[1:2], replayed[-1:]):
+    if not agree(program.logits(among_nans)[1:2], replayed[-1:]):
         return ["an input's logits depend on the rest of its batch"]
     return []
 
 
-def _agree(first: Tensor, second: Tensor) -> bool:
+def agree(first: Tensor, second: Tensor) -> bool:
+    """Whether two batches of logits are the same but for rounding."""
     # The leading classes set the scale, so that a masked one hides no error in the others.
     size = first.topk(2).values.abs().amax(1, keepdim=True)
     allowed = _AGREEMENT * (first.abs() + size + 0.01 * size.max())

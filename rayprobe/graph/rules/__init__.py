@@ -12,9 +12,15 @@ from rayprobe.graph.rules.curved import CURVES
 from rayprobe.graph.rules.equivalents import EQUIVALENTS
 from rayprobe.graph.rules.kinked import Kinked, Relu, Threshold, clamp_shape
 from rayprobe.graph.rules.selection import AlongAxis, Pooling
-from rayprobe.plugging import registry
 
 T = TypeVar("T")
+
+Taught = Callable[[str], Callable[..., Any] | None]
+"""Gives the equivalent that a plugin offers for an operation, named as `namespace::name`."""
+
+
+def nothing_taught(_name: str) -> None:
+    return None
 
 
 def _each(names: str, entry: T) -> dict[str, T]:
@@ -109,12 +115,10 @@ def rule_for(op: Any) -> Rule | None:
     return _find(RULES, op)
 
 
-def equivalent_for(op: Any) -> Callable[..., Any] | None:
-    name = op._schema.name
+def equivalent_for(op: Any, taught: Taught) -> Callable[..., Any] | None:
     if rule_for(op):
         return None
-    taught = name in registry.names("rule")
-    return registry.load("rule", name) if taught else _find(EQUIVALENTS, op)
+    return taught(op._schema.name) or _find(EQUIVALENTS, op)
 
 
 def why_not(op: Any) -> str:
@@ -123,7 +127,8 @@ def why_not(op: Any) -> str:
     return _find(_WHY_NOT, op) or "is not in the rule table, and unknown means not verified"
 
 
-def has_fixed_shape(op: Any) -> bool:
+def has_fixed_shape(op: Any, taught: Taught) -> bool:
     """Whether its result's shape is known to follow from its arguments' shapes alone."""
-    known = rule_for(op) or equivalent_for(op) or _find(_WHY_NOT, op) or _find(_FIXED_SHAPE, op)
-    return bool(known) or torch.Tag.pointwise in op.tags or "attention" in op._schema.name
+    if rule_for(op) or equivalent_for(op, taught) or _find(_WHY_NOT, op) or _find(_FIXED_SHAPE, op):
+        return True
+    return torch.Tag.pointwise in op.tags or "attention" in op._schema.name

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from rayprobe.graph.kernels import transpose_grey_convolution
 from rayprobe.graph.nodes import Node, leaves, map_leaves
-from rayprobe.graph.rules.base import PRODUCT, STEERED, Band, Call, Live, Pullback, Rule
+from rayprobe.graph.rules.base import PRODUCT, STEERED, Band, Call, Kind, Live, Pullback, Rule
 
 aten = torch.ops.aten
 
@@ -25,6 +25,8 @@ class Affine(Rule):
         transpose: A direct pullback for a live first factor. The rest are rearrangements and
             scalings, which torch transposes.
     """
+
+    kind = Kind.AFFINE
 
     summands: tuple[int, ...] = (0,)
     factors: tuple[int, ...] = ()

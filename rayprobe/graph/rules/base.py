@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 import torch
@@ -71,8 +72,25 @@ class Call:
         return self.run([first, *self.args[1:]])
 
 
+class Kind(Enum):
+    """What an operation does to a line. Only the first two keep a model piecewise linear."""
+
+    AFFINE = auto()
+    SWITCHING = auto()
+    CURVED = auto()
+
+
 class Rule(ABC):
     """The verdict, the Jacobian and the proof are three readings of one rule."""
+
+    @property
+    @abstractmethod
+    def kind(self) -> Kind:
+        """Every rule must state it, so that none counts as piecewise linear by oversight."""
+
+    @property
+    def is_piecewise_linear(self) -> bool:
+        return self.kind in (Kind.AFFINE, Kind.SWITCHING)
 
     @abstractmethod
     def objection(self, node: Node, live: set[int]) -> str | None:
@@ -90,6 +108,7 @@ class Rule(ABC):
 class Switching(Rule):
     """An operation that is linear between the points at which its first argument switches it."""
 
+    kind = Kind.SWITCHING
     breaks_once = True
     """Whether `breaks` finds all of a unit's switches, and not just one more."""
 

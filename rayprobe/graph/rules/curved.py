@@ -18,7 +18,7 @@ from torch import Tensor
 
 from rayprobe.graph.nodes import Node
 from rayprobe.graph.rules.affine import Affine
-from rayprobe.graph.rules.base import Band, Call, Pullback, Rule
+from rayprobe.graph.rules.base import Band, Call, Kind, Pullback, Rule
 
 _SPARE = 1.001  # Covers the rounding of the peaks' places below.
 
@@ -34,15 +34,15 @@ class Limits(NamedTuple):
 class Curved(Rule):
     """`limits` takes a unit's lowest and highest value, and the operation's other arguments."""
 
+    kind = Kind.CURVED
+
     limits: Callable[..., Limits]
     accepts: Callable[..., bool] = lambda *_: True
 
     def objection(self, node: Node, live: set[int]) -> str | None:
-        return (
-            None
-            if live == {0} and self.accepts(*node.args[1:])
-            else "has no rule with these settings"
-        )
+        if live == {0} and self.accepts(*node.args[1:]):
+            return None
+        return "has no rule with these settings"
 
     def linearise(self, call: Call) -> tuple[Tensor, Pullback]:
         return Affine().linearise(call)

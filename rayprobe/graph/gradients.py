@@ -1,0 +1,57 @@
+"""Gradients of a model that has no verified graph, by autograd."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from rayprobe.common.errors import RayprobeError, warn
+
+Pullback = Callable[[Tensor], Tensor]
+"""From weights on the logits to the gradient of their weighted sum."""
+
+Linearised = tuple[Tensor, Pullback]
+"""The logits of a batch, and their pullback."""
+
+
+class NoGradient(RayprobeError):
+    def __str__(self) -> str:
+        return "The model's logits have no gradient; gaussian rays and --attack strong need none."
+
+
+def no_pullback(_weights: Tensor) -> Tensor:
+    raise NoGradient
+
+
+def by_autograd(module: nn.Module, x: Tensor) -> Linearised:
+    x = x.detach().requires_grad_()
+    try:
+        with torch.enable_grad():
+            logits = module(x)
+    except RuntimeError as error:
+        if "requires grad" not in str(error):  # As when the model calls `.numpy()`.
+            raise
+        raise NoGradient from error
+    if not logits.requires_grad:
+        raise NoGradient
+
+    def pullback(weights: Tensor) -> Tensor:
+        weights = weights.to(logits.dtype).to(logits.device)
+        (gradient,) = torch.autograd.grad(logits, x, weights, retain_graph=True, allow_unused=True)
+        if gradient is None:  # The model detaches its input, and only its weights have a gradient.
+            raise NoGradient
+        return _finite_part(gradient, logits, weights)
+
+    return logits.detach(), pullback
+
+
+def _finite_part(gradient: Tensor, logits: Tensor, weights: Tensor) -> Tensor:
+    """The gradient with 0 for NaN and infinity, since one such entry would spoil every step."""
+    is_asked_soundly = (logits.isfinite() & weights.isfinite()).all(1)
+    is_spoilt = ~gradient.isfinite().flatten(1).all(1)
+    if (is_spoilt & is_asked_soundly).any():
+        warn(
+            "Some entries of the model's gradient are NaN or infinite, as that of a square root is "
+            "at 0. They are taken as 0, and the other entries are used."
+        )
+    return gradient.nan_to_num(nan=0, posinf=0, neginf=0)
