@@ -1,5 +1,6 @@
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,14 @@ def private_probe_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=["float64", "float32"])
+def margin(request):
+    """`rayprobe.margin`, proving in each of its two precisions."""
+    from tuned import PRECISIONS, margin_with
+
+    return partial(margin_with, PRECISIONS[request.param])
 
 
 @pytest.fixture

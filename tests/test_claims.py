@@ -13,22 +13,16 @@ import campaign
 import rayprobe
 from networks import Apply, linear, mlp
 from rayprobe import RayprobeError, RayprobeWarning
-from rayprobe.rays.provers import march
-from rayprobe.rays.provers.base import Cell
-from rayprobe.rays.provers.judgement import judge
+from rayprobe.rays.provers.cells import Cell, Leads
+from rayprobe.rays.provers.judgement import accepts_crossing, is_clear, judge
 from studies import analyze
+from truth import Truth, wrong_rays
 
 ORIGIN, RIGHT = torch.zeros(1, 1), torch.ones(1, 1)
 
 
-@pytest.fixture(params=["float64", "float32"])
-def either_precision(request, monkeypatch):
-    if request.param == "float32":
-        monkeypatch.setattr(march, "_SMALL_UNITS", 0)
-
-
-def proved(module, x, u, **options):
-    found = rayprobe.margin(module, x, u, **options)
+def proved(module, x, u, margin=rayprobe.margin, **options):
+    found = margin(module, x, u, **options)
     assert set(found.guarantee) == {"proved"}
     return found.distance
 
@@ -37,65 +31,64 @@ def assert_same_margins(first, second):
     torch.testing.assert_close(first, second, atol=2e-4, rtol=2e-5)
 
 
-# Eight bodies and nine heads, so that these seeds draw every pair of them.
-@pytest.mark.parametrize("seed", range(72))
+# Ten bodies and eleven heads, so that these seeds draw every pair of them.
+@pytest.mark.parametrize("seed", range(110))
 def test_the_campaign_finds_no_wrong_proof(seed):
-    drawn, counts = campaign.trial(seed, 16)
+    drawn, counts = campaign.trial(seed, 12)
     assert not counts["wrong"] and counts["proved"] >= 0.9 * counts["rays"], drawn
     assert counts["rays"] or "target" in drawn  # Every input may be in its target already.
 
 
 def test_the_campaign_notices_a_skipped_flip_and_a_false_one():
     module = Apply(lambda x: torch.cat([0 * x, 0.01 - (x - 7.3).abs(), x - 7.5], 1))
-    found, truth = rayprobe.margin(module, ORIGIN, RIGHT, 12), campaign.Truth(module, ORIGIN, RIGHT)
-    assert not campaign.wrong_rays(truth, found, every=False)
+    found, truth = rayprobe.margin(module, ORIGIN, RIGHT, 12), Truth(module, ORIGIN, RIGHT)
+    assert not wrong_rays(truth, found, every=False)
     for claim in ((7.5, 2), (7.2, 1)):
         found.crossings[0], found.distance[0] = [claim], claim[0]
-        assert campaign.wrong_rays(truth, found, every=False) == {0}
+        assert wrong_rays(truth, found, every=False) == {0}
 
 
-@pytest.mark.parametrize("precise", [False, True])
-@pytest.mark.parametrize("curved", [False, True])
-def test_a_judgement_holds_for_the_worst_function_within_the_bands(precise, curved):
+def test_a_judgement_holds_for_the_worst_function_within_the_bands():
     rays, slack, tolerance = 20_000, 1e-7, 1e-4
     first, last = torch.rand(rays, 3).double() + 0.01, 2 * torch.randn(rays, 3).double()
     radius = (10 ** (-9 * torch.rand(rays, 3)) * (torch.rand(rays, 3) < 0.5)).double()
-    cell = Cell(torch.zeros(rays).double(), torch.ones(rays).double(), first, last, radius)
-    sliver = torch.full((rays,), 1e-11).double() if precise else None
-    found = judge(
-        cell, torch.full_like(first, slack), torch.full((rays,), tolerance), sliver, curved
-    )
+    cell = Cell(torch.zeros(rays).double(), torch.ones(rays).double(), Leads(first, last, radius))
+    found = judge(cell.leads, torch.full_like(first, slack))
+    crossed = accepts_crossing(cell, found, torch.full((rays,), tolerance).double())
 
     def lowest(at):
         return first.lerp(last, at[:, None]) - radius - slack / 2
 
     # No class can be ahead before `safe`, nor more than the tolerance before an accepted crossing.
-    for before, rows in ((found.safe, found.safe > 0), (found.zero - tolerance, found.crossed)):
+    for before, rows in ((found.safe, found.safe > 0), (found.zero - tolerance, crossed)):
         assert (lowest(before)[rows] > 0).all() and (lowest(0 * before)[rows] > 0).all()
     past = first.lerp(last, found.overtaken.clamp(max=1)[:, None]) + radius + slack
-    assert (past.gather(1, found.rival[:, None])[found.crossed] < 0).all()
-    assert 1000 < found.crossed.sum() < (found.overtaken <= 1).sum()
+    assert (past.gather(1, found.rival[:, None])[crossed] < 0).all()
+    assert 1000 < crossed.sum() < (found.overtaken <= 1).sum()
 
 
-@pytest.mark.parametrize("unknown", ["first", "last", "radius"])
+@pytest.mark.parametrize("unknown", ["first", "last", "radius", "slack"])
 def test_a_band_with_nan_proves_nothing(unknown):
-    bands = {"first": torch.ones(1, 2), "last": torch.ones(1, 2), "radius": torch.zeros(1, 2)}
-    bands[unknown][0, 1] = torch.nan
-    cell = Cell(torch.zeros(1), torch.ones(1), **bands)
-    found = judge(cell, torch.zeros(1, 2), torch.full((1,), 1e-4), None, curved=False)
-    assert found.safe == 0 and not found.crossed
+    parts = {"first": torch.ones(1, 2), "last": torch.ones(1, 2)}
+    parts |= {"radius": torch.zeros(1, 2), "slack": torch.zeros(1, 2)}
+    parts[unknown][0, 1] = torch.nan
+    slack = parts.pop("slack")
+    cell = Cell(torch.zeros(1), torch.ones(1), Leads(**parts))
+    found = judge(cell.leads, slack)
+    assert found.safe == 0 and not is_clear(cell.leads, slack)
+    assert not accepts_crossing(cell, found, torch.full((1,), 1e-4))
 
 
 def test_an_answer_that_rounding_gave_to_the_runner_up_has_no_margin():
     module = nn.Sequential(linear([[1], [0]], [0, 1e-4]), Apply(lambda logits: logits + 1e4))
     found = rayprobe.margin(module, ORIGIN, RIGHT, 12, all_crossings=True)
     assert found.prediction == 0 and found.distance == 0
-    assert not campaign.wrong_rays(campaign.Truth(module, ORIGIN, RIGHT), found, every=True)
+    assert not wrong_rays(Truth(module, ORIGIN, RIGHT), found, every=True)
 
 
-def test_a_linear_rival_waits_for_a_class_that_is_undecided(either_precision):
+def test_a_linear_rival_waits_for_a_class_that_is_undecided(margin):
     module = Apply(lambda x: torch.cat([0 * x, 0.05 - (x - 7.3).abs(), x - 7.5], 1))
-    assert proved(module, ORIGIN, RIGHT).item() == pytest.approx(7.25, abs=1e-4)
+    assert proved(module, ORIGIN, RIGHT, margin).item() == pytest.approx(7.25, abs=1e-4)
 
 
 def rounded(weight):
@@ -129,11 +122,11 @@ def test_computed_weights_are_those_that_the_model_computed(layer, baked):
 
 
 @pytest.mark.parametrize("value", [-1e9, torch.finfo(torch.float32).min, -torch.inf])
-def test_masked_classes_change_nothing(value, either_precision):
+def test_masked_classes_change_nothing(value, margin):
     net, x, u = mlp(8, 32, 10), torch.randn(50, 8), torch.randn(50, 8)
     masked = Apply(lambda x, net: net(x).masked_fill(torch.arange(10) >= 5, value), net)
     without = Apply(lambda x, net: net(x)[:, :5], net)
-    assert_same_margins(proved(masked, x, u), proved(without, x, u))
+    assert_same_margins(proved(masked, x, u, margin), proved(without, x, u, margin))
     assert_same_margins(*(rayprobe.nearest(one, x, "best").distance for one in (masked, without)))
     reads = [
         analyze(one, x, torch.randn(200, 8), taps=["parts.0.1"]).rays["reads_parts.0.1"].min()
@@ -143,25 +136,25 @@ def test_masked_classes_change_nothing(value, either_precision):
 
 
 @pytest.mark.parametrize("budget", [500, 0])
-def test_offset_logits_and_large_neighbours_leave_a_ray_as_it_is(budget, either_precision):
+def test_offset_logits_and_large_neighbours_leave_a_ray_as_it_is(budget, margin):
     net, x, u = mlp(8, 32, 32, 5), torch.randn(60, 8), torch.randn(60, 8)
     expected = proved(copy.deepcopy(net).double(), x[:30], u[:30])
     x[30:] *= 1e4
-    found = rayprobe.margin(Apply(lambda x, net: net(x) + 1e4, net), x, u, budget=budget)
+    found = margin(Apply(lambda x, net: net(x) + 1e4, net), x, u, budget=budget)
     assert set(found.guarantee[:30]) == {"proved" if budget else "located"}
     assert_same_margins(found.distance[:30], expected)
 
 
-def test_an_allowance_that_was_too_small_is_found_out_on_the_ray_itself(monkeypatch):
-    # The random points that predict rounding never reach the corner in which it is coarse.
-    monkeypatch.setattr(march, "_SMALL_UNITS", 0)
-
+def test_the_allowance_is_measured_on_the_ray_itself(margin):
+    # Random points would never reach the corner in which rounding is coarse.
     def forward(x):
         huge = 1e5 * (x.amin(1, keepdim=True) - 0.1).relu()
         return torch.cat([0 * huge, (x[:, :1] + huge) - huge - 3], 1)
 
     x = 1 + torch.rand(20, 40)
-    assert_same_margins(proved(Apply(forward), x, torch.ones_like(x)), (3 - x[:, 0]) * 40**0.5)
+    assert_same_margins(
+        proved(Apply(forward), x, torch.ones_like(x), margin), (3 - x[:, 0]) * 40**0.5
+    )
 
 
 def test_a_located_zero_is_exact_across_a_kink():
@@ -172,10 +165,10 @@ def test_a_located_zero_is_exact_across_a_kink():
     )
 
 
-def test_tiny_activations_and_the_least_integer_are_bounded(either_precision):
+def test_tiny_activations_and_the_least_integer_are_bounded(margin):
     net, x, u = mlp(8, 32, 32, 5), torch.randn(40, 8), torch.randn(40, 8)
     tiny = Apply(lambda x, net: net[2:]((net[0](x) * 1e-33).relu() / 1e-33), net)
-    assert_same_margins(proved(tiny, x, u), proved(net, x, u))
+    assert_same_margins(proved(tiny, x, u, margin), proved(net, x, u, margin))
 
     def forward(x):
         hidden = (x - 7.3).abs() * torch.tensor([-128, 127, 1], dtype=torch.int8)
@@ -183,7 +176,7 @@ def test_tiny_activations_and_the_least_integer_are_bounded(either_precision):
             [0 * x, 0.05 + (hidden * torch.tensor([1.0, -1, -1])).sum(1, True) / 256], 1
         )
 
-    assert proved(Apply(forward), ORIGIN, RIGHT).item() == pytest.approx(7.25, abs=1e-4)
+    assert proved(Apply(forward), ORIGIN, RIGHT, margin).item() == pytest.approx(7.25, abs=1e-4)
 
 
 def test_a_softmax_that_is_edited_or_runs_over_the_batch_is_not_read_through():

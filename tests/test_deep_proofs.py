@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -13,14 +14,14 @@ from networks import Apply, mlp, unit
 from operations import OPERATIONS, SHAPE, around
 from published import published
 from rayprobe import RayprobeError, RayprobeWarning
-from rayprobe.graph import network
 from rayprobe.graph.network import open_network
 from rayprobe.graph.rules.base import Band
-from rayprobe.rays.effort import duration
-from rayprobe.rays.geometry import Rays
-from rayprobe.rays.provers import choice, follower, front
-from rayprobe.rays.provers.base import Proof
+from rayprobe.rays.effort import Tuning, duration
+from rayprobe.rays.provers.allowance import Allowance
+from rayprobe.rays.provers.follower import Follower
 from studies import analyze
+from truth import Truth, wrong_rays
+from tuned import FOLLOWING, PRECISIONS, margin_with
 
 ORIGIN, RIGHT = torch.zeros(1, 1), torch.ones(1, 1)
 CURVES = [
@@ -37,17 +38,14 @@ def deep(inputs=16, width=128, depth=24, classes=3):
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
-def test_following_finds_the_crossings_of_the_oracle_through_every_operation(
-    operation, monkeypatch
-):
-    monkeypatch.setattr(choice, "_bands_suit", lambda _: False)
+def test_following_finds_the_crossings_of_the_oracle_through_every_operation(operation):
     model, x, u = around(operation), torch.rand(3, *SHAPE), unit(torch.randn(3, *SHAPE))
     clip = OPERATIONS.index(operation) % 2 == 1
     with torch.no_grad():
         ends = torch.stack([x[0], x[0] + 6 * u[0]])
         first, last = model(ends.clamp(0, 1) if clip else ends)
         model[-1].bias -= first.lerp(last, 0.45 + 0.1 * torch.rand(4))
-    found = rayprobe.margin(model, x, u, 6, clip=clip, all_crossings=True)
+    found = margin_with(FOLLOWING, model, x, u, 6, clip=clip, all_crossings=True)
     assert (found.proved_to == 6).all()
     for proved, ray in zip(
         found.crossings, rayprobe.pieces(model, x, u, 6, clip=clip), strict=True
@@ -56,16 +54,12 @@ def test_following_finds_the_crossings_of_the_oracle_through_every_operation(
 
 
 @pytest.mark.parametrize("cut", range(6))
-def test_every_cut_gives_the_same_margins(cut, monkeypatch):
+def test_every_cut_gives_the_same_margins(cut):
     model, x, u = deep(width=40, depth=6), torch.randn(6, 16), torch.randn(6, 16)
     model[-1].bias -= model(x).mean(0)
     expected = [ray.crossings for ray in rayprobe.pieces(model, x, u, 10)]
-    monkeypatch.setattr(choice, "_bands_suit", lambda _: False)
-    monkeypatch.setattr(follower, "_WORTH_BOUNDING", 0)
-    monkeypatch.setattr(follower, "_PIECES_PER_CELL", 3)
-    monkeypatch.setattr(follower, "_adapt", lambda *_: None)
-    monkeypatch.setattr(front, "Front", lambda *fields, make=front.Front: make(*fields, cut))
-    found = rayprobe.margin(model, x, u, 10, all_crossings=True)
+    tuning = replace(FOLLOWING, worth_bounding=0, pieces_per_cell=3, opening=(cut + 0.5) / 6)
+    found = margin_with(tuning, model, x, u, 10, all_crossings=True)
     assert any(expected) and (found.proved_to == 10).all()
     assert found.crossings == [
         [(pytest.approx(eps, abs=1e-4), k) for eps, k in ray] for ray in expected
@@ -93,53 +87,43 @@ def test_a_flip_a_ten_thousandth_wide_is_caught_in_a_deep_network(centre):
     assert (pytest.approx(centre + 5e-5, abs=1e-5), 0) in found.crossings[0]
 
 
-def test_a_ray_that_costs_too_much_is_located_and_says_what_it_would_cost(monkeypatch):
+def test_a_ray_that_costs_too_much_is_located_and_says_what_it_would_cost():
     model, x, u = deep(), torch.randn(6, 16), torch.randn(6, 16)
     expected = rayprobe.margin(model, x, u)
     assert set(expected.guarantee) == {"proved"} and expected.proof_passes.isnan().all()
-    monkeypatch.setattr(choice, "WORK_PER_SECOND", 1)
-    found = rayprobe.margin(model, x, u)
+    thrifty = Tuning(work_per_ray=1)
+    found = margin_with(thrifty, model, x, u)
     assert set(found.guarantee) == {"located"} and (found.proved_to == 0).all()
-    pieces = torch.tensor(
-        [rayprobe.pieces(model, x[[0]], u[[0]], min(30, found.distance[0].item()))[0].count]
-    )
+    pieces = rayprobe.pieces(model, x[[0]], u[[0]], min(30, found.distance[0].item()))[0].count
     assert 0.05 < found.proof_passes[0] / pieces < 2
-    assert "--prove always` would take about" in " ".join(analyze(model, x).summary().split())
-    many = analyze(model, x, directions={name: torch.randn(6, 16) for name in "abcd"})
-    total = duration(many.rays.proof_passes.sum() * many.info["model"]["work"])
-    assert f"about {total} for 4 directions" in " ".join(many.summary().split())
-    always = rayprobe.margin(model, x, u, prove="always")
+    always = margin_with(thrifty, model, x, u, prove="always")
     torch.testing.assert_close(always.distance, expected.distance, atol=1e-4, rtol=0)
-    assert (
-        set(always.guarantee) == set(analyze(model, x, prove="always").rays.guarantee) == {"proved"}
-    )
+    assert set(always.guarantee) == {"proved"}
 
 
-@pytest.mark.parametrize("is_heavy", [False, True])
-def test_a_heavy_model_raises_a_tight_allowance_before_its_proof(is_heavy, monkeypatch):
-    model, x, u, redone = deep(depth=8), torch.randn(3, 16), torch.randn(3, 16), []
-    model[-1].bias -= model(x).mean(0)
-    expected, forget = rayprobe.margin(model, x, u).distance, Proof.forget
-    logits = Rays.logits
+def test_a_run_says_what_its_missing_proofs_would_cost():
+    model, x = deep(width=1024, depth=40), torch.randn(1, 16)
+    directions = {name: torch.randn(1, 16) for name in "abc"}
+    run = analyze(model, x, directions=directions, attack=None, eps_max=300)
+    total = duration(run.rays.proof_passes.sum() * run.info["model"]["work"])
+    assert "located" in set(run.rays.guarantee)
+    assert f"always` would take about {total} for 3 directions" in " ".join(run.summary().split())
 
-    # True rounding differs from point to point and from CPU to CPU, so a steady error outweighs it.
-    def with_error(rays, rows, eps, dtype=None):
-        error = torch.tensor([0, 1e-3, 2e-3]) if dtype == torch.float32 else 0
-        return logits(rays, rows, eps, dtype) + error
 
-    monkeypatch.setattr(Rays, "logits", with_error)
-    monkeypatch.setattr(network, "_HEAVY_UNITS", 0 if is_heavy else 10**9)
-    monkeypatch.setattr(
-        Proof, "forget", lambda proof, rows: redone.extend(rows.tolist()) or forget(proof, rows)
-    )
-    found = rayprobe.margin(model, x, u)
-    assert set(found.guarantee) == {"proved"} and redone == ([] if is_heavy else [0, 1, 2])
-    torch.testing.assert_close(found.distance, expected, atol=1e-4, rtol=0)
+def test_what_float32_cleared_is_dropped_once_float64_refutes_it(monkeypatch):
+    model = Apply(lambda x: torch.cat([0 * x, (x + 1e6) - 1e6 - 3.01], 1))
+    slack = Allowance.slack
+
+    def far_too_small(allowance, rows, leader, dtype):
+        return slack(allowance, rows, leader, dtype) * (1e-9 if dtype == torch.float32 else 1)
+
+    monkeypatch.setattr(Allowance, "slack", far_too_small)
+    found = margin_with(PRECISIONS["float32"], model, ORIGIN, RIGHT)
+    assert found.guarantee == ["proved"] and found.distance.item() == pytest.approx(3.01, abs=1e-4)
 
 
 def test_a_stopped_proof_records_how_far_it_came_and_is_taken_up_again(monkeypatch, tmp_path):
-    model, x, calls, cell = deep(), torch.randn(2, 16), [], follower.Follower.cell
-    monkeypatch.setattr(front, "_POINTS_PER_WINDOW", {"cpu": 32})
+    model, x, calls, cell = deep(), torch.randn(2, 16), [], Follower.cell
 
     def interrupted(*arguments):
         calls.append(None)
@@ -147,12 +131,13 @@ def test_a_stopped_proof_records_how_far_it_came_and_is_taken_up_again(monkeypat
             raise KeyboardInterrupt
         return cell(*arguments)
 
-    monkeypatch.setattr(follower.Follower, "cell", interrupted)
+    monkeypatch.setattr(Follower, "cell", interrupted)
     settings = {"directions": ["gaussian"], "prove": "always", "out": tmp_path, "attack": None}
+    settings["batch_size"] = 16  # It makes the windows small.
     with pytest.raises(KeyboardInterrupt), pytest.warns(RayprobeWarning, match="stopped"):
         analyze(model, x, **settings)
     stopped = rayprobe.load(tmp_path)
-    assert not stopped.complete and 0 < stopped.rays.proved_to[0] < stopped.rays.margin[0]
+    assert not stopped.complete and 0 < stopped.rays.proved_to.max() < stopped.rays.margin.min()
     assert set(analyze(model, x, **settings).rays.guarantee) == {"proved"}
 
 
@@ -208,15 +193,11 @@ def test_published_models_are_proved(name, count, test_data):
     (u,) = torch.autograd.grad((top[:, 1] - top[:, 0]).sum(), x)
     found = rayprobe.margin(module, x, u, campaign.EPS_MAX)
     assert set(found.guarantee) == {"proved"}
-    flat = nn.Sequential(nn.Unflatten(1, x.shape[1:]), module)
-    with torch.no_grad():
-        assert not campaign.wrong_rays(
-            campaign.Truth(flat, x.flatten(1), u.flatten(1)), found, every=False
-        )
+    assert not wrong_rays(Truth(module, x.detach(), u), found, every=False)
 
 
 def test_pieces_say_what_they_will_cost(monkeypatch):
-    monkeypatch.setattr("rayprobe.api.questions.WORK_PER_SECOND", 1)
+    monkeypatch.setattr("rayprobe.api.linearity._WORTH_A_WARNING", 1)
     model, x = deep(depth=3), torch.randn(1, 16)
     with pytest.warns(RayprobeWarning, match=r"Listing about \d+ pieces"):
         rayprobe.pieces(model, x, x.flip(1))

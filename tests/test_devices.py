@@ -1,6 +1,7 @@
 """The engine on a stand-in for an accelerator, and on real ones where there are any."""
 
 import contextlib
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -10,9 +11,9 @@ from torch import nn
 import rayprobe
 from networks import Apply, with_statistics
 from rayprobe.graph import devices
-from rayprobe.rays.provers import choice, march
 from stand_in import DEVICE, stand_in
 from studies import analyze
+from tuned import FOLLOWING, PRECISIONS, margin_with
 
 pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
 
@@ -92,9 +93,7 @@ def test_the_stand_in_refuses_what_accelerators_refuse():
         ),
     ],
 )
-def test_a_run_gives_the_cpus_results(device, activation, settings, monkeypatch):
-    monkeypatch.setattr(march, "_SMALL_UNITS", 0)
-    monkeypatch.setattr(choice, "_bands_suit", lambda _: "scale" not in settings)
+def test_a_run_gives_the_cpus_results(device, activation, settings):
     module, x = Net(activation).eval(), torch.rand(43, 3, 16, 16)
     with torch.no_grad():
         module.head.bias -= module(x).mean(0)
@@ -107,6 +106,19 @@ def test_a_run_gives_the_cpus_results(device, activation, settings, monkeypatch)
     columns = ["status", "margin", "guarantee", "new_class"]
     pd.testing.assert_frame_equal(there[columns], here[columns], atol=2e-4)
     pd.testing.assert_series_equal(there.witness_distance, here.witness_distance, rtol=0.1)
+
+
+@pytest.mark.parametrize("tuning", [PRECISIONS["float32"], replace(FOLLOWING, precision="mixed")])
+@pytest.mark.parametrize("clip", [False, True])
+def test_each_prover_gives_the_cpus_margins(device, tuning, clip):
+    module, x, u = Net(nn.ReLU()).eval(), torch.rand(3, 3, 16, 16), torch.randn(3, 3, 16, 16)
+    with torch.no_grad():
+        module.head.bias -= module(x).mean(0)
+    here = margin_with(tuning, module, x, u, 40, clip=clip)
+    with device() as name:
+        there = margin_with(tuning, module, x, u, 40, clip=clip, device=name)
+    assert set(there.guarantee) == {"proved"} and here.distance.isfinite().any()
+    torch.testing.assert_close(there.distance, here.distance, atol=2e-4, rtol=0)
 
 
 def test_single_questions_answer_on_the_device_of_their_inputs(device):

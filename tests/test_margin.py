@@ -10,17 +10,9 @@ from torch import nn
 import rayprobe
 from networks import Apply, linear, linear_margins, tent
 from rayprobe import RayprobeError, RayprobeWarning
-from rayprobe.rays.provers import march as proof
 from rayprobe_lenet_mnist import mnist, network, wolfram
 
 ORIGIN, RIGHT = torch.zeros(1, 1), torch.ones(1, 1)
-
-
-@pytest.fixture(params=["float64", "float32"])
-def either_precision(request, monkeypatch):
-    """Small networks are proved in float64 throughout, unless none counts as small."""
-    if request.param == "float32":
-        monkeypatch.setattr(proof, "_SMALL_UNITS", 0)
 
 
 def zigzag(teeth):
@@ -34,11 +26,11 @@ def zigzag(teeth):
 
 
 @pytest.mark.parametrize(("budget", "guarantee"), [(500, "proved"), (0, "located")])
-def test_a_linear_model_has_its_closed_form_margins(budget, guarantee, either_precision):
+def test_a_linear_model_has_its_closed_form_margins(budget, guarantee, margin):
     layer, x, u = nn.Linear(12, 5), torch.randn(60, 12), 7 * torch.randn(60, 12)
     distance, new_class = linear_margins(layer, x, u)
     crosses = distance < 8
-    found = rayprobe.margin(layer, x, u, 8, budget=budget)
+    found = margin(layer, x, u, 8, budget=budget)
     assert 0 < crosses.sum() < 60
     expected = distance.where(crosses, torch.inf).float()
     torch.testing.assert_close(found.distance, expected, atol=1e-4, rtol=0)
@@ -48,10 +40,10 @@ def test_a_linear_model_has_its_closed_form_margins(budget, guarantee, either_pr
 
 
 @pytest.mark.parametrize("centre", [0.37, 3.1416, 27.18])
-def test_a_flip_on_a_stretch_too_narrow_for_any_grid_is_caught(centre, either_precision):
+def test_a_flip_on_a_stretch_too_narrow_for_any_grid_is_caught(centre, margin):
     model = tent(centre, 1e-4)
-    assert rayprobe.margin(model, ORIGIN, RIGHT, budget=0).status == ["censored"]
-    found = rayprobe.margin(model, ORIGIN, RIGHT, all_crossings=True)
+    assert margin(model, ORIGIN, RIGHT, budget=0).status == ["censored"]
+    found = margin(model, ORIGIN, RIGHT, all_crossings=True)
     assert found.guarantee == ["proved"]
     assert found.crossings[0] == [
         (pytest.approx(centre - 5e-5, abs=1e-5), 1),
@@ -59,8 +51,17 @@ def test_a_flip_on_a_stretch_too_narrow_for_any_grid_is_caught(centre, either_pr
     ]
 
 
-def test_a_near_miss_is_not_a_crossing(either_precision):
-    found = rayprobe.margin(tent(3.1416, -1e-5), ORIGIN, RIGHT)
+@pytest.mark.parametrize("budget", [500, 0])
+@pytest.mark.parametrize("at", [0.5, 1, 2, 4, 8, 15])
+def test_a_crossing_at_a_round_number_is_found_where_cells_and_grids_end(at, budget, margin):
+    model = linear([[0], [1], [2]], [0, -at / 2, -3 * at / 2])
+    found = margin(model, ORIGIN, RIGHT, target=2, budget=budget)
+    assert found.distance.item() == pytest.approx(at, abs=1e-4)
+    assert found.guarantee == ["proved" if budget else "located"]
+
+
+def test_a_near_miss_is_not_a_crossing(margin):
+    found = margin(tent(3.1416, -1e-5), ORIGIN, RIGHT)
     assert (found.status, found.guarantee) == (["censored"], ["proved"])
 
 

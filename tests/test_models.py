@@ -14,7 +14,6 @@ from networks import Apply, linear, linear_margins, linear_nearest, mlp, with_st
 from operations import SHAPE, around
 from rayprobe import RayprobeError, RayprobeWarning
 from rayprobe.graph.network import open_network
-from rayprobe.rays.provers import march as proof
 
 pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
 
@@ -24,8 +23,8 @@ def rays():
     return 3 * torch.randn(12, 6), torch.randn(12, 6)
 
 
-def answers(model, x, u):
-    return torch.stack([rayprobe.margin(model, x, u).distance, rayprobe.nearest(model, x).distance])
+def answers(model, x, u, margin=rayprobe.margin):
+    return torch.stack([margin(model, x, u).distance, rayprobe.nearest(model, x).distance])
 
 
 def assert_close(found, expected):
@@ -198,11 +197,10 @@ def test_a_model_without_gradients_still_has_margins():
     assert_close(found.distance[0], torch.tensor(3))
 
 
-def test_a_ray_has_the_same_margin_alone_and_in_a_batch(monkeypatch):
-    monkeypatch.setattr(proof, "_SMALL_UNITS", 0)
+def test_a_ray_has_the_same_margin_alone_and_in_a_batch(margin):
     model, x, u = around("MaxPool2d"), 3 * torch.randn(6, *SHAPE), torch.randn(6, *SHAPE)
-    alone = [answers(model, x[[row]], u[[row]]) for row in range(6)]
-    assert_close(torch.cat(alone, 1), answers(model, x, u))
+    alone = [answers(model, x[[row]], u[[row]], margin) for row in range(6)]
+    assert_close(torch.cat(alone, 1), answers(model, x, u, margin))
 
 
 def switches():
@@ -229,14 +227,13 @@ def test_tf32_is_off_during_the_analysis_and_restored_after(fails, tf32, rays):
 
 @pytest.mark.parametrize("device", ["cuda", "mps"])
 @pytest.mark.parametrize("operation", ["MaxPool2d", "BatchNorm2d", "activations"])
-def test_an_accelerator_gives_the_answers_of_the_cpu(device, operation, monkeypatch):
+def test_an_accelerator_gives_the_answers_of_the_cpu(device, operation, margin):
     if not (torch.cuda if device == "cuda" else torch.backends.mps).is_available():
         pytest.skip(f"there is no {device} device")
-    monkeypatch.setattr(proof, "_SMALL_UNITS", 0)
     model, x, u = around(operation), 3 * torch.randn(8, *SHAPE), torch.randn(8, *SHAPE)
     expected, jacobian = answers(model, x, u), rayprobe.jacobian(model, x)
     model, x, u = model.to(device), x.to(device), u.to(device)
-    found = answers(model, x, u)
+    found = answers(model, x, u, margin)
     assert found.device.type == device
     assert set(rayprobe.margin(model, x, u).guarantee) == {"proved"}
     assert_close(found, expected)

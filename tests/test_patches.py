@@ -2,6 +2,7 @@
 
 import copy
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,20 +11,16 @@ from torch import nn
 import rayprobe
 from networks import Apply, unit
 from rayprobe.graph.network import open_network
-from rayprobe.rays.provers import choice, follower, front, local, patches
+from rayprobe.rays.provers import follower, local
+from rayprobe.rays.provers.front import WIDEST_CUT, find_front
 from rayprobe.rays.provers.local import traced
 from rayprobe.rays.provers.polyline import Polyline
+from rayprobe.rays.provers.rectifying import rectified
 from rayprobe.rays.threat import Threat
 from stand_in import stand_in
+from tuned import PATCHES_AT_ANY_SIZE, margin_with
 
 SHAPE = 4, 19, 23
-
-
-@pytest.fixture(autouse=True)
-def patches_at_any_size(monkeypatch):
-    monkeypatch.setattr(front, "_WORTH_PATCHES", 1)
-    monkeypatch.setattr(front, "_LEAST_MAP", 0)
-    monkeypatch.setattr(choice, "_bands_suit", lambda _: False)
 
 
 def pair(*choices):
@@ -81,11 +78,11 @@ def interpolated(line, eps):
 def trace(body, x, u, length, threat, dtype, most=10_000, device="cpu"):
     ends = torch.tensor([0, length], dtype=torch.float64)
     with open_network(classifier(body), x[0], device) as network:
-        program, found = network.program(dtype), front.front_of(network)
+        program, found = network.program(dtype), find_front(network, PATCHES_AT_ANY_SIZE)
         assert found.handover == found.cuts[-1]
         values = {0: program.cast(x.double() + ends.view(2, 1, 1, 1) * u.double())}
         line = Polyline(torch.zeros(2).long(), ends, torch.tensor([True, False]), values)
-        return traced(program, threat, line, found.handover, most)
+        return traced(program, threat, line, found.handover, most, 1e7)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -111,7 +108,7 @@ def test_rounding_adds_few_points_on_a_flat_picture(monkeypatch):
     x += 1e-7 * torch.randn(SHAPE)
     arguments = body.requires_grad_(False), x, u, 1e-7, Threat(), torch.float32
     points = len(trace(*arguments))
-    monkeypatch.setattr(local, "rectified", lambda bends, ends, _: patches.rectified(bends, ends))
+    monkeypatch.setattr(local, "rectified", lambda *args: rectified(*args[:3]))
     assert points < len(trace(*arguments)) / 2
 
 
@@ -141,10 +138,14 @@ def test_crossings_are_the_oracles(seed, crowded, monkeypatch):
     level = features(x[:1] + 1.5 * u[:1])
     model = Apply(lambda x, features: 100 * (features(x) - level.to(x)), features)
     lines = []
-    monkeypatch.setattr(front, "_MOST_PATCHES", 100)
-    monkeypatch.setattr(patches, "_MOST_PAIRS", 30 if crowded else 1e7)
-    monkeypatch.setattr(follower, "traced", lambda *args: lines.append(traced(*args)) or lines[-1])
-    found = rayprobe.margin(model, x, u, 3, clip=True, all_crossings=True, prove="always")
+
+    def noted(*args, **options):
+        lines.append(traced(*args, **options))
+        return lines[-1]
+
+    monkeypatch.setattr(follower, "traced", noted)
+    tuning = replace(PATCHES_AT_ANY_SIZE, most_patches=100, most_pairs=30 if crowded else 1e7)
+    found = margin_with(tuning, model, x, u, 3, clip=True, all_crossings=True, prove="always")
     expected = [ray.crossings for ray in rayprobe.pieces(model, x, u, 3, clip=True)]
     assert (None in lines if crowded else any(lines)) and any(expected)
     assert (found.proved_to == 3).all()
@@ -167,7 +168,7 @@ def test_crossings_are_the_oracles(seed, crowded, monkeypatch):
 def test_patches_hand_over_before_a_layer_that_they_cannot_pass(layer):
     body = nn.Sequential(nn.Conv2d(4, 4, 3), nn.Hardtanh(), layer, nn.Conv2d(4, 4, 1), nn.ReLU())
     with open_network(classifier(body), torch.rand(SHAPE)) as network:
-        found = front.front_of(network)
+        found = find_front(network, PATCHES_AT_ANY_SIZE)
     assert found.handover == found.cuts[isinstance(layer, nn.MaxPool2d)]
 
 
@@ -178,14 +179,13 @@ def test_a_unit_that_is_masked_with_minus_infinity_stays_so():
     ).requires_grad_(False)
     head = nn.Sequential(nn.AdaptiveMaxPool2d(2), nn.Flatten(), nn.Linear(16, 3))
     model, x, u = nn.Sequential(body, head), torch.rand(1, *SHAPE), unit(torch.randn(1, *SHAPE))
-    found = rayprobe.margin(model, x, u, 0.5, budget=20)
+    found = margin_with(PATCHES_AT_ANY_SIZE, model, x, u, 0.5, budget=20)
     assert found.guarantee == ["proved"] and found.proved_to[0] == found.distance[0].clamp(max=0.5)
 
 
-def test_a_window_is_sized_by_what_enters_a_global_pool(monkeypatch):
-    monkeypatch.setitem(front._UNITS_PER_WINDOW, "cpu", 100_000)
+def test_a_window_is_sized_by_what_enters_a_global_pool():
     body = nn.Sequential(nn.Conv2d(4, 4, 1), nn.ReLU(), nn.Conv2d(4, 16, 1))
     model = nn.Sequential(body, nn.AdaptiveMaxPool2d(1), nn.Flatten())
     with open_network(model, torch.rand(SHAPE)) as network:
-        found = front.front_of(network)
-    assert max(found.patches, found.points) * 16 * 19 * 23 <= front._OVERSHOOT * 100_000
+        found = find_front(network, replace(PATCHES_AT_ANY_SIZE, units_per_window=100_000))
+    assert max(found.patches, found.points) * 16 * 19 * 23 <= WIDEST_CUT * 100_000

@@ -11,7 +11,7 @@ from rayprobe.graph.rules import RULES
 from rayprobe.graph.rules.base import Band
 from rayprobe.graph.rules.curved import CURVES
 from rayprobe.rays.jacobian import jacobian_errors
-from rayprobe.rays.provers import march as proof
+from tuned import PRECISIONS, margin_with
 
 every_operation = pytest.mark.parametrize("operation", OPERATIONS)
 
@@ -70,13 +70,13 @@ def test_jacobian_equals_autograd_and_finite_differences(operation):
     torch.testing.assert_close(jacobian, automatic.transpose(0, 1))
 
 
-def assert_proof_matches_pieces(model, x, u, eps_max, clip):
+def assert_proof_matches_pieces(model, x, u, eps_max, clip, precision="float64"):
     # With logits of nearly opposite signs at its ends, the first ray has to cross.
     ends = torch.stack([x[0], x[0] + eps_max * u[0]]).float()
     with torch.no_grad():
         first, last = model(ends.clamp(0, 1) if clip else ends)
         model[-1].bias -= first.lerp(last, 0.45 + 0.1 * torch.rand(4))
-    found = rayprobe.margin(model, x, u, eps_max, clip=clip, all_crossings=True)
+    found = margin_with(PRECISIONS[precision], model, x, u, eps_max, clip=clip, all_crossings=True)
     listed = [ray.crossings for ray in rayprobe.pieces(model, x, u, eps_max, clip=clip)]
     assert any(listed)
     assert found.guarantee == ["proved"] * len(x)
@@ -97,10 +97,9 @@ def test_proved_crossings_equal_those_of_the_pieces(operation):
 @pytest.mark.parametrize(
     "operation", ["MaxPool2d", "BatchNorm2d", "activations", "hardtanh", "maximum", "abs", "sums"]
 )
-def test_proofs_in_float32_find_the_same_crossings(operation, clip, monkeypatch):
-    monkeypatch.setattr(proof, "_SMALL_UNITS", 0)
+def test_proofs_in_float32_find_the_same_crossings(operation, clip):
     x, u = rays(8)
-    assert_proof_matches_pieces(around(operation), x.float(), u, 20, clip)
+    assert_proof_matches_pieces(around(operation), x.float(), u, 20, clip, "float32")
 
 
 @pytest.mark.parametrize("clip", [False, True])
@@ -118,11 +117,11 @@ def test_the_model_is_linear_between_the_ends_of_its_pieces(operation, clip):
 def test_the_jacobian_check_passes_on_a_pooling_tie_and_notices_a_wrong_rule(monkeypatch):
     model, x = around("MaxPool2d"), torch.ones(4, *SHAPE)
     with open_network(model, x[0]) as network:
-        assert max(jacobian_errors(network, x).values()) < 1e-5
+        assert max(jacobian_errors(network, x).model_dump().values()) < 1e-5
 
     def ungated(_rule, call):
         return call.args[0].value.relu(), lambda gradient: [gradient]
 
     monkeypatch.setattr(type(RULES["relu"]), "linearise", ungated)
     with open_network(model, x[0]) as network:
-        assert min(jacobian_errors(network, x).values()) > 0.01
+        assert min(jacobian_errors(network, x).model_dump().values()) > 0.01

@@ -1,1 +1,17 @@
-"""Proofs of where the class changes. One march drives every prover."""
+"""Proofs of where the class changes along a ray.
+
+A prover bounds the leading class's leads on a cell, which is a stretch of the ray. The march asks
+for one cell after another, and `judgement` alone says what each establishes.
+
+A proof is true if these are right:
+
+- `judgement`, which decides, and `proof`, which keeps what was decided;
+- `allowance`, which says how much rounding may have moved a lead;
+- the bounds: `cells`, `bands`, `window`, `polyline`, `local`, `patches` and `rectifying`, and
+  `front` in where it lets them follow pieces;
+- `march`, in handing each cell to `judgement` with its own slack;
+- beneath them, `rays/geometry` and the graph with its rules.
+
+`choice`, `follower` and `steering` choose only provers, widths and precisions. A mistake there
+can make a proof slow or leave it unfinished.
+"""

@@ -8,31 +8,37 @@ from torch import Tensor
 
 from rayprobe.graph.network import Network
 from rayprobe.graph.program import Program
-from rayprobe.graph.rules.base import Switching
-from rayprobe.graph.rules.curved import Curved
+from rayprobe.graph.rules.base import Kind
 from rayprobe.graph.steps import units
+from rayprobe.rays.effort import Tuning
 from rayprobe.rays.provers.local import is_local
 
+# The size of a window. The CPU's were timed on ResNet-18; CUDA's only scale those up.
 _UNITS_PER_WINDOW = {"cpu": 12e6, "cuda": 4e8}
 _POINTS_PER_WINDOW = {"cpu": 1536, "cuda": 65_536}
-_OVERSHOOT = 4  # The widest cut may hold this many times a window's units.
-_MOST_PATCHES = 1536  # Writing them out as points takes work that grows with their square.
-_LEAST_MAP = 100  # Positions. On a smaller map, a patch soon covers it all.
-_WORTH_PATCHES = 2e8  # With less work than this to save on, their bookkeeping costs more.
+_LEAST_POINTS = 32
+WIDEST_CUT = 4
+"""The widest cut may hold this many times a window's units."""
+
+_TRIAL_BATCH = 4
+_SPOILT_ROW = 1
 
 
 @dataclass
 class Front:
-    """The part of a network whose pieces can be followed. Places count the program's steps.
+    """The first part of a network, through which a ray's linear pieces can be followed.
+
+    Places count the program's steps. A cut is a step at which units switch.
 
     Attributes:
-        cuts: The places of its switching steps.
-        end: Where the bands must take over, if that is before the logits.
-        remaining: The work from each place on, for one point.
-        points: How many to hold at once.
-        handover: Before this cut, pieces are followed as patches; 0 if they never are.
+        cuts: The places of its cuts.
+        end: The place at which the bands must take over. It may be that of the logits.
+        remaining: The work from each place to the logits, for one point.
+        points: How many points to hold at once.
+        handover: Before this cut, pieces are followed as patches. It is 0 if they never are.
         patches: How many of those to hold at once.
-        opening: The first cut to try, by its place in `cuts`. It affects only speed.
+        opening: The first cut at which bands are tried, by its place in `cuts`. The follower moves
+            it to where they hold.
     """
 
     cuts: list[int]
@@ -41,69 +47,100 @@ class Front:
     points: int
     handover: int
     patches: int
-    opening: int = 0
+    opening: int
 
     @property
     def is_whole(self) -> bool:
+        """Whether it reaches the logits."""
         return self.end == len(self.remaining) - 1
 
 
-def front_of(network: Network) -> Front | None:
-    if "front" not in network.learnt:
-        network.learnt["front"] = _find_front(network)
-    return network.learnt["front"]
+@dataclass(frozen=True)
+class _Survey:
+    """A front's cuts and its end, and before each step the units that are still needed."""
+
+    cuts: list[int]
+    end: int
+    held_units: list[int]
 
 
-def _find_front(network: Network) -> Front | None:
-    """It ends at the first curve, or where a layer's rows stop being the batch's inputs."""
+def find_front(network: Network, tuning: Tuning) -> Front | None:
+    """The network's front, or `None` if no unit switches in it."""
     program = network.program()
-    x = program.cast(network.example).expand(4, *network.example.shape).clone()
-    x[1] = torch.nan
-
-    def by_input(value: Tensor) -> bool:
-        return value.shape[:1] == (4,) and not value[torch.tensor([0, 2, 3])].isnan().any()
-
-    values = {0: x}
-    cuts = list[int]()
-    end = len(program.steps)
-    held: dict[int, int] = {}  # Before each step, the units of every value that is still needed.
-    for place, step in enumerate(program.steps):
-        held[place] = sum(value.numel() for value in values.values()) // 4
-        is_cut = isinstance(step.rule, Switching | Curved)
-        if is_cut and not all(map(by_input, values.values())):
-            end = cuts.pop() if cuts else 0
-            break
-        program.walk(values, 4, program.run, [step])
-        arranged = not is_cut or by_input(values[step.index])
-        if isinstance(step.rule, Curved) or not arranged:
-            end = place
-            break
-        cuts += [place] * is_cut
-    if not cuts:
+    survey = _survey(program, network.example)
+    if not survey.cuts:
         return None
-    remaining = [*accumulate((step.work for step in reversed(program.steps)), initial=0)][::-1]
-    kind = "cuda" if network.device.type == "cuda" else "cpu"
-    handover = _handover(program, cuts, remaining)
+    from_the_back = accumulate((step.work for step in reversed(program.steps)), initial=0)
+    remaining = list(from_the_back)[::-1]
+    handover = _handover(program, survey.cuts, tuning.least_map)
+    if remaining[0] - remaining[handover] < tuning.worth_patches:
+        handover = 0
 
-    def fitting(places: list[int], most: int) -> int:
-        mean = sum(units(program.steps[place].node.shape) for place in places) / len(places)
-        width = max(mean, max(held[place] for place in places) / _OVERSHOOT)
-        return max(32, min(most, int(_UNITS_PER_WINDOW[kind] / width)))
+    device = "cuda" if network.device.type == "cuda" else "cpu"
+    room = tuning.units_per_window or _UNITS_PER_WINDOW[device]
 
-    later = [cut for cut in cuts if cut >= handover]
-    points = fitting(cuts, _POINTS_PER_WINDOW[kind])
-    patches = fitting(later, _MOST_PATCHES)
-    return Front(cuts, end, remaining, points, handover, patches)
+    def points_that_fit(cuts: list[int], most: int) -> int:
+        mean = sum(units(program.steps[place].node.shape) for place in cuts) / len(cuts)
+        widest = max(survey.held_units[place] for place in cuts)
+        fitting = int(room / max(mean, widest / WIDEST_CUT))
+        return max(_LEAST_POINTS, min(most, fitting))
+
+    later_cuts = [cut for cut in survey.cuts if cut >= handover]
+    return Front(
+        cuts=survey.cuts,
+        end=survey.end,
+        remaining=remaining,
+        points=points_that_fit(survey.cuts, tuning.most_points or _POINTS_PER_WINDOW[device]),
+        handover=handover,
+        patches=points_that_fit(later_cuts, tuning.most_patches),
+        opening=int((tuning.opening or 0) * len(survey.cuts)),
+    )
 
 
-def _handover(program: Program, cuts: list[int], remaining: list[int]) -> int:
+def _survey(program: Program, example: Tensor) -> _Survey:
+    """Walks the program until a step is neither affine nor switching.
+
+    Points are inserted as rows, so at a cut every value must also have one row for each input. One
+    input of the trial batch is NaN, which shows in any other row that it reaches.
+    """
+    x = program.cast(example).expand(_TRIAL_BATCH, *example.shape).clone()
+    x[_SPOILT_ROW] = torch.nan
+    values = {0: x}
+    cuts: list[int] = []
+    held_units: list[int] = []
+    for place, step in enumerate(program.steps):
+        held_units.append(sum(value.numel() for value in values.values()) // _TRIAL_BATCH)
+        if step.rule.kind is Kind.AFFINE:
+            program.walk(values, _TRIAL_BATCH, program.run, [step])
+            continue
+        if not all(map(_has_a_row_for_each_input, values.values())):
+            # The bands cannot take over here either, so they do at the last cut.
+            end = cuts.pop() if cuts else 0
+            return _Survey(cuts, end, held_units)
+        program.walk(values, _TRIAL_BATCH, program.run, [step])
+        if step.rule.kind is not Kind.SWITCHING or not _has_a_row_for_each_input(
+            values[step.index]
+        ):
+            return _Survey(cuts, place, held_units)
+        cuts.append(place)
+    return _Survey(cuts, len(program.steps), held_units)
+
+
+def _has_a_row_for_each_input(value: Tensor) -> bool:
+    if value.shape[:1] != (_TRIAL_BATCH,):
+        return False
+    others = torch.tensor([row for row in range(_TRIAL_BATCH) if row != _SPOILT_ROW])
+    return not value[others].isnan().any()
+
+
+def _handover(program: Program, cuts: list[int], least_map: int) -> int:
     """The last cut that only local steps lead to, or else the first on a small map."""
     handover = 0
     for place, step in enumerate(program.steps[: cuts[-1] + 1]):
         if place in cuts:
             handover = place
-            if units(step.node.shape[2:]) < _LEAST_MAP:
+            if units(step.node.shape[2:]) < least_map:
                 break
         if not is_local(program, step):
             break
-    return handover if remaining[0] - remaining[handover] >= _WORTH_PATCHES else 0
+    return handover

@@ -1,6 +1,12 @@
-"""What one cell establishes.
+"""Decides what bounds on a cell establish. No other file decides anything about a proof.
 
-This is the whole logic of a proof; the rest affects only its speed.
+A lead is the leading class's logit less another class's. On a cell its true value lies between
+
+    the lower line:  line − radius − slack,  and
+    the upper line:  line + radius + slack,
+
+where `radius` comes from the prover, and `slack` allows for rounding. Whatever these lines leave
+open stays undecided: it is never taken for a tie or for a crossing.
 """
 
 from dataclasses import dataclass
@@ -8,77 +14,93 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rayprobe.rays.provers.base import Cell
+from rayprobe.rays.provers.cells import Cell, Leads
+
+SLACKS_PAST_A_CROSSING = 3
+"""How far ahead a class must be to have overtaken. One slack would show it; with three, the next
+cell can start there and still find the new leader ahead."""
+
+# A crossing is accepted if it is confined to this share of the tolerance. The less is known of what
+# happens inside, the narrower that must be, so that crossings which float64 can tell apart are.
+_SHARE_FOR_ONE_LINE = 1.0
+_SHARE_FOR_ONE_CURVE_OR_SEVERAL_LINES = 1 / 16
+_SHARE_FOR_SEVERAL_CURVES = 1e-3
 
 
-@dataclass
+@dataclass(frozen=True)
 class Judgement:
-    """Places are fractions of the cell.
+    """What one cell of each ray establishes. Places are fractions of the cell.
 
     Attributes:
-        safe: Before it, every class is behind the leader. It is at most 1.
-        overtaken: There, `rival` is clearly ahead of the leader; `inf` if no class is.
-        crossed: Whether `zero` is accepted as the first change of class, to `rival`.
-        linear: Whether every class that is not behind throughout is a straight line.
-        level: Whether a class is within rounding of the leader at the start, and is no doubt
-            of the bounds' making.
+        safe: Before this place every class is behind the leader. It is 1 if the whole cell is safe.
+        overtaken: At this place `rival` is clearly ahead of the leader; `inf` if no class is.
+        zero: The best guess of where the first crossing lies, between those two.
+        contends: By class, whether it may be the first to overtake.
+        is_straight: By class, whether its lead is a straight line, but for rounding.
     """
 
     safe: Tensor
     overtaken: Tensor
     rival: Tensor
     zero: Tensor
-    crossed: Tensor
-    linear: Tensor
-    level: Tensor
+    contends: Tensor
+    is_straight: Tensor
+
+    @property
+    def contenders_are_straight(self) -> Tensor:
+        return (self.is_straight | ~self.contends).all(1)
 
 
-def judge(
-    cell: Cell, slack: Tensor, tolerance: Tensor, sliver: Tensor | None, curved: bool
-) -> Judgement:
-    """`sliver` is the least width that float64 resolves, or `None` if the cell is in float32."""
-    first = cell.first
-    last = cell.last
-    radius = cell.radius
-    width = cell.end - cell.start
+def is_clear(leads: Leads, slack: Tensor) -> Tensor:
+    """Whether the leader is ahead of every class on the whole of each cell. NaN proves nothing."""
+    lowest = torch.minimum(leads.first, leads.last) - leads.radius - slack
+    return (lowest > 0).all(1)
 
-    # 1. Each class is behind the leader until its lower line reaches zero. NaN proves nothing.
-    behind_until = _first_zero(first - radius - slack, last - radius - slack).nan_to_num(0, 2)
+
+def judge(leads: Leads, slack: Tensor) -> Judgement:
+    """How far each cell is safe, and between which places its first crossing lies."""
+    # 1. A class is behind the leader until its lower line reaches zero. NaN proves nothing.
+    below = leads.radius + slack
+    behind_until = _first_zero(leads.first - below, leads.last - below, if_unknown=0)
     safe = behind_until.amin(1).clamp(max=1)
 
-    # 2. It is ahead once its upper line has. Three slacks let the march start again from there.
-    ahead_by = _first_zero(first + radius + 3 * slack, last + radius + 3 * slack).nan_to_num(2, 2)
-    overtaken = ahead_by.amin(1)
-    overtaken = overtaken.where(overtaken <= 1, torch.inf)
+    # 2. It is ahead of the leader once its upper line has.
+    above = leads.radius + SLACKS_PAST_A_CROSSING * slack
+    ahead_from = _first_zero(leads.first + above, leads.last + above, if_unknown=torch.inf)
+    overtaken = ahead_from.amin(1)
 
-    # 3. So the first crossing lies between `safe` and `overtaken`, and belongs to a contender:
-    #    a class that is not known to be behind all that way.
-    contends = behind_until <= overtaken.clamp(max=1)[:, None]
-    bracket = (overtaken - safe) * width
-    rival = first.lerp(last, overtaken.clamp(max=1)[:, None]).argmin(1)
-    straight = radius <= slack
-    alone = contends.sum(1) == 1
-    linear = (straight | ~contends).all(1)
+    # 3. So the first crossing lies between `safe` and `overtaken`. It belongs to a contender: a
+    #    class that is not known to be behind all that way.
+    last_place = overtaken.clamp(max=1)
+    contends = behind_until <= last_place[:, None]
+    rival = leads.line_at(last_place).argmin(1)
 
-    # 4. It is accepted where its place is known to the tolerance, for one of these reasons.
-    #    a. The only contender is a line, whose zero rounding can hardly have moved.
-    doubt = (radius + slack / 2) * width[:, None] / (first - last).abs()
-    accepted = alone & linear & (doubt.gather(1, rival[:, None])[:, 0] <= tolerance)
-    #    b. A curve has no line to finish on, so the bracket itself is narrow enough.
-    if curved:
-        accepted |= alone & (bracket <= tolerance / 2)
-    #    c. Even float64 cannot tell apart several classes, or a crossing and a kink.
-    if sliver is not None:
-        accepted |= (linear & (bracket <= tolerance / 2)) | (bracket <= 2 * sliver)
-
-    zero = (
-        _first_zero(first, last).gather(1, rival[:, None])[:, 0].clamp(safe, overtaken.clamp(max=1))
-    )
-    level = (straight & (first <= 3 * slack) & (behind_until <= 1)).any(1)
-    return Judgement(safe, overtaken, rival, zero, accepted & (overtaken <= 1), linear, level)
+    zeros = _first_zero(leads.first, leads.last, if_unknown=0)
+    zero = zeros.gather(1, rival[:, None])[:, 0].clamp(safe, last_place)
+    return Judgement(safe, overtaken, rival, zero, contends, is_straight=leads.radius <= slack)
 
 
-def _first_zero(start: Tensor, end: Tensor) -> Tensor:
-    """The fraction of a cell at which a line first stops being positive; inf if it never does."""
-    never = (start > 0) & (end > 0)  # Not if either is NaN.
-    return (start / (start - end)).where(~never, torch.inf).where(~(start <= 0), 0)
+def accepts_crossing(cell: Cell, found: Judgement, tolerance: Tensor) -> Tensor:
+    """Whether each cell, which must be in float64, confines a crossing to within the tolerance."""
+    is_alone = found.contends.sum(1) == 1
+    are_straight = found.contenders_are_straight
+    share = torch.full_like(tolerance, _SHARE_FOR_SEVERAL_CURVES)
+    share[is_alone | are_straight] = _SHARE_FOR_ONE_CURVE_OR_SEVERAL_LINES
+    share[is_alone & are_straight] = _SHARE_FOR_ONE_LINE
+    bracket = (found.overtaken - found.safe) * cell.width
+    return bracket <= share * tolerance
+
+
+def starts_overtaken(found: Judgement) -> Tensor:
+    """Whether the leader is already behind at the start of each cell.
+
+    Where float32 has just found it ahead, this shows that its slack was too small.
+    """
+    return found.overtaken == 0
+
+
+def _first_zero(start: Tensor, end: Tensor, if_unknown: float) -> Tensor:
+    """The fraction of a cell at which a line first stops being positive; `inf` if it never does."""
+    fraction = (start / (start - end)).nan_to_num(nan=if_unknown)
+    fraction = fraction.masked_fill((start > 0) & (end > 0), torch.inf)
+    return fraction.masked_fill(start <= 0, 0)
