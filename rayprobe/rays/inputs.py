@@ -10,6 +10,8 @@ from rayprobe.common.errors import RayprobeError, warn
 from rayprobe.graph.verdict import Verdict
 from rayprobe.rays.vectors import as_tensor, finite_rows
 
+_LONGEST_REASON = 200
+
 
 def as_batch(values: Any, name: str) -> Tensor:
     batch = as_tensor(values, name)
@@ -23,7 +25,9 @@ def as_batch(values: Any, name: str) -> Tensor:
     if batch.is_inference():  # Autograd refuses these.
         with torch.inference_mode(False):
             batch = batch.clone()
-    return batch if batch.is_floating_point() else batch.float() if batch.is_mps else batch.double()
+    if batch.is_floating_point():
+        return batch
+    return batch.float() if batch.is_mps else batch.double()
 
 
 def an_example(x: Tensor) -> Tensor:
@@ -49,8 +53,12 @@ def _not_verified(verdict: Verdict, consequence: str) -> str:
 def _briefly(reason: str) -> str:
     what, _, listed = reason.partition("; in ")
     first, *others = listed.split(", ")
-    places = f"; in {first}" * bool(first) + f" and {len(others)} more" * bool(others)
-    return f"{textwrap.shorten(what, 200, placeholder=' …').rstrip('.')}{places}."
+    text = textwrap.shorten(what, _LONGEST_REASON, placeholder=" …").rstrip(".")
+    if first:
+        text += f"; in {first}"
+    if others:
+        text += f" and {len(others)} more"
+    return f"{text}."
 
 
 def warn_of_verdict(verdict: Verdict, require_exact: bool) -> None:

@@ -4,32 +4,44 @@ import torch
 from torch import Tensor
 
 from rayprobe.graph.network import Network
-from rayprobe.rays.vectors import norms, per_row, unit
+from rayprobe.rays.vectors import dot, norms, per_row, unit
+from rayprobe.schema.run import JacobianError
+
+# Both are shares of each feature's own size, so that they suit any units.
+_OFF_THE_TIES = 1e-3  # Clean inputs often sit on a pooling tie, where the Jacobian is not unique.
+_STEP = 1e-8
 
 
-def jacobian_errors(network: Network, x: Tensor) -> dict[str, float]:
+def jacobian_errors(network: Network, x: Tensor) -> JacobianError:
     """The largest relative error, over the inputs, of the gradient of a random mix of logits."""
-    generator = torch.Generator().manual_seed(0)
+    source = torch.Generator().manual_seed(0)
     x = x.detach().cpu().double()
-    scale = per_row(1 + norms(x), x)
-    # Clean inputs often sit on a pooling tie, where the Jacobian is not unique.
-    x = x + 1e-3 * scale * unit(torch.randn(x.shape, generator=generator))
-    weights = torch.randn(len(x), network.classes, generator=generator).double()
+    sizes = _feature_sizes(x)
+    x = x + _OFF_THE_TIES * sizes * torch.randn(x.shape, generator=source)
+    weights = torch.randn(len(x), network.classes, generator=source).double()
 
     exact = network.program(torch.float64)
-    gradient = exact.linearise(x)[1](weights).cpu()
-    length = norms(gradient).clamp(min=1e-300)
-    along = unit(unit(torch.randn(x.shape, generator=generator)) / 2 + unit(gradient).nan_to_num())
-    step = 1e-8 * scale
-    rise = (exact.logits(x + step * along) - exact.logits(x - step * along)).cpu()
-    measured = (rise * weights).sum(1) / (2 * step.flatten())
-    predicted = (gradient * along).reshape(len(x), -1).sum(1)
+    _, pullback = exact.linearise(x)
+    gradient = pullback(weights).cpu() * sizes
+    length = norms(gradient).clamp(min=torch.finfo(torch.float64).tiny)
+    # Mostly along the gradient, where the rise is clear of rounding, and partly at random.
+    along = unit(unit(gradient).nan_to_num() + unit(torch.randn(x.shape, generator=source)) / 2)
+    step = _STEP * sizes * along
+    rise = (exact.logits(x + step) - exact.logits(x - step)).cpu()
+    measured = dot(rise, weights) / (2 * _STEP)
+    by_differences = (measured - dot(gradient, along)).abs() / length
 
-    analytic, automatic = (
-        linearise(x)[1](weights).cpu().double()
-        for linearise in (network.linearise, network.autograd)
+    _, analytic = network.linearise(x)
+    _, automatic = network.autograd(x)
+    gap = analytic(weights).cpu().double() - automatic(weights).cpu().double()
+    by_autograd = norms(gap * sizes) / length
+    return JacobianError(
+        finite_differences=float(by_differences.max()), autograd=float(by_autograd.max())
     )
-    return {
-        "finite_differences": float(((measured - predicted).abs() / length).max()),
-        "autograd": float((norms(analytic - automatic) / length).max()),
-    }
+
+
+def _feature_sizes(x: Tensor) -> Tensor:
+    """Each value's magnitude. A zero gets the median of its input's others, or else 1."""
+    sizes = x.abs()
+    typical = sizes.where(sizes > 0, torch.nan).flatten(1).nanmedian(1).values.nan_to_num(nan=1)
+    return sizes.where(sizes > 0, per_row(typical, x))

@@ -8,52 +8,23 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from rayprobe.graph.network import Network, NoGradient
-from rayprobe.rays.effort import Effort
-from rayprobe.rays.geometry import NOT_FINITE, Rays, lead
-from rayprobe.rays.provers.choice import prove_cheaply, prove_the_rest
+from rayprobe.graph.gradients import NoGradient
+from rayprobe.graph.network import Network
+from rayprobe.rays.faults import guarantee_at_zero
+from rayprobe.rays.geometry import NO_CLASS, NOT_FINITE, Rays, without_class
+from rayprobe.rays.provers.choice import Provers
 from rayprobe.rays.provers.march import March
-from rayprobe.rays.results import Guarantee, Margins, Status
+from rayprobe.rays.provers.proof import Proof
+from rayprobe.rays.results import Margins
 from rayprobe.rays.search import Search
-from rayprobe.rays.threat import Threat, allowed
-from rayprobe.rays.vectors import finite_rows, norms
+from rayprobe.rays.threat import Threat
+from rayprobe.rays.vectors import finite_rows
+from rayprobe.schema.outcomes import Guarantee, Status
 
-# A margin this small is an input that float32 puts on one side of the boundary and float64 on it.
-_TIE = 1e-10
-
-
-def clean_logits(network: Network, x: Tensor) -> Tensor:
-    """NaN for an input that is not finite, which is kept away from the rest of its batch."""
-    finite = finite_rows(x).cpu()
-    logits = torch.full((len(x), network.classes), torch.nan, dtype=torch.float64)
-    if finite.any():
-        logits[finite] = network.logits(x[finite]).double()
-    return logits
+_UNMOVED = 1e-6  # Logits that differ by less than this share of their size have not moved.
 
 
-def input_faults(clean: Tensor, threat: Threat) -> list[Status | None]:
-    """Why no ray can start from each input, if none can."""
-    leads = lead(clean, clean.argmax(1), threat.target).tolist()
-    return [
-        Status.NON_FINITE
-        if not finite
-        else Status.TIE
-        if ahead == 0
-        else Status.AT_TARGET
-        if ahead < 0
-        else None
-        for finite, ahead in zip(finite_rows(clean).tolist(), leads, strict=True)
-    ]
-
-
-def direction_faults(u: Tensor, threat: Threat) -> list[Status | None]:
-    return [
-        None if 0 < length < torch.inf else Status.NO_DIRECTION if length else Status.ZERO_DIRECTION
-        for length in norms(allowed(threat, u)).tolist()
-    ]
-
-
-class Look(Protocol):
+class Searcher(Protocol):
     """Evaluates points of the rays, and so finds the flips that no proof has reached."""
 
     def sweep(self, search: Search, /) -> None:
@@ -63,103 +34,124 @@ class Look(Protocol):
         """Does the rest, once the proofs are in."""
 
 
-@dataclass
-class Grid:
-    """Looks at `fractions` of each ray, and closes in to a `share` of the tolerance."""
+@dataclass(frozen=True)
+class GridSearch:
+    """Looks at the same fractions of every ray, and closes in on the changes of class it sees.
+
+    Attributes:
+        all_crossings: Whether it goes on past each ray's margin.
+        share: The share of the tolerance to which it closes in.
+        solves: Whether margins are then solved in float64.
+    """
 
     fractions: Tensor
-    every: bool = False
+    all_crossings: bool = False
     share: float = 1.0
-    exact: bool = True
+    solves: bool = True
 
     def sweep(self, search: Search) -> None:
-        search.sweep(self.fractions, self.every)
-        search.narrow(False, self.share)
+        search.sweep(self.fractions, self.all_crossings)
+        search.narrow(all_crossings=False, share=self.share)
 
     def settle(self, search: Search) -> None:
         # A proof may have run past a flip of float32's making, and then have stopped.
-        search.sweep(self.fractions, self.every)
-        search.narrow(self.every, self.share)
-        if self.exact:
-            search.finish()
+        search.sweep(self.fractions, self.all_crossings)
+        search.narrow(self.all_crossings, self.share)
+        if self.solves:
+            search.solve()
 
 
-def measure(rays: Rays, eps_max: Tensor, effort: Effort, look: Look) -> Margins:
-    """Proves what `effort` affords, has `look` search the rest, and says what was established."""
-    march = March(rays, eps_max)
-    proves = rays.network.boundable and effort.budget > 0
-    if proves:
-        prove_cheaply(march, effort)
-    search = Search(rays, eps_max, march.proof)
-    look.sweep(search)
-    if proves:
-        seen, _ = search.first_seen()
-        prove_the_rest(
-            march, effort, torch.fmin(seen + 2 * rays.tolerance(rays.rows, seen), eps_max)
-        )
+def measure(
+    rays: Rays, eps_max: Tensor, searcher: Searcher, provers: Provers | None = None
+) -> Margins:
+    """Proves what the `provers` can afford, searches the rest, and says what was established."""
+    proof = Proof(rays)
+    march = None
+    if provers is not None and provers.can_prove:
+        march = March(proof, eps_max, provers.effort.tuning)
+        provers.prove_cheaply(march)
+
+    search = Search(proof, eps_max)
+    searcher.sweep(search)
+
+    if provers is not None and march is not None:
+        flip_seen_at = search.first_seen()
+        just_past = flip_seen_at + 2 * rays.tolerance(rays.rows, flip_seen_at)
+        provers.prove_the_rest(march, horizon=torch.fmin(just_past, eps_max))
         search.follow_proof()
-    look.settle(search)
-    return _conclude(search)
+
+    searcher.settle(search)
+    return conclude(search)
 
 
-def tie_guarantee(network: Network) -> Guarantee:
-    return Guarantee.PROVED if network.boundable else Guarantee.BRACKETED
-
-
-def _conclude(search: Search) -> Margins:
+def conclude(search: Search) -> Margins:
+    """Each ray's margin, with its status and guarantee."""
     rays = search.rays
     proof = search.proof
     crossings = search.crossings()
     distance, new_class = search.arrivals()
-    distance[distance * rays.stride < _TIE] = 0
-    is_proved = proof.is_finished(search.eps_max, every=False)
-    status: list[Status] = []
+    is_proved = proof.is_finished(search.eps_max, all_crossings=False)
+
+    status = [_status(margin) for margin in distance.tolist()]
     guarantee: list[Guarantee | None] = []
-    for row, (margin, proved) in enumerate(zip(distance.tolist(), is_proved.tolist(), strict=True)):
-        status.append(
-            Status.CENSORED if math.isinf(margin) else Status.CROSSED if margin else Status.TIE
-        )
-        located = search.is_solved(row) or (math.isinf(margin) and rays.network.piecewise_linear)
-        guarantee.append(
-            Guarantee.PROVED if proved else Guarantee.LOCATED if located else Guarantee.BRACKETED
-        )
-    for row in _flat(search, distance.isinf().nonzero()[:, 0]).tolist():
+    for row in range(len(rays)):
+        guarantee.append(_guarantee(search, row, bool(is_proved[row]), status[row]))
+
+    for row in _flat_rays(search, distance.isinf().nonzero()[:, 0]).tolist():
         status[row] = Status.FLAT
         guarantee[row] = None
         distance[row] = torch.nan
     for row in (new_class == NOT_FINITE).nonzero()[:, 0].tolist():
         status[row] = Status.NON_FINITE
         guarantee[row] = None
-        crossings[row] = []
         distance[row] = torch.nan
-        new_class[row] = -1
-    proved_to = torch.minimum(proof.reach, search.eps_max)
-    passes = proof.cost.where(~is_proved, torch.nan) / (
-        rays.network.work if rays.network.graph else 1
-    )
+        new_class[row] = NO_CLASS
+        crossings[row] = []
+
+    proof_passes = proof.cost.where(~is_proved, torch.nan)
+    if rays.network.graph is not None:
+        proof_passes /= rays.network.work
     return Margins(
-        distance,
-        new_class,
-        guarantee,
-        status,
-        rays.prediction,
-        rays.realised(distance),
-        proved_to,
-        crossings,
-        passes,
+        distance=distance,
+        new_class=new_class,
+        guarantee=guarantee,
+        status=status,
+        prediction=rays.prediction,
+        realised=rays.realised(distance),
+        proved_to=torch.minimum(proof.reach, search.eps_max),
+        crossings=crossings,
+        proof_passes=proof_passes,
     )
 
 
-def _flat(search: Search, censored: Tensor) -> Tensor:
+def _status(margin: float) -> Status:
+    if math.isinf(margin):
+        return Status.CENSORED
+    if margin == 0:
+        return Status.TIE
+    return Status.CROSSED
+
+
+def _guarantee(search: Search, row: int, is_proved: bool, status: Status) -> Guarantee:
+    if is_proved:
+        return Guarantee.PROVED
+    if not search.rays.network.piecewise_linear:
+        return Guarantee.BRACKETED
+    if status is Status.CENSORED or search.is_solved(row):
+        return Guarantee.LOCATED
+    return Guarantee.BRACKETED
+
+
+def _flat_rays(search: Search, censored: Tensor) -> Tensor:
     """The censored rays on which the model is dead rather than robust."""
     rays = search.rays
     far = rays.logits(censored, search.eps_max[censored])
-    rows = censored[torch.isclose(far, rays.clean[censored], rtol=1e-6, atol=0).all(1)]
+    is_unmoved = torch.isclose(far, rays.clean[censored], rtol=_UNMOVED, atol=0).all(1)
+    rows = censored[is_unmoved]
     if not len(rows):
         return rows
-    weights = torch.linspace(1, 2, rays.network.classes).exp().expand(len(rows), -1)
     try:
-        return rows[norms(rays.network.gradient(rays.x[rows], weights)).cpu() == 0]
+        return rows[~rays.network.responds(rays.x[rows])]
     except NoGradient:
         return rows
 
@@ -171,27 +163,40 @@ def with_faults(
     faults: Sequence[Status | None],
     clean: Tensor,
 ) -> Margins:
-    """Spreads the `measured` rays over the places that have no fault."""
+    """An entry for every input: its fault, or else the next of the `measured` rays."""
+    whole = _without_rays(network, threat, faults, clean)
+    if measured is None:
+        return whole
+    rows = [row for row, fault in enumerate(faults) if fault is None]
+    whole.distance[rows] = measured.distance
+    whole.new_class[rows] = measured.new_class
+    whole.realised[rows] = measured.realised
+    whole.proved_to[rows] = measured.proved_to
+    whole.proof_passes[rows] = measured.proof_passes
+    for place, row in enumerate(rows):
+        whole.guarantee[row] = measured.guarantee[place]
+        whole.status[row] = measured.status[place]
+        whole.crossings[row] = measured.crossings[place]
+    return whole
+
+
+def _without_rays(
+    network: Network, threat: Threat, faults: Sequence[Status | None], clean: Tensor
+) -> Margins:
     at_zero = torch.tensor([fault in (Status.TIE, Status.AT_TARGET) for fault in faults]).bool()
     unknown = torch.full((len(faults),), torch.nan, dtype=torch.float64)
-    prediction = clean.argmax(1).where(finite_rows(clean), -1)
-    rival = clean.scatter(1, prediction.clamp(min=0)[:, None], -torch.inf).argmax(1)
-    whole = Margins(
+    prediction = clean.argmax(1)
+    rival = threat.target
+    if rival is None:
+        rival = without_class(clean, prediction).argmax(1)
+    return Margins(
         distance=unknown.masked_fill(at_zero, 0),
-        new_class=(rival if threat.target is None else threat.target).where(at_zero, -1),
-        guarantee=[tie_guarantee(network) if zero else None for zero in at_zero.tolist()],
+        new_class=rival.where(at_zero, NO_CLASS),
+        guarantee=[guarantee_at_zero(network) if zero else None for zero in at_zero.tolist()],
         status=[fault or Status.CENSORED for fault in faults],
-        prediction=prediction,
+        prediction=prediction.where(finite_rows(clean), NO_CLASS),
         realised=unknown.masked_fill(at_zero, 0),
         proved_to=unknown.masked_fill(at_zero, 0),
         crossings=[[] for _ in faults],
         proof_passes=unknown,
     )
-    if measured:
-        rows = [row for row, fault in enumerate(faults) if fault is None]
-        for name in ("distance", "new_class", "realised", "proved_to", "proof_passes"):
-            getattr(whole, name)[rows] = getattr(measured, name)
-        for name in ("guarantee", "status", "crossings"):
-            for row, value in zip(rows, getattr(measured, name), strict=True):
-                getattr(whole, name)[row] = value
-    return whole

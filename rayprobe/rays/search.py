@@ -1,233 +1,227 @@
 """Locates the changes of class that evaluated points reveal, where no proof has reached."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
-from rayprobe.rays.geometry import Rays, classify
-from rayprobe.rays.provers.base import Proof
+from rayprobe.rays.geometry import LEAST_TOLERANCE, NO_CLASS, NOT_FINITE, classify
+from rayprobe.rays.provers.proof import Crossing, Proof
+from rayprobe.rays.solving import MOST_ROUNDS, solved_margins
+from rayprobe.rays.vectors import starts_of_runs
 
-_MAX_ROUNDS = 200
-_EXACT = 1e-5  # As a share of the tolerance.
+# The secant lands on the same side of a crossing each time, so it is pushed towards the middle: by
+# nearly half the wanted width, or by more while the bracket is wide. Tuned on LeNet and ResNet-18.
+_LEAST_PUSH = 0.45
+_WIDE_PUSH = 0.15
+# From this round on, every other guess is a bisection, which bounds the work where lines fit badly.
+_FIRST_BISECTION = 5
+_RECALLED_WITHIN = 0.4  # Of the tolerance, on either side: too narrow to need narrowing again.
+
+
+@dataclass(frozen=True)
+class _Points:
+    """Points of the rays, with an entry for each. Logits are NaN where only the class is known."""
+
+    row: Tensor
+    eps: Tensor
+    classes: Tensor
+    logits: Tensor
+
+    def __getitem__(self, chosen: Tensor) -> "_Points":
+        return _Points(
+            self.row[chosen], self.eps[chosen], self.classes[chosen], self.logits[chosen]
+        )
+
+    def merged(self, other: "_Points") -> "_Points":
+        """Both together, ordered by ray and then by ε."""
+        row = torch.cat([self.row, other.row])
+        eps = torch.cat([self.eps, other.eps])
+        classes = torch.cat([self.classes, other.classes])
+        logits = torch.cat([self.logits, other.logits])
+        by_eps = eps.argsort(stable=True)
+        order = by_eps[row[by_eps].argsort(stable=True)]
+        return _Points(row, eps, classes, logits)[order]
 
 
 class Search:
-    """The points seen on each ray past its proof, ordered by ray and then by ε."""
+    """All that is known of a batch of rays: a proof up to some ε, and points seen past it.
 
-    def __init__(self, rays: Rays, eps_max: Tensor, proof: Proof) -> None:
-        self.rays = rays
-        self.eps_max = eps_max
+    A change is a pair of neighbouring points of one ray whose classes differ. It goes by the place
+    of the first of the two.
+    """
+
+    def __init__(self, proof: Proof, eps_max: Tensor) -> None:
+        self.rays = proof.rays
         self.proof = proof
-        self._solved: dict[int, tuple[float, int]] = {}
-        self._row, self._class = torch.empty(2, 0, dtype=torch.long)
-        self._eps = eps_max[:0]
-        self._logits = rays.clean[:0]
-        self.follow_proof()
+        self.eps_max = eps_max
+        self._solved: dict[int, Crossing] = {}
+        self._recalled: dict[int, Crossing] = {}
+        self._settled_from = torch.full_like(eps_max, torch.nan)
+        self._settled_to = torch.full_like(eps_max, torch.nan)
+        self._points = self._ends_of_proofs()
+
+    def _ends_of_proofs(self) -> _Points:
+        is_at_start = self.proof.reach == 0
+        logits = self.rays.clean.where(is_at_start[:, None], torch.nan)
+        return _Points(self.rays.rows, self.proof.reach.clone(), self.proof.leader.clone(), logits)
 
     def follow_proof(self) -> None:
-        """Starts each ray from the end of its proof, where the class is known."""
-        rays = self.rays
-        proof = self.proof
-        ahead = self._eps > proof.reach[self._row]
-        self._keep(ahead)
-        self._insert(
-            rays.rows,
-            proof.reach,
-            proof.leader,
-            rays.clean.where((proof.reach == 0)[:, None], torch.nan),
-        )
+        """Starts each ray again from the end of its proof, which has moved on."""
+        is_ahead = self._points.eps > self.proof.reach[self._points.row]
+        self._points = self._points[is_ahead].merged(self._ends_of_proofs())
 
-    def _keep(self, points: Tensor) -> None:
-        self._row = self._row[points]
-        self._eps = self._eps[points]
-        self._class = self._class[points]
-        self._logits = self._logits[points]
+    def recall_margins(self, rows: Tensor, eps: Tensor, before: Tensor, after: Tensor) -> None:
+        """Takes up margins that an earlier search found, with the classes on either side.
 
-    def _insert(self, rows: Tensor, eps: Tensor, classes: Tensor, logits: Tensor) -> None:
-        self._row = torch.cat([self._row, rows])
-        self._eps = torch.cat([self._eps, eps])
-        self._class = torch.cat([self._class, classes])
-        self._logits = torch.cat([self._logits, logits])
-        order = self._eps.argsort(stable=True)
-        self._keep(order[self._row[order].argsort(stable=True)])
+        They stand as they are, unless this search meets an earlier flip.
+        """
+        half_width = _RECALLED_WITHIN * self.rays.tolerance(rows, eps)
+        self._settled_from[rows] = eps - half_width
+        self._settled_to[rows] = eps + half_width
+        no_logits = torch.full_like(self.rays.clean[rows], torch.nan)
+        for edges, classes in ((self._settled_from, before), (self._settled_to, after)):
+            points = _Points(rows, edges[rows], classes, no_logits)
+            self._points = self._points.merged(points[points.eps > self.proof.reach[rows]])
+        for row, margin, new_class in zip(rows.tolist(), eps.tolist(), after.tolist(), strict=True):
+            self._recalled[row] = (margin, new_class)
 
     def add(self, rows: Tensor, eps: Tensor, logits: Tensor) -> None:
-        news = (eps > self.proof.reach[rows]) & (eps <= self.eps_max[rows])
-        self._insert(rows[news], eps[news], classify(logits[news]), logits[news].double())
+        """Takes note of evaluated points. Those that are already settled tell nothing new."""
+        is_new = (eps > self.proof.reach[rows]) & (eps <= self.eps_max[rows])
+        is_new &= ~((eps >= self._settled_from[rows]) & (eps <= self._settled_to[rows]))
+        points = _Points(rows, eps, classify(logits), logits.double())
+        self._points = self._points.merged(points[is_new])
 
-    def sweep(self, fractions: Tensor, every: bool) -> None:
-        """Evaluates a grid past the last point seen.
-
-        Unless `every` crossing is wanted, a ray leaves at its first.
-        """
-        done = torch.zeros_like(self.eps_max).scatter_reduce(0, self._row, self._eps, "amax")
+    def sweep(self, fractions: Tensor, all_crossings: bool) -> None:
+        """Evaluates a grid past each ray's last point, as far as its margin or to its end."""
+        points = self._points
+        seen_to = torch.zeros_like(self.eps_max).scatter_reduce(0, points.row, points.eps, "amax")
         while len(fractions):
-            waiting = done < self.eps_max
-            if not every:
+            waiting = seen_to < self.eps_max
+            if not all_crossings:
                 waiting &= ~self.proof.arrived
-                waiting[self._row[self._margins()]] = False
+                waiting[self._points.row[self._margins()]] = False
             if not waiting.any():
                 return
             columns = max(1, self.rays.network.batch_size // int(waiting.sum()))
             eps = self.eps_max[:, None] * fractions[:columns]
-            wanted = waiting[:, None] & (eps > done[:, None])
-            rows = wanted.nonzero()[:, 0]
             fractions = fractions[columns:]
-            self.add(rows, eps[wanted], self.rays.logits(rows, eps[wanted]))
+            wanted = waiting[:, None] & (eps > seen_to[:, None])
+            self._evaluate(wanted.nonzero()[:, 0], eps[wanted])
+
+    def _evaluate(self, rows: Tensor, eps: Tensor) -> None:
+        self.add(rows, eps, self.rays.logits(rows, eps))
 
     def _changes(self) -> Tensor:
-        """The points after which the class changes."""
-        same_ray = self._row[1:] == self._row[:-1]
-        return (same_ray & (self._class[1:] != self._class[:-1])).nonzero()[:, 0]
+        points = self._points
+        same_ray = points.row[1:] == points.row[:-1]
+        other_class = points.classes[1:] != points.classes[:-1]
+        return (same_ray & other_class).nonzero()[:, 0]
 
     def _margins(self) -> Tensor:
         """The changes that end a margin which is not proved."""
+        points = self._points
         changes = self._changes()
-        changes = changes[self.rays.has_arrived(self._row[changes], self._class[changes + 1])]
-        rows = self._row[changes]
-        return changes[(rows.diff(prepend=torch.tensor([-1])) != 0) & ~self.proof.arrived[rows]]
+        arrivals = changes[self.rays.has_arrived(points.row[changes], points.classes[changes + 1])]
+        rows = points.row[arrivals]
+        return arrivals[starts_of_runs(rows) & ~self.proof.arrived[rows]]
 
-    def _zero(self, changes: Tensor) -> Tensor:
-        """Where the straight line through each change's two points crosses."""
-        before = changes
-        after = changes + 1
-        fraction = _secant(self._logits[before], self._logits[after], self._class[before])
-        return self._eps[before].lerp(self._eps[after], fraction)
+    def _zeros(self, changes: Tensor) -> Tensor:
+        """Where the class changes if the logits run straight between each change's two points."""
+        before = self._points[changes]
+        after = self._points[changes + 1]
+        leader = before.classes.clamp(min=0)[:, None]
+        lead = before.logits.gather(1, leader) - before.logits
+        deficit = after.logits - after.logits.gather(1, leader)
+        by_class = (lead / (lead + deficit)).where(deficit > 0, torch.inf)
+        fraction = by_class.amin(1).nan_to_num(nan=0.5, posinf=0.5).clamp(0, 1)
+        return before.eps.lerp(after.eps, fraction)
 
-    def narrow(self, every: bool, share: float = 1.0) -> None:
-        """Closes in on each margin, or on `every` change, to a `share` of the tolerance."""
-        for round_ in range(_MAX_ROUNDS):
-            changes = self._changes()
-            low = self._eps[changes]
-            high = self._eps[changes + 1]
-            is_margin = torch.isin(changes, self._margins())
-            wanted = share * self.rays.tolerance(self._row[changes], low)
-            if self.rays.network.is_heavy:
-                wanted = wanted.where(is_margin, torch.maximum(wanted, 0.01 * low))
-            wide = (high - low > wanted) & (is_margin | every)
-            if not wide.any():
+    def narrow(self, all_crossings: bool, share: float = 1.0) -> None:
+        """Closes in on each margin, or on every change, to a `share` of the tolerance."""
+        for round_number in range(MOST_ROUNDS):
+            changes, wanted = self._wide_changes(all_crossings, share)
+            if not len(changes):
                 return
-            changes = changes[wide]
-            low = low[wide]
-            high = high[wide]
-            wanted = wanted[wide]
-            # The secant lands on the same side each time, so it is pushed towards the middle.
-            # Regular bisections bound the work where a line fits badly.
-            guess = self._zero(changes)
-            middle = (low + high) / 2
-            push = torch.maximum(0.45 * wanted, 0.15 * (high - low) ** 2 / high)
-            bisect = round_ >= 5 and round_ % 2
-            guess = middle if bisect else guess + (middle - guess).clamp(-push, push)
-            self.add(self._row[changes], guess, self.rays.logits(self._row[changes], guess))
+            low = self._points.eps[changes]
+            high = self._points.eps[changes + 1]
+            guess = (low + high) / 2
+            if round_number < _FIRST_BISECTION or round_number % 2 == 0:
+                secant = self._zeros(changes)
+                push = torch.maximum(_LEAST_PUSH * wanted, _WIDE_PUSH * (high - low) ** 2 / high)
+                guess = secant + (guess - secant).clamp(-push, push)
+            self._evaluate(self._points.row[changes], guess)
 
-    def finish(self) -> None:
+    def _wide_changes(self, all_crossings: bool, share: float) -> tuple[Tensor, Tensor]:
+        """The changes whose points are too far apart, and the width that each should have."""
+        changes = self._changes()
+        is_margin = torch.isin(changes, self._margins())
+        low = self._points.eps[changes]
+        high = self._points.eps[changes + 1]
+        wanted = share * self.rays.tolerance(self._points.row[changes], low)
+        for_later_crossings = self.rays.network.defaults.later_crossings_within * low
+        wanted = wanted.where(is_margin, torch.maximum(wanted, for_later_crossings))
+        # A bracket that starts at 0 does not even tell a margin's order of magnitude.
+        wanted = wanted.where(low > 0, LEAST_TOLERANCE)
+        is_wide = high - low > wanted
+        if not all_crossings:
+            is_wide &= is_margin
+        return changes[is_wide], wanted[is_wide]
+
+    def solve(self) -> None:
         """Solves each margin that is not proved in float64, if the model is piecewise linear."""
-        self._solved = {}
-        if not self.rays.network.piecewise_linear:
-            return
         changes = self._margins()
-        changes = changes[self._class[changes + 1] >= 0]
-        rows, zero, new_class = _solve(
-            self.rays, self._row[changes], self._eps[changes], self._eps[changes + 1]
-        )
-        self._solved = dict(
-            zip(rows.tolist(), zip(zero.tolist(), new_class.tolist(), strict=True), strict=True)
-        )
+        before = self._points[changes]
+        after = self._points[changes + 1]
+        is_recalled = after.eps == self._settled_to[after.row]
+        self._solved = {row: self._recalled[row] for row in after.row[is_recalled].tolist()}
+        if self.rays.network.piecewise_linear:
+            new = ~is_recalled & (after.classes != NOT_FINITE)
+            self._solved |= solved_margins(
+                self.rays, after.row[new], before.eps[new], after.eps[new]
+            )
 
     def is_solved(self, row: int) -> bool:
         return row in self._solved
 
-    def crossings(self) -> list[list[tuple[float, int]]]:
+    def crossings(self) -> list[list[Crossing]]:
         """The proved crossings of each ray, then the located ones."""
         found = [list(proved) for proved in self.proof.crossings]
         changes = self._changes()
-        is_margin = torch.isin(changes, self._margins())
-        columns = self._row[changes], self._zero(changes), self._class[changes + 1], is_margin
-        for row, zero, k, ends_margin in zip(*(column.tolist() for column in columns), strict=True):
+        columns = (
+            self._points.row[changes].tolist(),
+            self._zeros(changes).tolist(),
+            self._points.classes[changes + 1].tolist(),
+            torch.isin(changes, self._margins()).tolist(),
+        )
+        for row, zero, new_class, ends_margin in zip(*columns, strict=True):
+            listed = found[row]
+            if ends_margin:
+                listed.append(self._solved.get(row, (zero, new_class)))
             # Float32's noise can add crossings just around one that float64 has placed.
-            if ends_margin or not found[row] or zero > found[row][-1][0]:
-                found[row].append(self._solved.get(row, (zero, k)) if ends_margin else (zero, k))
+            elif not listed or zero > listed[-1][0]:
+                listed.append((zero, new_class))
         return found
 
     def arrivals(self) -> tuple[Tensor, Tensor]:
         """Each ray's margin and the class past it; `inf` and -1 if it has none."""
-        target = self.rays.threat.target
-        found = []
-        targets = (
-            [None] * len(self.rays) if target is None else target.expand(len(self.rays)).tolist()
-        )
-        for wanted, crossings in zip(targets, self.crossings(), strict=True):
-            arrivals = (one for one in crossings if wanted in (None, one[1]) or one[1] < 0)
-            found.append(next(arrivals, (torch.inf, -1)))
-        table = torch.tensor(found, dtype=torch.float64).reshape(-1, 2)
-        return table[:, 0].clone(), table[:, 1].long()
+        margins = [torch.inf] * len(self.rays)
+        new_classes = [NO_CLASS] * len(self.rays)
+        targets = None
+        if self.rays.threat.target is not None:
+            targets = self.rays.threat.target.expand(len(self.rays)).tolist()
+        for row, crossings in enumerate(self.crossings()):
+            for eps, new_class in crossings:
+                if targets is None or new_class in (targets[row], NOT_FINITE):
+                    margins[row] = eps
+                    new_classes[row] = new_class
+                    break
+        return torch.tensor(margins, dtype=torch.float64), torch.tensor(new_classes)
 
-    def first_seen(self) -> tuple[Tensor, Tensor]:
-        """The least ε at which a margin was seen to have ended, and the class; NaN and -1
-        if none."""
-        changes = self._margins()
-        eps = torch.full((len(self.rays),), torch.nan, dtype=torch.float64)
-        new_class = torch.full((len(self.rays),), -1)
-        eps[self._row[changes]] = self._eps[changes + 1]
-        new_class[self._row[changes]] = self._class[changes + 1]
-        return eps, new_class
-
-
-def _solve(rays: Rays, rows: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The rays on which float64 confirms a zero near the bracket, the zero, and the class
-    past it."""
-
-    def evaluate(some: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
-        logits = rays.logits(rows[some], eps, torch.float64)
-        best_other = logits.scatter(1, rays.prediction[rows[some], None], -torch.inf).argmax(1)
-        return rays.lead(rows[some], logits), best_other
-
-    # Float32 may have put the zero outside the bracket, so an end that is on the wrong side moves.
-    everything = torch.arange(len(rows))
-    tolerance = rays.tolerance(rows, low)
-    low = low.clone()
-    high = high.clone()
-    (before, _) = evaluate(everything, low)
-    (after, new_class) = evaluate(everything, high)
-    for padding in (8**power * tolerance for power in range(7)):
-        some = everything[~(before > 0) & (low > 0)]
-        low[some] = (low - padding)[some].clamp(min=0)
-        before[some] = evaluate(some, low[some])[0]
-        some = everything[~(after <= 0)]
-        high[some] += padding[some]
-        after[some], new_class[some] = evaluate(some, high[some])
-    holds = (before > 0) & (after <= 0)
-
-    # Once both ends are on one linear piece, the secant is the zero itself. On a large model,
-    # whose kinks are many and slight, a bracket within the tolerance is not refined.
-    zero = low.lerp(high, before / (before - after))
-    some = everything[holds]
-    for round_ in range(_MAX_ROUNDS):
-        wanted = tolerance * (1.001 if rays.network.is_heavy else _EXACT)
-        if not len(some := some[(high - low > wanted)[some]]):
-            break
-        is_secant = round_ % 2 == 0
-        guess = zero[some] if is_secant else (low + high)[some] / 2
-        slope = ((before - after) / (high - low))[some]
-        lead, rival = evaluate(some, guess)
-        short = some[lead > 0]
-        past = some[~(lead > 0)]
-        low[short] = guess[lead > 0]
-        before[short] = lead[lead > 0]
-        high[past], after[past], new_class[past] = (
-            part[~(lead > 0)] for part in (guess, lead, rival)
-        )
-        zero[some] = low.lerp(high, before / (before - after))[some]
-        if is_secant:
-            some = some[
-                ~(lead.abs() <= _EXACT * tolerance[some] * slope)
-                | (high - low > 8 * tolerance)[some]
-            ]
-    return rows[holds], zero[holds], new_class[holds]
-
-
-def _secant(before: Tensor, after: Tensor, leader: Tensor) -> Tensor:
-    own = leader.clamp(min=0)[:, None]
-    lead = before.gather(1, own) - before
-    deficit = after - after.gather(1, own)
-    fractions = (lead / (lead + deficit)).where(deficit > 0, torch.inf).amin(1)
-    return fractions.nan_to_num(0.5, 0.5).clamp(0, 1)
+    def first_seen(self) -> Tensor:
+        """The first point at which each margin that is not proved was seen to be over, or NaN."""
+        past = self._points[self._margins() + 1]
+        eps = torch.full_like(self.eps_max, torch.nan)
+        eps[past.row] = past.eps
+        return eps

@@ -7,11 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rayprobe.common.errors import RayprobeError, suggest
-from rayprobe.rays.norms import NORMS
-from rayprobe.rays.vectors import as_tensor, like, per_row
+from rayprobe.common.errors import RayprobeError
+from rayprobe.rays.norms import EUCLIDEAN, NORMS, Norm
+from rayprobe.rays.vectors import like, per_row
 
 Bound = float | Tensor
+Box = tuple[Bound, Bound]
+
+_ROUNDING = 1e-6  # An input may lie this share of its size, or of the box's, outside the box.
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +31,8 @@ class Threat:
         subspace: An orthogonal projection, on to the perturbations that an attack may use.
     """
 
-    norm: str = "l2"
-    box: tuple[Bound, Bound] | None = None
+    norm: str = EUCLIDEAN
+    box: Box | None = None
     scale: Tensor | None = None
     mask: Tensor | None = None
     target: Tensor | None = None
@@ -37,66 +40,77 @@ class Threat:
 
     def __getitem__(self, rows: Any) -> "Threat":
         """The same for some of the batch's inputs."""
-        rows = rows.cpu() if isinstance(rows, Tensor) else rows
-        mask, target = (
-            part if part is None or len(part) == 1 else part[rows]
-            for part in (self.mask, self.target)
-        )
-        return replace(self, mask=mask, target=target)
+        if isinstance(rows, Tensor):
+            rows = rows.cpu()
+        return replace(self, mask=_of_rows(self.mask, rows), target=_of_rows(self.target, rows))
 
     def distance(self, perturbation: Tensor) -> Tensor:
         """The size of each input's perturbation."""
-        scaled = (
-            perturbation if self.scale is None else perturbation / like(self.scale, perturbation)
-        )
-        return NORMS[self.norm].length(scaled)
+        if self.scale is not None:
+            perturbation = perturbation / like(self.scale, perturbation)
+        return norm_of(self).length(perturbation)
 
     def in_units(self, vectors: Tensor) -> Tensor:
-        """From multiples of each feature's scale to the input's units, with 0 where it
-        is masked."""
-        vectors = vectors if self.scale is None else vectors * like(self.scale, vectors)
-        return vectors if self.mask is None else vectors.where(self.mask.to(vectors.device), 0)
+        """From multiples of each feature's scale to the input's units. Masked features get 0."""
+        if self.scale is not None:
+            vectors = vectors * like(self.scale, vectors)
+        if self.mask is not None:
+            vectors = vectors.where(self.mask.to(vectors.device), 0)
+        return vectors
 
     def steepest(self, gradient: Tensor) -> Tensor:
-        """The allowed direction that gains most along `gradient` for its size."""
-        scaled = self.in_units(gradient)
-        return self.in_units(scaled if self.norm == "l2" else scaled.sign())
+        """The allowed direction of length 1 that gains most along `gradient`."""
+        per_scaled_unit = self.in_units(gradient)
+        return self.in_units(norm_of(self).steepest(per_scaled_unit))
 
     def clip(self, points: Tensor) -> Tensor:
         """The nearest points within the box."""
         if self.box is None:
             return points
-        low, high = (like(bound, points) for bound in self.box)
-        return points.clamp(low, high)
+        low, high = self.box
+        return points.clamp(like(low, points), like(high, points))
+
+
+def _of_rows(values: Tensor | None, rows: Any) -> Tensor | None:
+    if values is None or len(values) == 1:
+        return values
+    return values[rows]
+
+
+def norm_of(threat: Threat) -> Norm:
+    return NORMS[threat.norm]
 
 
 def allowed(threat: Threat, u: Tensor) -> Tensor:
     """The part of `u` that the mask allows, in float64 on the CPU."""
     u = u.detach().cpu().double()
-    return u if threat.mask is None else u.where(threat.mask, 0)
+    if threat.mask is None:
+        return u
+    return u.where(threat.mask, 0)
 
 
 def unit_in(threat: Threat, u: Tensor) -> Tensor:
+    """That part, scaled to a size of 1."""
     u = allowed(threat, u)
     return u / per_row(threat.distance(u), u)
 
 
 def check_within(threat: Threat, x: Tensor) -> None:
+    """Refuses inputs that clipping would move."""
     if threat.box is None:
         return
     x = x.detach().cpu()
-    outside = x.isfinite() & ((x - threat.clip(x)).abs() > 1e-6 * (1 + x.abs()))
+    low, high = threat.box
+    width = like(torch.as_tensor(high - low), x).nan_to_num(posinf=1)
+    outside = x.isfinite() & ((x - threat.clip(x)).abs() > _ROUNDING * (width + x.abs()))
     if not outside.any():
         return
-    row, *feature = outside.nonzero()[0].tolist()
-    low, high = (
-        bound[tuple(feature)] if isinstance(bound, Tensor) else bound for bound in threat.box
-    )
-    if isinstance(threat.box[0], Tensor):
-        found = (
-            f"an input has {float(x[row][tuple(feature)]):g} at feature "
-            f"{', '.join(map(str, feature))}"
-        )
+    if isinstance(low, Tensor) and isinstance(high, Tensor):
+        row, *place = outside.nonzero()[0].tolist()
+        feature = tuple(place)
+        low = float(low[feature])
+        high = float(high[feature])
+        found = f"an input has {float(x[row][feature]):g} at feature {', '.join(map(str, place))}"
     else:
         values = x[x.isfinite()]
         found = f"the inputs run from {float(values.min()):g} to {float(values.max()):g}"
@@ -104,91 +118,3 @@ def check_within(threat: Threat, x: Tensor) -> None:
         f"Clipping holds points to [{low:g}, {high:g}], but {found}. Give the right bounds, or do "
         "not clip."
     )
-
-
-def build_threat(
-    shape: torch.Size,
-    bounds: tuple[Bound, Bound] = (0.0, 1.0),
-    norm: str = "l2",
-    clip: Any = False,
-    scale: Any = None,
-    mask: Any = None,
-    target: Any = None,
-) -> Threat:
-    """From a caller's options. `shape` is the batch's, and `bounds` what `clip=True` means."""
-    if not isinstance(norm, str) or norm.lower() not in NORMS:
-        raise RayprobeError(f"There is no norm {norm!r}. {suggest(str(norm), NORMS)}")
-    box = None if clip is False or clip is None else _box(bounds if clip is True else clip, shape)
-    if mask is not None:
-        mask = _mask(mask, shape)
-    if scale is not None:
-        scale = _per_feature(scale, "scale", shape)
-        if not (scale.isfinite() & (scale >= 0)).all() or not scale.any():
-            raise RayprobeError(
-                "scale must be finite and positive, or 0 for a feature that is fixed."
-            )
-        if not scale.all():
-            mask = (scale > 0)[None] if mask is None else mask & (scale > 0)
-            scale = scale.where(scale > 0, 1)
-    return Threat(
-        norm.lower(), box, scale, mask, None if target is None else _target(target, shape[0])
-    )
-
-
-def _box(clip: Any, shape: torch.Size) -> tuple[Bound, Bound] | None:
-    if isinstance(clip, int) and clip in (0, 1):
-        return (0.0, 1.0) if clip else None
-    if not isinstance(clip, tuple | list) or len(clip) != 2:
-        raise RayprobeError(f"clip must be True, False or (low, high), not {clip!r}.")
-    low, high = (_per_feature(bound, "A bound of clip", shape) for bound in clip)
-    if not (low <= high).all() or not (low < high).any():
-        raise RayprobeError(f"The range to clip to must be (low, high), not {tuple(clip)}.")
-    if low.min() == low.max() and high.min() == high.max():
-        return float(low.min()), float(high.min())
-    return low, high
-
-
-def _per_feature(values: Any, name: str, shape: torch.Size) -> Tensor:
-    tensor = as_tensor(values, name).cpu().double()
-    try:
-        return tensor.broadcast_to(1, *shape[1:])[0].clone()
-    except RuntimeError:
-        raise RayprobeError(
-            f"{name} has shape {tuple(tensor.shape)}, which does not broadcast against one input, "
-            f"of shape {tuple(shape[1:])}."
-        ) from None
-
-
-def _mask(values: Any, shape: torch.Size) -> Tensor:
-    mask = as_tensor(values, "mask").cpu()
-    if mask.dtype != torch.bool and not ((mask == 0) | (mask == 1)).all():
-        raise RayprobeError(
-            "mask must hold only true and false, or 1 and 0. For weights, use scale."
-        )
-    rows = shape[0] if mask.ndim == len(shape) and len(mask) > 1 else 1
-    try:
-        return mask.bool().broadcast_to(rows, *shape[1:])
-    except RuntimeError:
-        raise RayprobeError(
-            f"mask has shape {tuple(mask.shape)}, which does not broadcast against the inputs, of "
-            f"shape {tuple(shape)}."
-        ) from None
-
-
-def _target(values: Any, inputs: int) -> Tensor:
-    target = as_tensor(values, "target").cpu().reshape(-1)
-    if target.is_floating_point() or target.dtype == torch.bool or len(target) not in (1, inputs):
-        raise RayprobeError(
-            f"target must be one class index, or one for each of the {inputs:,} inputs."
-        )
-    return target.long()
-
-
-def check_target(threat: Threat, classes: int) -> None:
-    if (
-        threat.target is not None
-        and not 0 <= int(threat.target.min()) <= int(threat.target.max()) < classes
-    ):
-        raise RayprobeError(
-            f"A target must be one of the model's classes, from 0 to {classes - 1}."
-        )

@@ -43,3 +43,8 @@ def as_tensor(values: Any, name: str) -> Tensor:
         return values.detach() if isinstance(values, Tensor) else torch.tensor(np.array(values))
     except (TypeError, ValueError) as error:
         raise RayprobeError(f"{name} must be a tensor or a numeric array: {error}") from error
+
+
+def starts_of_runs(values: Tensor) -> Tensor:
+    """Whether each value differs from the one before it along the last axis. The first does."""
+    return values.diff(prepend=values[..., :1] - 1) != 0
