@@ -1,10 +1,9 @@
 """Identifies a model, and the code of a plugin."""
 
-import ast
 import inspect
-import textwrap
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from numbers import Number
 from typing import Any
 
@@ -16,6 +15,7 @@ from rayprobe.graph.network import Network
 from rayprobe.graph.nodes import leaves
 from rayprobe.plugging.choices import Choice
 from rayprobe.plugging.interfaces import digest
+from rayprobe.plugging.reachable import Reachable
 
 
 def weights_hash(module: nn.Module) -> str:
@@ -62,54 +62,59 @@ class _Calls(TorchFunctionMode):
 
 
 def operations_hash(network: Network) -> str:
-    """Changes with what a pass computes, and with the code of the model's own classes.
+    """Changes with what a pass computes, and with any code that the model can reach.
 
-    The code covers branches that this pass does not take.
+    The code covers the branches that this pass does not take.
     """
     module = network.module.module
-    x = torch.stack([network.example] * 2)
+    x = torch.stack([network.example, network.example])
     calls = _Calls([x, *module.parameters(), *module.buffers()])
-    if not network.verdict.random:
-        with calls:
-            module(x)
-    owners = {type(part) for part in module.modules()}
-    sources = sorted(
-        _source(owner) for owner in owners if not owner.__module__.startswith("torch.")
-    )
-    scripts = [
-        str(getattr(part, "code", ""))
-        for part in module.modules()
-        if isinstance(part, torch.jit.ScriptModule)
-    ]
-    return digest(
-        calls.calls, sources, scripts, [repr(part) for part in module.modules() if _is_plain(part)]
-    )[:16]
+    before = _code_of(module)
+    with calls:
+        module(x)
+    after = _code_of(module)
+    # What a pass changes, such as a count of calls, is state and not code.
+    code = [(place, fact) for place, fact in after.items() if before.get(place) == fact]
+
+    parts = list(module.modules())
+    scripts = [str(getattr(part, "code", "")) for part in parts if _is_script(part)]
+    layers = [repr(part) for part in parts if _is_torch_layer(part)]
+    drawn_calls = None if network.verdict.random else calls.calls
+    return digest(drawn_calls, code, scripts, layers)[:16]
 
 
-def _is_plain(part: nn.Module) -> bool:
+def _code_of(module: nn.Module) -> dict[str, object]:
+    reachable = Reachable()
+    for name, part in module.named_modules():
+        reachable.add_object(name, part)
+    return reachable.facts
+
+
+def _is_script(part: nn.Module) -> bool:
+    return isinstance(part, torch.jit.ScriptModule)
+
+
+def _is_torch_layer(part: nn.Module) -> bool:
     return type(part).__module__.startswith("torch.nn") and not list(part.children())
-
-
-def _source(owner: type) -> str:
-    """Without its comments and layout. Code that was typed at a prompt has none."""
-    try:
-        return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(owner))))
-    except (OSError, TypeError, SyntaxError):
-        return ""
 
 
 def code_hash(choice: Choice) -> str:
     """Changes when a plugin is edited, so that a run of the old code is not taken for a new one."""
-    target = inspect.unwrap(choice.value)
-    # The default repr holds only an address, so a plain object's simple attributes stand in.
-    settings: object = repr(target)
-    if " at 0x" in repr(target):
-        state = getattr(target, "__dict__", {})
-        settings = {k: v for k, v in state.items() if isinstance(v, float | str) and k[0] != "_"}
-    owner = target if inspect.isroutine(target) else type(target)
+    target = choice.value.func if isinstance(choice.value, partial) else choice.value
+    reachable = Reachable()
+    if inspect.isfunction(target):
+        reachable.add_definition("", target)
+    elif inspect.isroutine(target):
+        reachable.add("", target)
+    else:
+        reachable.add_object("", target)
+
     source = None
-    with suppress(OSError, TypeError):  # Code that was typed at a prompt has no source.
-        source = inspect.getsource(
-            (inspect.getmodule(owner) if choice.installed else None) or owner
-        )
-    return digest(choice.version, source, settings, sorted(choice.options.items()) or None)[:12]
+    if choice.installed:  # Its helpers count as a library's, so its whole module is read.
+        owner = target if inspect.isroutine(target) else type(target)
+        with suppress(OSError, TypeError):
+            source = inspect.getsource(inspect.getmodule(owner) or owner)
+    # The default repr holds only an address.
+    shown = None if " at 0x" in repr(target) else repr(target)
+    options = sorted(choice.options.items())
+    return digest(choice.version, list(reachable.facts.items()), source, shown, options)[:12]

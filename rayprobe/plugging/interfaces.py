@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from rayprobe.common.errors import RayprobeError
+from rayprobe.graph.gradients import Linearised
 from rayprobe.rays.threat import Threat
 
 if TYPE_CHECKING:
@@ -101,6 +102,7 @@ class Model:
         defaults: Arguments of `analyze` that suit this model. The user's own take precedence.
         notes: Lines for the summary and the report.
         facts: JSON values to keep in `run.json`, for the plugin's report section.
+        doubts: Sentences that must stand beside every figure, such as that no weights were loaded.
     """
 
     module: nn.Module
@@ -117,6 +119,7 @@ class Model:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     notes: Sequence[str] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
+    doubts: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -134,6 +137,10 @@ class References:
     classes: Tensor
     samples: Sequence[int]
     kept: Sequence[int] | None = None
+
+
+def _unavailable(*_arguments: object, **_options: object) -> Linearised:
+    raise RayprobeError("This Context was made without `linearise`.")
 
 
 @dataclass(frozen=True)
@@ -167,7 +174,7 @@ class Context:
     gradient: Callable[[Tensor, Tensor], Tensor]
     attack: Callable[..., Tensor]
     threat: Threat = field(default_factory=Threat)
-    linearise: Any = None
+    linearise: Callable[..., Linearised] = _unavailable
     samples: Sequence[int] = ()
     references: References | None = None
     budgets: Sequence[float] = ()
@@ -208,6 +215,14 @@ class Direction(Protocol):
     - `attack = True` says that it searches for the nearest boundary.
     - `path = True` says that its vector is the whole path, so that the ray ends there.
     - `references = True` asks for `Context.references`; a list of samples asks for those.
+
+    An attack may also declare these:
+
+    - `minimises = True` says that it looks for the nearest flip at any distance, so that finding
+      none is a failure. Otherwise it may work only at `Context.budgets`.
+    - `needs_gradient = False` says that it allows for gradients that are missing or masked, and
+      `True` that it cannot. Otherwise it is tried on a few inputs before a run starts.
+    - `includes = ["deepfool"]` names attacks that run beside it, and whose flips count as its own.
     """
 
     def __call__(self, x: Tensor, context: Context, /) -> Tensor | Aim:

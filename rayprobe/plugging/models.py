@@ -1,13 +1,18 @@
-"""Loads a model plugin."""
+"""Loads a model plugin, and opens a model with the rules that plugins teach."""
 
 import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from rayprobe.common.errors import RayprobeError, blamed
+from rayprobe.graph.network import Network, open_network
+from rayprobe.plugging import registry
 from rayprobe.plugging.choices import choose
 from rayprobe.plugging.interfaces import Model
 
@@ -42,3 +47,15 @@ def as_model(model: Model | nn.Module) -> Model:
             "rayprobe.load_model gives a plugin's."
         )
     return Model(model, type(model).__name__)
+
+
+def open_model(
+    model: Model,
+    example: Tensor,
+    *,
+    device: str | torch.device | None = None,
+    keep: Sequence[int] | None = None,
+    batch_size: int | None = None,
+) -> AbstractContextManager[Network]:
+    """As `open_network`, with the custom operations of every installed plugin."""
+    return open_network(model.module, example, device, keep, batch_size, registry.taught_rule)

@@ -93,10 +93,19 @@ def provider(kind: str, name: str) -> Plugin:
     broken = {plugin.name: plugin.failure for plugin in plugins() if plugin.failure}
     if name in broken:
         raise RayprobeError(f"Plugin {name!r} failed to load: {broken[name]}")
-    skipped = f" These plugins failed to load and may offer it: {', '.join(broken)}." * bool(broken)
     noun = "model plugin" if kind == "model" else kind
-    raise RayprobeError(f"There is no {noun} {name!r}. {suggest(name, names(kind))}{skipped}")
+    message = f"There is no {noun} {name!r}. {suggest(name, names(kind))}"
+    if broken:
+        message += f" These plugins failed to load and may offer it: {', '.join(broken)}."
+    raise RayprobeError(message)
 
 
 def load(kind: str, name: str) -> Any:
     return provider(kind, name).load(kind, name)
+
+
+def taught_rule(operation: str) -> Any:
+    """The equivalent function that a plugin offers for a custom operation, or `None`."""
+    if operation not in names("rule"):
+        return None
+    return load("rule", operation)
