@@ -14,14 +14,20 @@ from rayprobe.plugging.interfaces import Aim, Context, Model, References, digest
 from rayprobe.rays.threat import Threat
 from rayprobe.rays.vectors import as_tensor
 
-
-def choose_attack(spec: Any) -> Choice:
-    return choose("attack", spec)
+_SEED_DIGITS = 15  # Of a hexadecimal hash. So many fit a generator's seed.
 
 
 @dataclass(frozen=True)
-class Scene:
-    """All that a direction's context is made from, but for the inputs and their threat."""
+class Vectors:
+    """What a direction returned, in float64 on the CPU, and the maps behind it if it has any."""
+
+    u: Tensor
+    maps: Tensor | None
+
+
+@dataclass(frozen=True)
+class Aimer:
+    """Holds all that a direction's context is made from, but for the inputs and their threat."""
 
     network: Network
     model: Model
@@ -41,47 +47,47 @@ class Scene:
         def attack(points: Tensor, method: str, subspace: Any = None, **options: Any) -> Tensor:
             places = samples if len(points) == len(samples) else range(len(points))
             within = replace(threat, subspace=subspace or threat.subspace)
-            return network.place(
-                self.aim(within, choose_attack((method, options)), points, places)[0]
-            )
+            vectors = self.aim(within, choose("attack", (method, options)), points, places)
+            return network.place(vectors.u)
 
         return Context(
-            self.model,
-            network.module,
-            network.place(network.logits(x)),
-            generators,
-            network.batch_size,
-            torch.no_grad()(network.gradient),
-            attack,
-            threat,
-            torch.no_grad()(network.linearise),
-            list(samples),
-            self.references,
-            self.budgets,
-            self.seed,
+            model=self.model,
+            module=network.module,
+            logits=network.place(network.logits(x)),
+            generators=generators,
+            batch_size=network.batch_size,
+            gradient=torch.no_grad()(network.gradient),
+            attack=attack,
+            threat=threat,
+            linearise=torch.no_grad()(network.linearise),
+            samples=list(samples),
+            references=self.references,
+            budgets=self.budgets,
+            seed=self.seed,
         )
 
     def aim(
         self, threat: Threat, direction: Choice, x: Tensor, samples: Sequence[int], draw: int = 0
-    ) -> tuple[Tensor, Tensor | None]:
-        """The direction's vectors for `x`, and the maps behind them if it has any, on the CPU."""
-        seeds = (int(digest(self.seed, i, direction.name, draw)[:15], 16) for i in samples)
-        given = self.context(
-            threat, x, samples, [torch.Generator().manual_seed(seed) for seed in seeds]
-        )
+    ) -> Vectors:
+        """The direction's vectors for `x`. Each is seeded by its own sample and the draw."""
+        generators = []
+        for sample in samples:
+            seed = int(digest(self.seed, sample, direction.name, draw)[:_SEED_DIGITS], 16)
+            generators.append(torch.Generator().manual_seed(seed))
+        context = self.context(threat, x, samples, generators)
         with torch.enable_grad():
-            result = direction.value(self.network.place(x).clone(), given)
-
-        def checked(value: Any) -> Tensor:
-            tensor = as_tensor(value, f"What the direction {direction.label!r} returns")
-            if tensor.shape != x.shape:
-                raise RayprobeError(
-                    f"The direction {direction.label!r} returned shape {tuple(tensor.shape)} for "
-                    f"inputs of shape {tuple(x.shape)}. The two must be equal; nothing is "
-                    "broadcast."
-                )
-            return tensor.cpu().double()
-
+            result = direction.value(self.network.place(x).clone(), context)
         if isinstance(result, Aim):
-            return checked(result.direction), checked(result.explanation)
-        return checked(result), None
+            u = _checked(result.direction, direction, x)
+            return Vectors(u, _checked(result.explanation, direction, x))
+        return Vectors(_checked(result, direction, x), maps=None)
+
+
+def _checked(value: Any, direction: Choice, x: Tensor) -> Tensor:
+    tensor = as_tensor(value, f"What the direction {direction.label!r} returns")
+    if tensor.shape != x.shape:
+        raise RayprobeError(
+            f"The direction {direction.label!r} returned shape {tuple(tensor.shape)} for inputs of "
+            f"shape {tuple(x.shape)}. The two must be equal; nothing is broadcast."
+        )
+    return tensor.cpu().double()

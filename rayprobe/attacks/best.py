@@ -1,69 +1,34 @@
-"""Turns a ray along the boundary until it meets it squarely."""
+"""The attack `best`: the tightest bound on the nearest boundary for its time.
 
-import math
+1. It linearises the model at the input, and picks the rivals whose boundaries look nearest.
+2. It scouts each of them, by following its boundary for a few wide turns.
+3. It polishes the one that came closest, with many turns that shrink.
+4. An input that never flipped starts again from wherever DeepFool ends.
+
+The numbers here were tuned on LeNet in L2 and on the robust LeNet in L∞.
+"""
+
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from rayprobe.attacks.classic import DeepFool, boundaries
-from rayprobe.attacks.problem import Problem, Shortest, require_counts
+from rayprobe.attacks.classic import DeepFool, linear_boundaries
+from rayprobe.attacks.problem import Problem, Shortest
+from rayprobe.attacks.turning import follow_boundary, schedule
 from rayprobe.plugging.interfaces import Context
-from rayprobe.rays.vectors import dot, per_row
+from rayprobe.schema.values import COUNT
 
-_STEPS = {"l2": 30, "linf": 20}
+_STEPS_FOR_MANY_FEATURES = 14
+_CANDIDATES = 9  # The classes with the highest logits, among which rivals are picked.
+_POLISHING_PER_SCOUTING_STEP = 7
+_LEAST_SCOUTING_STEPS = 2
 
-
-def schedule(first: float, last: float, steps: int) -> list[float]:
-    return torch.logspace(math.log10(first), math.log10(last), steps).tolist()
-
-
-def turned(
-    problem: Problem, z: Tensor, gradient: Tensor, turn: float, old: Tensor, length: Tensor
-) -> Tensor:
-    """`z` turned towards `gradient` by about the share `turn` of its `old` length, at a new one."""
-    norm = problem.norm
-    along = norm.steepest(gradient)
-    if problem.target is not None:
-        # Signs alone cannot balance the several classes that stand in a target's way.
-        along = norm.resized(
-            gradient, torch.full_like(old, 1 if problem.threat.norm == "l2" else 5)
-        )
-    moved = norm.resized(norm.within(z + per_row(turn * old, z) * along, old), length)
-    if problem.room and problem.threat.norm == "l2":
-        for _ in range(4):  # What clipping takes, the other features make up.
-            moved = moved * per_row((length / norm.length(problem.inside(moved))).clamp(max=2), z)
-    return problem.inside(moved.nan_to_num(0))
-
-
-def follow(
-    problem: Problem, shortest: Shortest, z: Tensor, rival: Tensor | None, turns: list[float]
-) -> Tensor:
-    """Takes Newton's step along the ray to just past the boundary, and turns towards its normal.
-
-    At the nearest point the ray and the normal coincide. Fixing the length apart from the turn
-    keeps the search on the boundary, where steps along the gradient alone fall short of it.
-    """
-    norm = problem.norm
-    for turn in turns:
-        logits, pullback = problem.linearise(z)
-        shortest.offer(problem, z, logits)
-        weights = problem.contrast(logits, rival)
-        length = norm.length(z)
-        gradient = pullback(weights)
-        slope = torch.maximum(dot(gradient, z) / length, 0.3 * norm.dual(gradient))
-        wanted = (
-            (length - dot(weights, logits) / slope).nan_to_num(0).clamp(0.7 * length, 1.3 * length)
-        )
-        z = turned(problem, z, gradient, turn, length, wanted * (1 + 0.03 * turn))
-    return z
-
-
-def polishing(problem: Problem, steps: int) -> list[float]:
-    """A target must pass every other class, and settling among them takes many small turns."""
-    if problem.target is None:
-        return schedule(0.8, 0.05, steps)
-    return schedule(0.8, 0.002, (6 if problem.threat.norm == "l2" else 16) * steps)
+WIDEST_TURN = 0.8
+_LAST_SCOUTING_TURN = 0.5
+LAST_POLISHING_TURN = 0.05
+# A target must pass every other class, and settling among them takes many small turns.
+_LAST_TARGETED_TURN = 0.002
 
 
 @dataclass
@@ -73,15 +38,19 @@ class Best:
     Attributes:
         steps: Of polishing. By default 30 in L2 and 20 in L∞, or 14 for inputs of over 20,000
             values.
+        rivals: How many are scouted.
     """
 
     steps: int | None = None
     rivals: int = 4
+
     attack = True
-    beside_deepfool = True
+    minimises = True
+    needs_gradient = True
+    includes = ("deepfool",)
 
     def __post_init__(self) -> None:
-        require_counts(steps=self.steps, rivals=self.rivals)
+        COUNT.check_options(steps=self.steps, rivals=self.rivals)
 
     @torch.no_grad()
     def __call__(self, x: Tensor, context: Context) -> Tensor:
@@ -91,33 +60,47 @@ class Best:
         return shortest.perturbation()
 
     def search(self, problem: Problem, shortest: Shortest) -> None:
-        steps = self.steps or (14 if problem.is_large else _STEPS[problem.threat.norm])
-        origin = torch.zeros_like(problem.x)
+        """Leaves what it finds in `shortest`."""
+        z, rival = self._scout(problem, shortest)
+        polishing = self._polishing_turns(problem)
+        follow_boundary(problem, shortest, z, rival, polishing)
+
+        unflipped = problem[shortest.length(problem).isinf()]
+        if len(unflipped):
+            z = unflipped.inside(DeepFool().search(unflipped).nan_to_num(nan=0))
+            follow_boundary(unflipped, shortest, z, None, polishing)
+
+    def _scout(self, problem: Problem, shortest: Shortest) -> tuple[Tensor, Tensor]:
+        """For each input, where the closest scouting ended, and its rival."""
+        origin = problem.origin()
+        each = problem.each()
         logits, pullback = problem.linearise(origin)
-        candidates = problem.rivals(logits, max(9, self.rivals))
-        moves, lengths = boundaries(problem, origin, logits, pullback, candidates)
-        order = lengths.topk(min(self.rivals, candidates.shape[1]), largest=False).indices
-        candidates = candidates.gather(1, order)
-        rows = torch.arange(len(problem), device=origin.device)
+        candidates = problem.rivals(logits, max(_CANDIDATES, self.rivals))
+        boundaries = linear_boundaries(problem, origin, logits, pullback, candidates)
+        count = min(self.rivals, candidates.shape[1])
+        nearest = boundaries.lengths.topk(count, largest=False).indices
+        rivals = candidates.gather(1, nearest)
 
-        scouting = schedule(0.8, 0.5, max(2, steps // 7))
-        scouted = torch.stack(
-            [
-                follow(problem, shortest, moves[rows, place], rival, scouting)
-                for place, rival in zip(order.T, candidates.T, strict=True)
-            ]
-        )
-        lengths = torch.stack([problem.norm.length(z) for z in scouted])
+        steps = max(_LEAST_SCOUTING_STEPS, self._steps(problem) // _POLISHING_PER_SCOUTING_STEP)
+        turns = schedule(WIDEST_TURN, _LAST_SCOUTING_TURN, steps)
+        ends = []
+        for rank in range(count):
+            start = boundaries.moves[each, nearest[:, rank]]
+            ends.append(follow_boundary(problem, shortest, start, rivals[:, rank], turns))
+
+        lengths = torch.stack([problem.norm.length(z) for z in ends])
         closest = lengths.where(lengths > 0, torch.inf).argmin(0)
-        follow(
-            problem,
-            shortest,
-            scouted[closest, rows],
-            candidates[rows, closest],
-            polishing(problem, steps),
-        )
+        return torch.stack(ends)[closest, each], rivals[each, closest]
 
-        if (missed := shortest.length[problem.rows].isinf()).any():
-            part = problem[missed]
-            z = part.inside(DeepFool().search(part).nan_to_num(0))
-            follow(part, shortest, z, None, polishing(part, steps))
+    def _steps(self, problem: Problem) -> int:
+        if self.steps is not None:
+            return self.steps
+        if problem.has_many_features:
+            return _STEPS_FOR_MANY_FEATURES
+        return problem.norm.polishing_steps
+
+    def _polishing_turns(self, problem: Problem) -> list[float]:
+        steps = self._steps(problem)
+        if problem.target is None:
+            return schedule(WIDEST_TURN, LAST_POLISHING_TURN, steps)
+        return schedule(WIDEST_TURN, _LAST_TARGETED_TURN, problem.norm.targeted_step_factor * steps)

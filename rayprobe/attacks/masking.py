@@ -6,61 +6,106 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from rayprobe.attacks.aiming import Scene
+from rayprobe.attacks.aiming import Aimer
 from rayprobe.attacks.best import Best
-from rayprobe.attacks.blind import gradient_at_start, square_search, understates
+from rayprobe.attacks.other_classes import from_another_class
 from rayprobe.attacks.problem import Problem, Shortest
-from rayprobe.attacks.strong import from_another_class
-from rayprobe.rays.threat import Threat
-from rayprobe.rays.vectors import norms
+from rayprobe.attacks.squares import square_search
+from rayprobe.attacks.surrogates import gradient_at_start, gradient_understates
+from rayprobe.graph.gradients import NoGradient
+from rayprobe.rays.norms import EUCLIDEAN
+from rayprobe.rays.results import Nearest
+from rayprobe.rays.threat import Threat, norm_of
+from rayprobe.rays.vectors import dot, norms
+from rayprobe.schema.run import MaskingSigns
 
+# Set so that `madry_tiny` shows the signs, and `resnet2b` and LeNet do not.
 _MUCH_NEARER = 0.8
 _QUERIES = 192
+_RESTART_STEPS = 30
+_RESTART_STEPS_FOR_MANY_FEATURES = 12
+
+# A perturbation that meets the boundary at a glancing angle has probably overshot. That is checked
+# on a few inputs, and `best` is asked about the worst of them.
+_INPUTS_TO_GLANCE_AT = 8
+_GLANCING = 0.25  # The share of the steepest slope that is left along the perturbation.
+_PLAINLY_NEARER = 0.5
 
 
-@torch.no_grad()
-def masking_signs(
-    scene: Scene, threat: Threat, x: Tensor, samples: Sequence[int]
-) -> dict[str, int]:
-    """How many inputs were tried, and on how many each sign showed."""
-
-    def posed(norm: str) -> Problem:
-        generators = [torch.Generator().manual_seed(sample) for sample in samples]
-        return Problem(
-            scene.network.place(x),
-            scene.context(replace(threat, norm=norm), x, samples, generators),
-        )
-
-    # Masking belongs to the gradients, and restarts show it most plainly in L2, whatever the norm.
-    whole = posed("l2")
-    gradient = gradient_at_start(whole)
-    sees = norms(gradient) > 0
-    signs = {
-        "inputs": len(x),
-        "zero_gradient": int((~sees).sum()),
-        "restarts": 0,
-        "gradient_free": 0,
-    }
-    if not len(problem := whole[sees]):
-        return signs
-    restarted = from_another_class(problem, Shortest(whole), 0, 12 if problem.is_large else 30)
-    signs["restarts"] = int((restarted < _MUCH_NEARER * _by_best(whole, sees).length[sees]).sum())
-    beaten = understates(problem, gradient[sees])
-    if threat.norm == "linf" and not whole.is_large:
-        beaten |= _squares_win(posed("linf"), sees)[sees]
-    return signs | {"gradient_free": int(beaten.sum())}
+def _posed(aimer: Aimer, threat: Threat, x: Tensor, samples: Sequence[int]) -> Problem:
+    generators = [torch.Generator().manual_seed(sample) for sample in samples]
+    return Problem(aimer.network.place(x), aimer.context(threat, x, samples, generators))
 
 
-def _by_best(whole: Problem, rows: Tensor) -> Shortest:
+def _by_best(whole: Problem, part: Problem) -> Shortest:
     shortest = Shortest(whole)
-    Best().search(whole[rows], shortest)
+    Best().search(part, shortest)
     return shortest
 
 
-def _squares_win(whole: Problem, rows: Tensor) -> Tensor:
-    first = _by_best(whole, rows)
-    guessed = Shortest(whole)
-    if len(problem := whole[first.length.isfinite()]):
-        radius = _MUCH_NEARER * first.length[problem.rows]
-        square_search(problem, guessed, _MUCH_NEARER * first.z[problem.rows], radius, _QUERIES)
-    return guessed.length.isfinite()
+@torch.no_grad()
+def masking_signs(aimer: Aimer, threat: Threat, x: Tensor, samples: Sequence[int]) -> MaskingSigns:
+    """On how many of these inputs each sign of masked gradients shows."""
+    # Masking belongs to the gradients, and restarts show it most plainly in L2, whatever the norm.
+    whole = _posed(aimer, replace(threat, norm=EUCLIDEAN), x, samples)
+    gradient = gradient_at_start(whole)
+    has_gradient = norms(gradient) > 0
+    problem = whole[has_gradient]
+    if not len(problem):
+        return MaskingSigns(inputs=len(x), zero_gradient=len(x), restarts=0, gradient_free=0)
+
+    steps = _RESTART_STEPS_FOR_MANY_FEATURES if problem.has_many_features else _RESTART_STEPS
+    by_restart = from_another_class(problem, Shortest(whole), attempt=0, steps=steps)
+    by_best = _by_best(whole, problem).length(problem)
+
+    is_beaten_without_gradients = gradient_understates(problem, gradient[has_gradient])
+    if norm_of(threat).limits_each_feature and not whole.has_many_features:
+        in_own_norm = _posed(aimer, threat, x, samples)
+        is_beaten_without_gradients |= _squares_beat_best(in_own_norm, has_gradient)
+    return MaskingSigns(
+        inputs=len(x),
+        zero_gradient=len(x) - len(problem),
+        restarts=int((by_restart < _MUCH_NEARER * by_best).sum()),
+        gradient_free=int(is_beaten_without_gradients.sum()),
+    )
+
+
+def _squares_beat_best(whole: Problem, rows: Tensor) -> Tensor:
+    """For each of `rows`, whether a short random search flips it well inside `best`'s distance."""
+    problem = whole[rows]
+    by_best = _by_best(whole, problem)
+    by_squares = Shortest(whole)
+    flipped = problem[by_best.length(problem).isfinite()]
+    if len(flipped):
+        start = _MUCH_NEARER * by_best.z(flipped)
+        radius = _MUCH_NEARER * by_best.length(flipped)
+        square_search(flipped, by_squares, start, radius, _QUERIES)
+    return by_squares.length(problem).isfinite()
+
+
+@torch.no_grad()
+def overshoot(aimer: Aimer, threat: Threat, x: Tensor, found: Nearest) -> float | None:
+    """How many times too long one of these distances is, if `best` plainly shows that it is."""
+    rows = (found.distance > 0).nonzero()[:_INPUTS_TO_GLANCE_AT, 0]
+    if not len(rows):
+        return None
+    x = x.cpu()[rows]
+    whole = _posed(aimer, threat[rows], x, rows.tolist())
+    z = whole.scaled(aimer.network.place(found.point[rows] - x))
+    try:
+        logits, pullback = whole.linearise(z)
+        gradient = pullback(whole.contrast(logits, None))
+    except NoGradient:
+        return None
+    # Only features that are free to move count towards the steepest slope.
+    can_move = whole.inside(whole.norm.steepest(gradient)) != 0
+    steepest = whole.norm.dual(gradient * can_move)
+    share = (dot(gradient, z) / (steepest * whole.norm.length(z))).nan_to_num(nan=1)
+    if share.min() > _GLANCING:
+        return None
+    worst = whole[share.argmin()[None]]
+    nearer = float(_by_best(whole, worst).length(worst))
+    distance = float(found.distance[rows[int(worst.rows)]])
+    if nearer > _PLAINLY_NEARER * distance:
+        return None
+    return distance / nearer

@@ -1,191 +1,229 @@
-"""A batch of inputs as an attack sees it."""
+"""A batch of inputs as an attack sees it, and the shortest flips that have been found for it."""
 
 import copy
-from collections.abc import Callable
-from numbers import Integral, Real
 from typing import Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from rayprobe.common.errors import RayprobeError
+from rayprobe.graph.gradients import Linearised
 from rayprobe.plugging.interfaces import Context
-from rayprobe.rays.effort import MOST
-from rayprobe.rays.geometry import lead
-from rayprobe.rays.norms import NORMS
-from rayprobe.rays.vectors import dot, like, per_row
+from rayprobe.rays.geometry import lead, without_class
+from rayprobe.rays.threat import norm_of
+from rayprobe.rays.vectors import dot, finite_rows, like, per_row
 
-Pullback = Callable[[Tensor], Tensor]
+_MANY_FEATURES = 20_000  # Between CIFAR's pictures and ImageNet's.
 
-_LARGE = 20_000
-
-
-def require_counts(**options: object) -> None:
-    for name, value in options.items():
-        if value is not None and not (isinstance(value, Integral) and 1 <= int(value) <= MOST):
-            raise RayprobeError(
-                f"The option {name!r} must be a whole number from 1 to {MOST:,}, not {value!r}."
-            )
-
-
-def require_share(name: str, value: object) -> None:
-    if not (isinstance(value, Real) and 0 <= float(value) < 1):
-        raise RayprobeError(f"The option {name!r} must be at least 0 and below 1, not {value!r}.")
+# A move within a box is found by Newton's method, to this share of the gain that it must bring.
+_NEWTON_STEPS = 8
+_NEWTON_TOLERANCE = 1e-4
+_OUT_OF_REACH = 0.1  # A move that still lacks this share of its gain is held back by the box.
 
 
 class Problem:
-    """A perturbation z is in multiples of each feature's scale, so its plain norm is the distance.
+    """The inputs under attack, with their threat.
+
+    Attacks work on a perturbation `z` in multiples of each feature's scale, so that its plain norm
+    is the distance. `problem[rows]` is the same problem for some of the inputs.
 
     Attributes:
         rows: The place of each input in the batch that the attack was given.
-        room: The lowest and highest z that the box and the mask allow.
+        clean: The logits at `z` = 0.
+        leader: The class there.
+        target: The class to reach, if there is one.
+        room: The lowest and highest `z` that the box and the mask allow.
+        has_many_features: Whether the inputs are so large that attacks take fewer steps.
     """
 
     def __init__(self, x: Tensor, context: Context) -> None:
         self.x = x.detach()
         self.context = context
         self.threat = context.threat
-        self.norm = NORMS[self.threat.norm]
-        self.clean = context.logits
+        self.norm = norm_of(self.threat)
         self.rows = torch.arange(len(x), device=x.device)
+        self.clean = context.logits
         self.leader = self.clean.argmax(1)
         self.target = None if self.threat.target is None else context.rival
-        self.is_large = x[0].numel() > _LARGE
+        self.has_many_features = x[0].numel() > _MANY_FEATURES
         self.room: tuple[Tensor, Tensor] | None = None
         # Clipping a perturbation would take it out of a subspace, so there only points are clipped.
         if self.threat.box and not self.threat.subspace:
-            low, high = (self.scaled(like(bound, x) - self.x) for bound in self.threat.box)
-            self.room = low.clamp(max=0), high.clamp(min=0)
+            low, high = self.threat.box
+            down = self.scaled(like(low, x) - self.x)
+            up = self.scaled(like(high, x) - self.x)
+            self.room = (down.clamp(max=0), up.clamp(min=0))
 
     def __len__(self) -> int:
         return len(self.x)
 
     def __getitem__(self, rows: Tensor) -> Self:
         part = copy.copy(self)
-        part.x, part.clean, part.leader, part.rows = (
-            one[rows] for one in (self.x, self.clean, self.leader, self.rows)
-        )
+        part.x = self.x[rows]
+        part.rows = self.rows[rows]
+        part.clean = self.clean[rows]
+        part.leader = self.leader[rows]
         part.threat = self.threat[rows]
-        part.target = None if self.target is None else self.target[rows]
-        part.room = self.room and (self.room[0][rows], self.room[1][rows])
+        if self.target is not None:
+            part.target = self.target[rows]
+        if self.room is not None:
+            part.room = (self.room[0][rows], self.room[1][rows])
         return part
 
+    def origin(self) -> Tensor:
+        """The perturbation that changes nothing."""
+        return torch.zeros_like(self.x)
+
+    def each(self) -> Tensor:
+        """The places of the inputs in this problem, from 0."""
+        return torch.arange(len(self), device=self.x.device)
+
+    def far_distance(self) -> Tensor:
+        """For each input, a distance that is more than enough to wipe it out."""
+        return 1 + self.norm.length(self.scaled(self.x))
+
     def scaled(self, perturbation: Tensor) -> Tensor:
-        scale = self.threat.scale
-        mask = self.threat.mask
-        z = perturbation if scale is None else perturbation / like(scale, perturbation)
-        return z if mask is None else z.where(mask.to(z.device), 0)
+        """From the input's own units to a `z`."""
+        if self.threat.scale is not None:
+            perturbation = perturbation / like(self.threat.scale, perturbation)
+        return self._masked(perturbation)
+
+    def _masked(self, z: Tensor) -> Tensor:
+        if self.threat.mask is None:
+            return z
+        return z.where(self.threat.mask.to(z.device), 0)
 
     def inside(self, z: Tensor) -> Tensor:
         """The nearest perturbation that the threat allows."""
-        if self.room:
+        if self.room is not None:
             return z.clamp(*self.room)
-        z = self.threat.subspace(z) if self.threat.subspace else z
-        return (
-            z
-            if self.threat.mask is None or self.threat.subspace
-            else z.where(self.threat.mask.to(z.device), 0)
-        )
+        if self.threat.subspace is not None:
+            return self.threat.subspace(z)
+        return self._masked(z)
 
     def points(self, z: Tensor) -> Tensor:
+        """The inputs after `z`, as the model gets them."""
         return self.threat.clip(self.x + self.threat.in_units(z))
 
     def logits(self, z: Tensor) -> Tensor:
-        return self.context.linearise(self.points(z), gradient=False)[0]
+        logits, _ = self.context.linearise(self.points(z), gradient=False)
+        return logits
 
-    def linearise(self, z: Tensor) -> tuple[Tensor, Pullback]:
+    def linearise(self, z: Tensor) -> Linearised:
+        """The logits at `z`, and the map from weights on them to a gradient in `z`."""
         points = self.points(z)
-        logits, pullback = self._at(points)
+        logits, pullback = self._linearise_points(points)
 
-        def in_z(weights: Tensor) -> Tensor:
+        def gradient_in_z(weights: Tensor) -> Tensor:
             gradient = self.threat.in_units(pullback(weights))
-            if not self.threat.subspace:
+            if self.threat.subspace is None:
                 return gradient
-            return self.threat.subspace(gradient * (points == self.x + self.threat.in_units(z)))
+            is_unclipped = points == self.x + self.threat.in_units(z)
+            return self.threat.subspace(gradient * is_unclipped)
 
-        return logits, in_z
+        return logits, gradient_in_z
 
-    def _at(self, points: Tensor) -> tuple[Tensor, Pullback]:
+    def _linearise_points(self, points: Tensor) -> Linearised:
+        """Where gradients come from. A subclass may get them otherwise than from the model."""
         return self.context.linearise(points)
 
     def lead(self, logits: Tensor) -> Tensor:
-        """Negative once the attack has succeeded."""
-        return lead(logits, self.leader, self.target).where(logits.isfinite().all(1), torch.inf)
+        """How far each input is from flipping. It is negative once the attack has succeeded."""
+        return lead(logits, self.leader, self.target).where(finite_rows(logits), torch.inf)
 
     def rivals(self, logits: Tensor, count: int) -> Tensor:
-        """The classes worth reaching, the closest first."""
+        """For each input, up to `count` classes that are worth reaching, the highest first."""
         if self.target is not None:
             return self.target[:, None]
-        others = logits.scatter(1, self.leader[:, None], -torch.inf)
+        others = without_class(logits, self.leader)
         return others.topk(min(count, logits.shape[1] - 1)).indices
 
     def contrast(self, logits: Tensor, rival: Tensor | None) -> Tensor:
-        """The weights on the logits that give the rival's minus that of the class in its way."""
-        rival = self.rivals(logits, 1)[:, 0] if rival is None else rival
-        blocker = (
-            self.leader
-            if self.target is None
-            else logits.scatter(1, rival[:, None], -torch.inf).argmax(1)
-        )
-        return (one_hot(rival, logits.shape[1]) - one_hot(blocker, logits.shape[1])).to(
-            logits.dtype
-        )
+        """The weights on the logits that give the rival's less that of the class in its way.
 
-    def step(self, z: Tensor, gradient: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
+        Without a `rival`, the highest one at these logits is meant.
+        """
+        if rival is None:
+            rival = self.rivals(logits, 1)[:, 0]
+        in_the_way = self.leader
+        if self.target is not None:
+            in_the_way = without_class(logits, rival).argmax(1)
+        classes = logits.shape[1]
+        return (one_hot(rival, classes) - one_hot(in_the_way, classes)).to(logits.dtype)
+
+    def shortest_move(self, z: Tensor, gradient: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
         """The shortest move from `z` that adds `gain` to a linear function, and its length.
 
         The length is infinite if the box has no such move.
         """
         along = self.norm.steepest(gradient)
-        length = (gain / dot(gradient, along)).nan_to_num(torch.inf, torch.inf, 0)
-        scale = length.nan_to_num(0, 0)
+        length = (gain / dot(gradient, along)).nan_to_num(nan=torch.inf, posinf=torch.inf, neginf=0)
+        multiple = length.nan_to_num(posinf=0)
         if self.room is None:
-            return per_row(scale, z) * along, length
-        room = self.room[0] - z, self.room[1] - z
-        rates = gradient * along
-        for _ in range(8):  # Newton's method: features that reach a bound stop contributing.
-            wanted = per_row(scale, z) * along
-            move = wanted.clamp(*room)
+            return per_row(multiple, z) * along, length
+
+        # Features that reach a bound stop contributing, so the others must go further.
+        down = self.room[0] - z
+        up = self.room[1] - z
+        gain_by_feature = gradient * along
+        for _ in range(_NEWTON_STEPS):
+            wanted = per_row(multiple, z) * along
+            move = wanted.clamp(down, up)
             missing = gain - dot(gradient, move)
-            if not (missing > 1e-4 * gain).any():
+            if not (missing > _NEWTON_TOLERANCE * gain).any():
                 break
-            free = torch.eq(move, wanted, out=wanted)  # As numbers, which multiply far faster.
-            scale = scale + (missing / dot(rates, free)).nan_to_num(0, 0, 0)
-        reaches = length.isfinite() & ~(missing > 0.1 * gain.abs())
+            is_free = torch.eq(move, wanted, out=wanted)  # As numbers, which multiply far faster.
+            further = missing / dot(gain_by_feature, is_free)
+            multiple = multiple + further.nan_to_num(nan=0, posinf=0, neginf=0)
+        reaches = length.isfinite() & ~(missing > _OUT_OF_REACH * gain.abs())
         return move, self.norm.length(move).where(reaches, torch.inf)
 
     def noise(self) -> Tensor:
         """Standard normal, from each input's own generator."""
-        generators = (self.context.generators[row] for row in self.rows.tolist())
-        return like(
-            torch.stack([torch.randn(self.x.shape[1:], generator=one) for one in generators]),
-            self.x,
-        )
+        generators = [self.context.generators[row] for row in self.rows.tolist()]
+        draws = [torch.randn(self.x.shape[1:], generator=source) for source in generators]
+        return like(torch.stack(draws), self.x)
 
 
 class Shortest:
-    """The shortest perturbation seen to succeed on each input of the whole batch."""
+    """The shortest perturbation that has been seen to flip each input of a whole batch.
 
-    def __init__(self, problem: Problem, inputs: int | None = None) -> None:
-        self._problem = problem
-        self.z = problem.x.new_full((inputs or len(problem), *problem.x.shape[1:]), torch.nan)
-        self.length = problem.x.new_full((len(self.z),), torch.inf)
+    An attack offers it every point that it evaluates, from any part of the `whole` problem.
+    """
 
-    def merge(self, other: "Shortest") -> None:
-        better = other.length < self.length
-        self.z[better] = other.z[better]
-        self.length[better] = other.length[better]
+    def __init__(self, whole: Problem) -> None:
+        self._whole = whole
+        self._z = torch.full_like(whole.x, torch.nan)
+        self._length = whole.x.new_full((len(whole),), torch.inf)
+
+    def fresh(self) -> "Shortest":
+        """Another for the same batch, which has seen nothing yet."""
+        return Shortest(self._whole)
+
+    def length(self, part: Problem) -> Tensor:
+        """For each input of `part`; `inf` where no flip has been seen."""
+        return self._length[part.rows]
+
+    def z(self, part: Problem) -> Tensor:
+        """For each input of `part`; zero where no flip has been seen."""
+        return self._z[part.rows].nan_to_num(nan=0)
 
     def offer(self, part: Problem, z: Tensor, logits: Tensor) -> Tensor:
-        """Gives the lead at `z`."""
+        """Keeps each `z` that flips its input and is the shortest so far. Gives the leads there."""
         leads = part.lead(logits)
         length = part.norm.length(z)
-        better = (leads < 0) & (length < self.length[part.rows])
-        self.z[part.rows[better]] = z[better]
-        self.length[part.rows[better]] = length[better]
+        is_better = (leads < 0) & (length < self._length[part.rows])
+        rows = part.rows[is_better]
+        self._z[rows] = z[is_better]
+        self._length[rows] = length[is_better]
         return leads
 
+    def merge(self, other: "Shortest") -> None:
+        is_better = other._length < self._length
+        self._z[is_better] = other._z[is_better]
+        self._length[is_better] = other._length[is_better]
+
     def perturbation(self) -> Tensor:
-        found = self._problem.threat.in_units(self.z)
-        return found.where(per_row(self.length.isfinite(), found), torch.nan)
+        """An attack's result: in the input's own units, and NaN where no flip was seen."""
+        found = self._whole.threat.in_units(self._z)
+        return found.where(per_row(self._length.isfinite(), found), torch.nan)

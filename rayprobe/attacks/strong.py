@@ -1,226 +1,235 @@
-"""An ensemble that goes on from `best`, and spends its effort where it can change a table."""
+"""The attack `strong`: an ensemble that spends its effort where it can change a table.
 
+An input is contested while it still survives one of the budgets that were asked for. Only contested
+inputs go on to each next step.
+
+1. `best` gives every input a first distance.
+2. It starts again from inputs of other classes, in case the gradients near the input are masked.
+3. It takes the largest budget that the input survives, and searches at just that radius: briefly
+   towards each rival, then at length and with restarts if the input came close to flipping. In L∞,
+   a random search over squares goes on from the closest point. A flip is polished, and the next
+   smaller budget is tried.
+4. Where the gradient is zero, steps 1 to 3 run with rounding taken as the identity. Where it is
+   zero or understates the model's response, `best` runs once more on estimated gradients.
+
+The numbers here were tuned on `madry_tiny`, `mnist_cnn_a` and `resnet2b`, against AutoAttack.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from rayprobe.attacks.best import Best, follow, schedule, turned
-from rayprobe.attacks.blind import (
-    Estimated,
-    Through,
+from rayprobe.attacks.best import Best
+from rayprobe.attacks.other_classes import from_another_class
+from rayprobe.attacks.problem import Problem, Shortest
+from rayprobe.attacks.squares import WIDE_SQUARES, square_search, stripes
+from rayprobe.attacks.surrogates import (
+    EstimatedGradients,
+    RoundingAsIdentity,
     gradient_at_start,
-    square_search,
-    stripes,
-    understates,
+    gradient_understates,
 )
-from rayprobe.attacks.problem import Problem, Shortest, require_counts
+from rayprobe.attacks.turning import follow_boundary, schedule, turned
 from rayprobe.plugging.interfaces import Context
-from rayprobe.rays.vectors import like, norms, per_row
+from rayprobe.rays.vectors import dot, like, norms
+from rayprobe.schema.values import COUNT
 
-_JUST_INSIDE = 1 - 5e-4  # Leaves room to carry a point clear of rounding, within its budget.
+# Step 2.
 _OTHER_CLASSES = 4
+_STEPS_FROM_ANOTHER_CLASS = 40
+_BEATS_BEST = 0.97  # Further starts are worth it only where the first reached this share of it.
+
+# Step 3.
+_JUST_INSIDE = 1 - 5e-4  # Leaves room to carry a point clear of rounding, within its budget.
+# Without budgets, it tries this share of each input's distance, this many times.
+_SHARE_WITHOUT_BUDGETS = 0.93
+_ROUNDS_WITHOUT_BUDGETS = 2
+_SCOUTING_TURNS = schedule(first=1, last=0.3, steps=6)
+_LONG_TURNS = schedule(first=1, last=0.05, steps=40)
+_POLISHING_TURNS = schedule(first=0.3, last=0.03, steps=20)
 _RESTARTS = 4
-_SCOUTING_STEPS = 6
-_LONG_STEPS = 40
-# The share of its clean lead that an input may have left, to be guessed at, run long, and
-# restarted.
-_FAIRLY_CLOSE = 0.45
-_CLOSE = 0.3
-_VERY_CLOSE = 0.12
+_RIVALS_FOR_RESTARTS = 3
+# The share of its clean lead that an input may have left, if it is to get each kind of effort.
+_CLOSE_FOR_SQUARES = 0.45
+_CLOSE_FOR_A_LONG_RUN = 0.3
+_CLOSE_FOR_RESTARTS = 0.12
+
+# Step 4. An estimated gradient costs hundreds of passes, so few rivals are scouted.
+_ESTIMATED_STEPS = 50
+_ESTIMATED_RIVALS = 2
 
 
 @dataclass
 class Strong:
-    """Attributes:
-    steps: Of `best`'s polishing.
-    rivals: The classes that are tried at each budget.
-    queries: The most that the random search in L∞ spends on an input at one budget.
+    """Goes on from `best` with restarts, searches at each budget, and searches without gradients.
+
+    Attributes:
+        steps: Of `best`'s polishing.
+        rivals: The classes that are tried at each budget.
+        queries: The most that the random search in L∞ spends on an input at one budget.
     """
 
     steps: int | None = None
     rivals: int = 9
     queries: int = 5000
+
     attack = True
-    beside_deepfool = True
+    minimises = True
+    needs_gradient = False
+    includes = ("deepfool",)
     references = True
 
     def __post_init__(self) -> None:
-        require_counts(steps=self.steps, rivals=self.rivals, queries=self.queries)
+        COUNT.check_options(steps=self.steps, rivals=self.rivals, queries=self.queries)
 
     @torch.no_grad()
     def __call__(self, x: Tensor, context: Context) -> Tensor:
         problem = Problem(x, context)
         shortest = Shortest(problem)
         gradient = gradient_at_start(problem)
-        sees = norms(gradient) > 0
-        doubted = ~sees | understates(problem, gradient)
-        if sees.any():
-            self._with_gradients(problem[sees], shortest)
-        if not sees.all():
-            through = Through(x, context)[~sees]
-            if len(through := through[norms(gradient_at_start(through)) > 0]):
-                self._with_gradients(through, shortest)
-        if len(blind := contested(Estimated(x, context)[doubted], shortest)):
-            self._without_gradients(blind, shortest)
+        has_gradient = norms(gradient) > 0
+        is_doubted = ~has_gradient | gradient_understates(problem, gradient)
+
+        if has_gradient.any():
+            self._with_gradients(problem[has_gradient], shortest)
+        if not has_gradient.all():
+            unrounded = RoundingAsIdentity(x, context)[~has_gradient]
+            unrounded = unrounded[norms(gradient_at_start(unrounded)) > 0]
+            if len(unrounded):
+                self._with_gradients(unrounded, shortest)
+        doubted = _contested(EstimatedGradients(x, context)[is_doubted], shortest)
+        if len(doubted):
+            self._with_estimates(doubted, shortest)
         return shortest.perturbation()
 
     def _with_gradients(self, problem: Problem, shortest: Shortest) -> None:
         Best(self.steps).search(problem, shortest)
-        part = problem
-        for attempt in range(_OTHER_CLASSES):
-            if not len(part := contested(part, shortest)):
-                break
-            before = shortest.length[part.rows]
-            reached = from_another_class(part, shortest, attempt, _LONG_STEPS)
-            # Further starts are worth it only where the first one beat `best`.
-            part = part if attempt else part[reached < 0.97 * before]
-        for _ in range(len(problem.context.budgets) or 2):
-            if not len(problem := contested(problem, shortest)):
-                break
-            radius = next_radius(problem, shortest)
-            z, leads = self._at_radius(problem, shortest, radius)
-            close = (leads >= 0) & (leads < _FAIRLY_CLOSE * problem.lead(problem.clean))
-            if problem.threat.norm == "linf" and close.any():
-                self._guess(problem[close], shortest, z[close], radius[close])
-            if len(problem := problem[shortest.length[problem.rows] <= radius / _JUST_INSIDE]):
-                follow(problem, shortest, shortest.z[problem.rows], None, schedule(0.3, 0.03, 20))
+        _start_from_other_classes(problem, shortest)
+        for _ in range(len(problem.context.budgets) or _ROUNDS_WITHOUT_BUDGETS):
+            problem = _contested(problem, shortest)
+            if not len(problem):
+                return
+            radius = _next_radius(problem, shortest)
+            self._search_at_radius(problem, shortest, radius)
+            # An input that survived this radius will survive every smaller one.
+            problem = problem[~_survives(problem, shortest, radius)]
+            if len(problem):
+                follow_boundary(problem, shortest, shortest.z(problem), None, _POLISHING_TURNS)
 
-    def _guess(self, problem: Problem, shortest: Shortest, z: Tensor, radius: Tensor) -> None:
-        """Where guessing improves on the gradients, they are masked, and it also starts afresh."""
-        masked = square_search(problem, shortest, z, radius, self.queries)
-        if (again := masked & (shortest.length[problem.rows] > radius / _JUST_INSIDE)).any():
-            part = problem[again]
-            radius = radius[again]
-            square_search(part, shortest, stripes(part, radius), radius, self.queries, share=0.6)
-
-    def _at_radius(
-        self, problem: Problem, shortest: Shortest, radius: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Scouts every rival, then gives long runs and restarts to the inputs that came close."""
-        lowest = _Lowest(problem, shortest, radius)
-        everyone = torch.arange(len(problem), device=radius.device)
-        origin = torch.zeros_like(problem.x)
+    def _search_at_radius(self, problem: Problem, shortest: Shortest, radius: Tensor) -> None:
+        descent = _Descent(problem, shortest, radius)
+        each = problem.each()
+        origin = problem.origin()
         rivals = problem.rivals(problem.clean, self.rivals)
-        scouting = schedule(1, 0.3, _SCOUTING_STEPS)
-        gaps = torch.stack(
-            [lowest.descend(everyone, origin, rival, scouting) for rival in rivals.T], 1
-        )
-        rivals = rivals.gather(1, gaps.argsort(1))
-        start = problem.lead(problem.clean)
-        for attempt in range(1 + _RESTARTS):
-            share = _VERY_CLOSE if attempt else _CLOSE
-            rows = everyone[(lowest.leads >= 0) & (lowest.leads < share * start)]
+        gaps = [descent.run(each, origin, rival, _SCOUTING_TURNS) for rival in rivals.T]
+        closest_first = rivals.gather(1, torch.stack(gaps, 1).argsort(1))
+
+        rows = descent.came_close(_CLOSE_FOR_A_LONG_RUN)
+        if len(rows):
+            descent.run(rows, origin[rows], closest_first[rows, 0], _LONG_TURNS)
+        for restart in range(1, _RESTARTS + 1):
+            rows = descent.came_close(_CLOSE_FOR_RESTARTS)
             if not len(rows):
                 break
-            z = (
-                problem.norm.resized(problem[rows].noise(), radius[rows])
-                if attempt
-                else origin[rows]
-            )
-            rival = rivals[rows, attempt % min(3, rivals.shape[1])]
-            lowest.descend(rows, problem[rows].inside(z), rival, schedule(1, 0.05, _LONG_STEPS))
-        return lowest.z, lowest.leads
+            part = problem[rows]
+            start = part.inside(part.norm.resized(part.noise(), radius[rows]))
+            rank = restart % min(_RIVALS_FOR_RESTARTS, rivals.shape[1])
+            descent.run(rows, start, closest_first[rows, rank], _LONG_TURNS)
 
-    def _without_gradients(self, problem: Problem, shortest: Shortest) -> None:
-        Best(self.steps or 50, rivals=2).search(problem, shortest)
-        if len(lost := problem[shortest.length[problem.rows].isinf()]):
-            from_another_class(lost, shortest, 0, 50)
-        if problem.threat.norm == "linf" and len(problem := contested(problem, shortest)):
-            radius = next_radius(problem, shortest)
-            z = problem.norm.resized(shortest.z[problem.rows].nan_to_num(0), radius)
-            square_search(problem, shortest, z, radius, self.queries)
+        rows = descent.came_close(_CLOSE_FOR_SQUARES)
+        if problem.norm.limits_each_feature and len(rows):
+            self._search_squares(problem[rows], shortest, descent.z[rows], radius[rows])
+
+    def _search_squares(
+        self, problem: Problem, shortest: Shortest, z: Tensor, radius: Tensor
+    ) -> None:
+        """Where guessing improves on the gradients they are masked, so it also starts afresh."""
+        has_improved = square_search(problem, shortest, z, radius, self.queries)
+        again = has_improved & _survives(problem, shortest, radius)
+        if again.any():
+            part = problem[again]
+            start = stripes(part, radius[again])
+            square_search(part, shortest, start, radius[again], self.queries, WIDE_SQUARES)
+
+    def _with_estimates(self, problem: Problem, shortest: Shortest) -> None:
+        Best(self.steps or _ESTIMATED_STEPS, _ESTIMATED_RIVALS).search(problem, shortest)
+        unflipped = problem[shortest.length(problem).isinf()]
+        if len(unflipped):
+            from_another_class(unflipped, shortest, attempt=0, steps=_ESTIMATED_STEPS)
+        problem = _contested(problem, shortest)
+        if problem.norm.limits_each_feature and len(problem):
+            radius = _next_radius(problem, shortest)
+            start = problem.norm.resized(shortest.z(problem), radius)
+            square_search(problem, shortest, start, radius, self.queries)
 
 
-class _Lowest:
-    """The point at each input's radius where the lead was lowest."""
+class _Descent:
+    """Projected gradient descent on the lead, at a fixed radius for each input.
+
+    Attributes:
+        z: The point at that radius where each input's lead has been lowest.
+    """
 
     def __init__(self, problem: Problem, shortest: Shortest, radius: Tensor) -> None:
         self._problem = problem
         self._shortest = shortest
         self._radius = radius
-        self.z = problem.norm.resized(shortest.z[problem.rows].nan_to_num(0), radius)
-        self.leads = shortest.offer(problem, self.z, problem.logits(self.z))
+        self._clean_leads = problem.lead(problem.clean)
+        self.z = problem.norm.resized(shortest.z(problem), radius)
+        self._lowest_leads = shortest.offer(problem, self.z, problem.logits(self.z))
 
-    def descend(self, rows: Tensor, z: Tensor, rival: Tensor, turns: list[float]) -> Tensor:
-        """Projected gradient descent. Gives how far the rival was from winning, at the least."""
+    def came_close(self, share: float) -> Tensor:
+        """The places of the inputs that have not flipped, but kept under a share of their lead."""
+        leads = self._lowest_leads
+        return self._problem.each()[(leads >= 0) & (leads < share * self._clean_leads)]
+
+    def run(self, rows: Tensor, z: Tensor, rival: Tensor, turns: Sequence[float]) -> Tensor:
+        """Descends from `z` on some inputs. Gives the least by which each rival stayed behind."""
         problem = self._problem[rows]
         radius = self._radius[rows]
-        gap = torch.full_like(radius, torch.inf)
-        for turn in [*turns, 0]:
+        least_gap = torch.full_like(radius, torch.inf)
+        for step in range(len(turns) + 1):  # The last round only looks at where the turns led.
             logits, pullback = problem.linearise(z)
             leads = self._shortest.offer(problem, z, logits)
+            is_lower = leads < self._lowest_leads[rows]
+            self.z[rows[is_lower]] = z[is_lower]
+            self._lowest_leads[rows[is_lower]] = leads[is_lower]
             weights = problem.contrast(logits, rival)
-            lower = leads < self.leads[rows]
-            gap = gap.minimum(-(weights * logits).sum(1))
-            self.z[rows[lower]] = z[lower]
-            self.leads[rows[lower]] = leads[lower]
-            if turn:
-                z = turned(problem, z, pullback(weights), turn, radius, radius)
-        return gap
+            least_gap = least_gap.minimum(-dot(weights, logits))
+            if step < len(turns):
+                z = turned(problem, z, pullback(weights), turns[step], radius, radius)
+        return least_gap
 
 
-def contested(problem: Problem, shortest: Shortest) -> Problem:
+def _start_from_other_classes(problem: Problem, shortest: Shortest) -> None:
+    for attempt in range(_OTHER_CLASSES):
+        problem = _contested(problem, shortest)
+        if not len(problem):
+            return
+        known = shortest.length(problem)
+        reached = from_another_class(problem, shortest, attempt, _STEPS_FROM_ANOTHER_CLASS)
+        if attempt == 0:
+            problem = problem[reached < _BEATS_BEST * known]
+
+
+def _contested(problem: Problem, shortest: Shortest) -> Problem:
     """The inputs that still survive a budget; all of them, if no budget was asked for."""
-    return problem[shortest.length[problem.rows] > min(problem.context.budgets, default=0)]
+    smallest_budget = min(problem.context.budgets, default=0)
+    return problem[shortest.length(problem) > smallest_budget]
 
 
-def next_radius(problem: Problem, shortest: Shortest) -> Tensor:
+def _survives(problem: Problem, shortest: Shortest, radius: Tensor) -> Tensor:
+    """Whether no flip is known within the budget that `radius` stands for."""
+    return shortest.length(problem) > radius / _JUST_INSIDE
+
+
+def _next_radius(problem: Problem, shortest: Shortest) -> Tensor:
     """The largest budget that each input survives, or else a little less than its distance."""
-    lengths = shortest.length[problem.rows]
+    lengths = shortest.length(problem)
     if not problem.context.budgets:
-        return (0.93 * lengths).where(
-            lengths.isfinite(), 1 + problem.norm.length(problem.scaled(problem.x))
-        )
+        return (_SHARE_WITHOUT_BUDGETS * lengths).where(lengths.isfinite(), problem.far_distance())
     budgets = like(torch.tensor(problem.context.budgets), lengths)
-    return _JUST_INSIDE * budgets.where(budgets < lengths[:, None], 0).amax(1)
-
-
-def from_another_class(problem: Problem, shortest: Shortest, attempt: int, steps: int) -> Tensor:
-    """Starts beyond the boundary, and follows it inwards. Gives the shortest length on the way."""
-    z = _beyond(problem, attempt)
-    own = Shortest(problem, len(shortest.length))
-    low = torch.zeros_like(own.length[problem.rows])
-    high = torch.ones_like(own.length[problem.rows])
-    own.offer(problem, z, problem.logits(z))
-    for _ in range(6):
-        middle = (low + high) / 2
-        inner = per_row(middle, z) * z
-        across = own.offer(problem, inner, problem.logits(inner)) < 0
-        low = low.where(across, middle)
-        high = middle.where(across, high)
-    follow(problem, own, per_row(high, z) * z, None, schedule(0.8, 0.05, steps))
-    shortest.merge(own)
-    return own.length[problem.rows]
-
-
-def _beyond(problem: Problem, attempt: int) -> Tensor:
-    """The way to the nearest reference of the `attempt`th nearest other class, or else noise."""
-    noise = problem.norm.resized(
-        problem.noise(), 2 * (1 + problem.norm.length(problem.scaled(problem.x)))
-    )
-    references = problem.context.references
-    if references is None or not len(references.inputs):
-        return problem.inside(noise)
-    inputs = like(references.inputs, problem.x)
-    classes = references.classes.to(noise.device)
-    scale = 1 if problem.threat.scale is None else like(problem.threat.scale, noise)
-    distances = torch.cdist((problem.x / scale).flatten(1), (inputs / scale).flatten(1))
-    usable = (
-        classes != problem.leader[:, None]
-        if problem.target is None
-        else classes == problem.target[:, None]
-    )
-    distances = distances.where(usable, torch.inf)
-    for _ in range(attempt):
-        chosen = distances.argmin(1, keepdim=True)
-        used = (
-            classes == classes[chosen]
-            if problem.target is None
-            else distances <= distances.gather(1, chosen)
-        )
-        distances = distances.where(~used, torch.inf)
-    nearest, chosen = distances.min(1)
-    return problem.inside(
-        problem.scaled(inputs[chosen] - problem.x).where(per_row(nearest.isfinite(), noise), noise)
-    )
+    survived = budgets.where(budgets < lengths[:, None], 0)
+    return _JUST_INSIDE * survived.amax(1)
