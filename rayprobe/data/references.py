@@ -23,7 +23,12 @@ def draw_references(
             f"The data has no sample {wrong[0]}; its samples run from 0 to {reader.split.size - 1}."
         )
     count = min(count, max(8, _MOST_BYTES // reader.example.nbytes))
-    batch = reader.read(sorted({*shuffled(reader.split, seed)[:count], *named}))
+    return classified(network, reader, sorted({*shuffled(reader.split, seed)[:count], *named}))
+
+
+def classified(network: Network, reader: Reader, samples: Sequence[int]) -> References:
+    """Those of the inputs that can be read, and that the model takes, with its class for each."""
+    batch = reader.read(samples)
     rows = list[int]()
     classes = list[int]()
     finite = finite_rows(batch.x).nonzero()[:, 0].tolist()

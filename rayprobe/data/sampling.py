@@ -1,6 +1,7 @@
 """Draws inputs from a split by the seed, and reads them in batches."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from rayprobe.common.errors import RayprobeError, describe, warn
 from rayprobe.common.faults import PassingFault, causes, stop_if_of_the_machine
+from rayprobe.data.classes import NO_LABEL
 from rayprobe.plugging.interfaces import Model, Split, digest
 
 T = TypeVar("T")
@@ -32,23 +34,36 @@ def choose_samples(
     per_class: int | None,
     indices: Sequence[int] | None,
 ) -> list[int]:
-    if indices is not None:
-        return _checked_indices(indices, split.size)
+    """The inputs to analyse, in an order of which any first part is a fair sample of them."""
     order = shuffled(split, seed)
+    if indices is not None:
+        chosen = set(_checked_indices(indices, split.size))
+        return [sample for sample in order if sample in chosen]
     if per_class is not None:
-        if split.labels is None:
-            raise RayprobeError("--per-class needs labels, and the data has none. Use --samples.")
-        labels = split.labels.tolist()
-        taken = dict[int, list[int]]()
-        for index in order:
-            taken.setdefault(labels[index], []).append(index)
-        return sorted(i for k, of in taken.items() if k >= 0 for i in of[:per_class])
-    count = split.size if samples == "all" else int(samples or default)
+        return _of_each_class(split, order, per_class)
+    if samples == "all":
+        return order
+    count = int(samples or default)
     if samples is not None and count > split.size:
         warn(
             f"{count:,} samples were asked for, but the data has {split.size:,}. All are analysed."
         )
-    return sorted(order[:count])
+    return order[:count]
+
+
+def _of_each_class(split: Split, order: list[int], count: int) -> list[int]:
+    """The first of every class, then the second of every class, and so on."""
+    if split.labels is None:
+        raise RayprobeError("--per-class needs labels, and the data has none. Use --samples.")
+    labels = split.labels.tolist()
+    seen: Counter[int] = Counter()
+    rank_in_class = {}
+    for sample in order:
+        label = labels[sample]
+        if label != NO_LABEL and seen[label] < count:
+            rank_in_class[sample] = seen[label]
+            seen[label] += 1
+    return sorted(rank_in_class, key=rank_in_class.__getitem__)
 
 
 def _checked_indices(indices: Sequence[int], size: int) -> list[int]:
@@ -96,25 +111,26 @@ class Reader:
 
     def read(self, samples: Sequence[int]) -> Batch:
         split = self.split
-        inputs = []
+        inputs = {}
         unreadable = {}
-        for sample in samples:
+        for sample in sorted(samples):  # Files are quickest to read from front to back.
             try:
-                inputs.append(self._one(sample))
+                inputs[sample] = self._one(sample)
                 self._once_read = sample
             except Exception as error:
                 self._stop_unless_its_own(error)
                 unreadable[sample] = describe(error)
-        labels = (
-            [-1] * len(samples) if split.labels is None else split.labels[list(samples)].tolist()
-        )
-        return Batch(
-            list(samples),
-            torch.stack(inputs) if inputs else self.example.new_empty(0, *self.example.shape),
-            dict(zip(samples, labels, strict=True)),
-            {sample: str(split.paths[sample]) for sample in samples} if split.paths else {},
-            unreadable,
-        )
+
+        x = self.example.new_empty(0, *self.example.shape)
+        if inputs:
+            x = torch.stack([inputs[sample] for sample in samples if sample in inputs])
+        labels = dict.fromkeys(samples, NO_LABEL)
+        if split.labels is not None:
+            labels = dict(zip(samples, split.labels[list(samples)].tolist(), strict=True))
+        paths = {}
+        if split.paths:
+            paths = {sample: str(split.paths[sample]) for sample in samples}
+        return Batch(list(samples), x, labels, paths, unreadable)
 
     def batches(self, samples: Sequence[int], size: int) -> Iterator[Batch]:
         return map(self.read, groups(samples, size))

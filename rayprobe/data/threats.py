@@ -15,8 +15,24 @@ from rayprobe.data.classes import Classes
 from rayprobe.data.masks import feature_mask, folder_masks, picture_mask
 from rayprobe.data.sampling import Reader
 from rayprobe.plugging.interfaces import Model, digest
-from rayprobe.rays.threat import Threat, build_threat
+from rayprobe.rays.threat import Box, Threat
+from rayprobe.rays.threat_options import as_mask, build_threat
 from rayprobe.rays.vectors import finite_rows
+from rayprobe.schema.settings import Common
+
+_LONGEST_NAME = 40
+_INPUTS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Described:
+    """A threat in a few words and hashes, which both identify and describe it."""
+
+    norm: str
+    clip: Box | str | None
+    scale: str | None
+    mask: str | None
+    target: int | str | None
 
 
 @dataclass(frozen=True)
@@ -26,62 +42,79 @@ class Threats:
     Attributes:
         whole: With a row of `mask` and `target` for every input of the data, or one for all.
         mask_of: Reads an input's mask, where those are files.
-        about: What identifies and describes it, by the names of the options.
     """
 
     whole: Threat
     mask_of: Callable[[int], Tensor] | None
-    about: dict[str, Any]
+    described: Described
 
     def of(self, samples: Sequence[int]) -> Threat:
         threat = self.whole[list(samples)]
         if self.mask_of is None or not samples:
             return threat
         mask = torch.stack([self.mask_of(sample) for sample in samples])
-        return replace(threat, mask=mask if threat.mask is None else mask & threat.mask)
+        if threat.mask is not None:
+            mask &= threat.mask
+        return replace(threat, mask=mask)
 
 
 def run_threats(
-    reader: Reader, model: Model, classes: Classes, samples: Sequence[int], options: Any
+    reader: Reader, model: Model, classes: Classes, samples: Sequence[int], options: Common
 ) -> Threats:
-    """`options` has the threat options as attributes."""
     shape = torch.Size([reader.split.size, *reader.example.shape])
-    clip = options.clip if options.bounds is None else _bounds(options.bounds, reader)
     mask = options.mask
     mask_of = None
-    mask_key = None
+    files_fingerprint = None
     if _is_text(mask) and (folder := Path(mask).expanduser()).is_dir():
+        mask_of, files_fingerprint = folder_masks(
+            folder, reader, model, samples, options.invert_mask
+        )
         mask = None
-        (mask_of, mask_key) = folder_masks(folder, reader, model, samples, options.invert_mask)
     elif _is_text(mask):
         mask = _named_mask(os.fspath(mask), reader, model)
     if mask is not None and options.invert_mask:
-        mask = build_threat(shape, mask=mask).mask.logical_not()  # type: ignore[union-attr]
-    target = None if options.target is None else _target(options.target, model)
+        mask = ~as_mask(mask, shape)
+
     whole = build_threat(
-        shape, model.bounds, options.norm, clip, _scale(options.scale, reader), mask, target
+        shape,
+        model.bounds,
+        norm=options.norm,
+        clip=options.clip if options.bounds is None else _bounds(options.bounds, reader),
+        scale=_scale(options.scale, reader),
+        mask=mask,
+        target=_target(options.target, model),
     )
-    about = {
-        "norm": whole.norm,
-        "clip": _described(whole.box),
-        "scale": None if whole.scale is None else _named(options.scale, whole.scale),
-        "mask": None
-        if options.mask is None
-        else "outside " * options.invert_mask + _named(options.mask, mask_key or whole.mask),
-        "target": None
-        if whole.target is None
-        else int(whole.target)
-        if len(whole.target) == 1
-        else _named(options.target, whole.target),
-    }
+    described = _described(whole, options, files_fingerprint or whole.mask)
     if whole.target is not None:
-        columns = torch.tensor([classes.column(k) for k in whole.target.tolist()])
-        if (columns < 0).any():
-            raise RayprobeError(
-                f"The target {int(whole.target[columns < 0][0])} is not one of the model's classes."
-            )
-        whole = replace(whole, target=columns)
-    return Threats(whole, mask_of, about)
+        whole = replace(whole, target=_as_columns(whole.target, classes))
+    return Threats(whole, mask_of, described)
+
+
+def _as_columns(targets: Tensor, classes: Classes) -> Tensor:
+    columns = torch.tensor([classes.column(k) for k in targets.tolist()])
+    if len(unknown := targets[columns < 0]):
+        raise RayprobeError(f"The target {int(unknown[0])} is not one of the model's classes.")
+    return columns
+
+
+def _described(threat: Threat, options: Common, mask_content: object) -> Described:
+    clip: Box | str | None = threat.box
+    if threat.box is not None and isinstance(threat.box[0], Tensor):
+        clip = f"per feature ({digest(*threat.box)[:8]})"
+    scale = None
+    if threat.scale is not None:
+        scale = _named(options.scale, threat.scale)
+    mask = None
+    if options.mask is not None:
+        mask = _named(options.mask, mask_content)
+    if options.invert_mask:
+        mask = f"outside {mask}"
+    target: int | str | None = None
+    if threat.target is not None and len(threat.target) == 1:
+        target = int(threat.target)
+    elif threat.target is not None:
+        target = _named(options.target, threat.target)
+    return Described(threat.norm, clip, scale, mask, target)
 
 
 def _named_mask(text: str, reader: Reader, model: Model) -> Any:
@@ -97,12 +130,8 @@ def _is_text(value: Any) -> bool:
 
 
 def _named(given: Any, content: object) -> str:
-    name = Path(given).name[:40] if _is_text(given) else "given"
+    name = Path(given).name[:_LONGEST_NAME] if _is_text(given) else "given"
     return f"{name} ({digest(content)[:8]})"
-
-
-def _described(box: tuple[Any, Any] | None) -> Any:
-    return f"per feature ({digest(*box)[:8]})" if box and isinstance(box[0], Tensor) else box
 
 
 def _array(path: Any) -> Any:
@@ -145,7 +174,7 @@ def _statistics(reader: Reader) -> tuple[Tensor, Tensor, Tensor]:
     total = torch.zeros_like(origin)
     squares = torch.zeros_like(origin)
     count = 0
-    for batch in reader.batches(range(reader.split.size), 256):
+    for batch in reader.batches(range(reader.split.size), _INPUTS_AT_ONCE):
         if len(x := batch.x[finite_rows(batch.x)].double()):
             low = low.minimum(x.amin(0))
             high = high.maximum(x.amax(0))

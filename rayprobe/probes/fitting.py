@@ -25,6 +25,10 @@ from rayprobe.rays.vectors import finite_rows
 MAX_FEATURE_BYTES = 4 * 2**30
 _CONTROL_ROWS = 1000
 _CONTROL = "shuffled/"
+NO_PROBE_DATA = (
+    "No inputs are left to fit probes on, as they are never fitted on the analysed ones. Give "
+    "--probe-data PATH, analyse fewer --samples, or use --probe none for margins only."
+)
 
 
 @dataclass(frozen=True)
@@ -73,10 +77,7 @@ def gather(
             f"{'; '.join(unreadable[:3])}"
         )
     if len(found.samples) < 2:
-        raise RayprobeError(
-            "No inputs are left to fit probes on, as they are never fitted on the analysed ones. "
-            "Give --probe-data PATH, analyse fewer --samples, or use --probe none for margins only."
-        )
+        raise RayprobeError(NO_PROBE_DATA)
     if overlap:
         warn(f"{overlap:,} probe inputs are also analysed, so the probes leave them out.")
     return found
@@ -84,6 +85,8 @@ def gather(
 
 @dataclass(frozen=True)
 class Fitter:
+    """Fits a probe and its shuffled control at each tap, or takes them from the cache."""
+
     network: Network
     taps: Sequence[str]
     features: Choice

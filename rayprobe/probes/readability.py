@@ -10,15 +10,16 @@ from torch import Tensor
 from rayprobe.probes.ladder import Ladder
 
 READABLE = 0.6
-"""The least correlation with the model, at 95% confidence, at which a tap speaks about a ray."""
+"""The least correlation with the model, less its sampling error, at which a tap is readable."""
 
+_CAUTION = 1.645  # Standard errors. For normal scores, the truth is higher 95% of the time.
 _LEAST_INPUTS = 10
 _MANY_CLASSES = 20  # With fewer, centring mixes each class with the others.
 _PAST_THE_FLIP = 1.2  # Nearer to the flip, the network's own lead is within any probe's error.
 
 
 def correlations(held_out: Tensor, first: int, second: int) -> list[float]:
-    """For each tap, a lower bound on how well its probe follows the model about two classes.
+    """For each tap, a cautious estimate of how well its probe follows the model about two classes.
 
     `held_out` has scores by input, rung and class, each centred over the classes. A probe must
     follow the gap between the two classes. Among many classes it must also follow each alone, as
@@ -29,11 +30,16 @@ def correlations(held_out: Tensor, first: int, second: int) -> list[float]:
         return [0.0] * (rungs - 1)
     one = held_out[..., first].double()
     other = held_out[..., second].double()
-    series = torch.stack([one - other, *[one, other] * (classes > _MANY_CLASSES)])
+    followed = [one - other]
+    if classes > _MANY_CLASSES:
+        followed += [one, other]
+    series = torch.stack(followed)
     series = series - series.mean(1, keepdim=True)
     series = series / series.norm(dim=1, keepdim=True)
     worst = (series[..., :-1] * series[..., -1:]).sum(1).nan_to_num(0, 0, 0).amin(0)
-    return (worst.clamp(-1, 1 - 1e-9).atanh() - 1.645 / math.sqrt(count - 3)).tanh().tolist()
+    fishers_z = worst.clamp(-1, 1 - 1e-9).atanh()
+    standard_error = 1 / math.sqrt(count - 3)
+    return (fishers_z - _CAUTION * standard_error).tanh().tolist()
 
 
 def centred(scores: Tensor) -> Tensor:

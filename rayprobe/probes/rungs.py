@@ -17,9 +17,9 @@ States = Mapping[str, Mapping[str, Tensor]]
 
 
 def on_device(value: Tensor, device: torch.device) -> Tensor:
-    return (value if value.dtype != torch.float64 or has_float64(device) else value.float()).to(
-        device
-    )
+    if value.dtype == torch.float64 and not has_float64(device):
+        value = value.float()
+    return value.to(device)
 
 
 def read_features(tap: Tap, name: str, activation: Tensor) -> Tensor:
@@ -35,9 +35,11 @@ def read_features(tap: Tap, name: str, activation: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Probes:
-    """Attributes:
-    sources: For each tap in order, the tap whose probe it uses.
-    states: The fitted probe of each such source.
+    """A run's fitted probes.
+
+    Attributes:
+        sources: For each tap in order, the tap whose probe it uses.
+        states: The fitted probe of each such source.
     """
 
     features: Tap
@@ -47,6 +49,8 @@ class Probes:
 
 
 class Rungs:
+    """Probes on a network's device. A rung is one tap's probe, or the network's own logits."""
+
     def __init__(self, network: Network, probes: Probes) -> None:
         self.network = network
         self._probes = probes

@@ -1,16 +1,14 @@
 """Measures the model and its probes on clean, held-out inputs, and warns of what looks wrong."""
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from rayprobe.common.errors import RayprobeError, describe, warn
 from rayprobe.common.progress import track
-from rayprobe.data.classes import Classes
+from rayprobe.data.classes import NO_LABEL, Classes
 from rayprobe.data.sampling import Reader, groups, input_hash
 from rayprobe.graph.isolation import isolated
 from rayprobe.plugging.choices import Choice
@@ -18,129 +16,170 @@ from rayprobe.probes.fitting import ProbeSet
 from rayprobe.probes.readability import centred
 from rayprobe.probes.rungs import Rungs, gamma, scores_of
 from rayprobe.rays.vectors import finite_rows
+from rayprobe.schema.run import Accuracy, TapScores
 
-_WEAK = 0.6
-_MOST_PROBED = 2000
+_WEAK_AGREEMENT = 0.6
+_MOST_PROBED = 2000  # Past so many inputs, only the model is scored.
+# The scores that are kept to judge readability: of this many inputs, if there is room.
 _MOST_KEPT = 500
+_LEAST_KEPT = 50
 _MOST_KEPT_SCORES = 4_000_000
+_MOST_AT_ONCE = 250
+
+# An accuracy is very low within this share of the way from chance to perfect.
+_LOW_SHARE = 0.3
+_LEAST_FOR_A_WARNING = 10
+_CLASSES_LISTED = 10
 
 
-@dataclass(frozen=True)
+@dataclass
+class Tally:
+    """How many inputs each tap has got right, of `n`."""
+
+    right: Tensor
+    n: int = 0
+
+    def add(self, is_right: Tensor) -> None:
+        self.right = self.right + is_right.sum(0)
+        self.n += len(is_right)
+
+    def share(self, place: int) -> float | None:
+        return int(self.right[place]) / self.n if self.n else None
+
+
+class ProbeTallies:
+    """For one set of probes: their accuracy on the labels, and their agreement with the model."""
+
+    def __init__(self, taps: int) -> None:
+        self.accuracy = Tally(torch.zeros(taps, dtype=torch.long))
+        self.agreement = Tally(torch.zeros(taps, dtype=torch.long))
+
+    def add(self, scores: Tensor, labels: Tensor, prediction: Tensor) -> None:
+        for_label, for_prediction = gamma(scores, labels, prediction)
+        self.accuracy.add(for_label[labels != NO_LABEL, :-1] > 0)
+        self.agreement.add(for_prediction[:, :-1] > 0)
+
+
 class HeldOut:
-    """Attributes:
-    model: Its accuracy and n.
-    taps: Each probe's accuracy and agreement with the model, and its control's.
-    scores: By input, rung and class, for judging which taps can read a ray.
+    """Scores a model, its probes and their controls on clean inputs, in one pass over each.
+
+    `fitted_on` holds the hashes of the inputs that say nothing about the probes.
     """
 
-    model: dict[str, Any]
-    taps: list[dict[str, Any]]
-    scores: Tensor
+    def __init__(
+        self, rungs: Rungs, controls: Rungs, fitted_on: Collection[str], classes: Classes
+    ) -> None:
+        self._rungs = rungs
+        self._controls = controls
+        self._network = rungs.network
+        self._fitted_on = fitted_on
+        self._classes = classes
+        self._model = Tally(torch.zeros(1, dtype=torch.long))
+        self._has_run = False
+        self.of_probes = ProbeTallies(len(rungs.taps))
+        self.of_controls = ProbeTallies(len(rungs.taps))
+        self._kept = torch.empty(0, len(rungs.taps) + 1, self._network.classes)
 
+    @property
+    def accuracy(self) -> Accuracy:
+        return Accuracy(accuracy=self._model.share(0), n=self._model.n)
 
-def score_held_out(
-    rungs: Rungs,
-    controls: Rungs,
-    reader: Reader,
-    order: Sequence[int],
-    fitted_on: Collection[str],
-    classes: Classes,
-    progress: bool,
-) -> HeldOut:
-    network = rungs.network
-    outcomes = defaultdict[str, list[Tensor]](list)
-    kept = torch.empty(0, len(rungs.taps) + 1, network.classes)
-    room = min(_MOST_KEPT, max(50, _MOST_KEPT_SCORES // kept.shape[1:].numel()))
-    probed = 0
-    failures = []
+    @property
+    def scores(self) -> Tensor:
+        """By input, rung and class, for judging which taps can read a ray."""
+        return centred(self._kept) if len(self._kept) else self._kept
 
-    def work(samples: Sequence[int]) -> None:
-        nonlocal probed, kept
+    def score(self, reader: Reader, samples: Sequence[int], progress: bool) -> None:
+        batches = groups(samples, min(self._network.batch_size, _MOST_AT_ONCE))
+        errors = []
+        for batch in track(batches, "Checking clean inputs", len(batches), progress):
+            if reader.split.labels is None and not self._wants_probes:
+                continue
+            outcomes = isolated(self._network, lambda some: self._add(reader, some), batch)
+            errors += [error for _, error in outcomes if error]
+        if errors and not self._has_run:
+            raise RayprobeError(f"The model or its probes fail on the data: {describe(errors[0])}")
+        _warn_if_near_chance(self.accuracy, self._network.classes)
+
+    @property
+    def _wants_probes(self) -> bool:
+        return bool(self._rungs.taps) and self.of_probes.agreement.n < _MOST_PROBED
+
+    def _add(self, reader: Reader, samples: Sequence[int]) -> None:
         batch = reader.read(samples)
-        finite = finite_rows(batch.x)
-        if not finite.any():
+        is_finite = finite_rows(batch.x)
+        if not is_finite.any():
             return
-        x = batch.x[finite]
-        labels = torch.tensor([classes.column(batch.labels[i]) for i in batch.readable])[finite]
-        if rungs.taps and probed < _MOST_PROBED:
-            logits, both = scores_of([rungs, controls], x)
-            held_out = (
-                torch.tensor([input_hash(one) not in fitted_on for one in x])
-                & finite_rows(logits).cpu()
-            )
-            for prefix, scores in zip(("", "control_"), both, strict=True):
-                right, agrees = (g[:, :-1] > 0 for g in gamma(scores, labels, logits.argmax(1)))
-                outcomes[f"{prefix}accuracy"].append(right[held_out & (labels >= 0)])
-                outcomes[f"{prefix}agreement"].append(agrees[held_out])
-            kept = torch.cat([kept, both[0].cpu()[held_out][: room - len(kept)]])
-            probed += int(held_out.sum())
-        else:
-            logits = network.logits(x)
-        outcomes["model"].append((logits.argmax(1).cpu() == labels)[labels >= 0])
+        x = batch.x[is_finite]
+        columns = [self._classes.column(batch.labels[sample]) for sample in batch.readable]
+        labels = torch.tensor(columns)[is_finite]
+        logits = self._add_probes(x, labels) if self._wants_probes else self._network.logits(x)
+        is_right = logits.argmax(1) == labels
+        self._model.add(is_right[labels != NO_LABEL, None])
+        self._has_run = True
 
-    batches = groups(order, min(network.batch_size, 250))
-    for samples in track(batches, "Checking clean inputs", len(batches), progress):
-        if reader.split.labels is not None or (rungs.taps and probed < _MOST_PROBED):
-            failures += [error for _, error in isolated(network, work, samples) if error]
-    if failures and not outcomes["model"]:
-        raise RayprobeError(f"The model or its probes fail on the data: {describe(failures[0])}")
+    def _add_probes(self, x: Tensor, labels: Tensor) -> Tensor:
+        """Gives the logits too."""
+        logits, (scores, control_scores) = scores_of([self._rungs, self._controls], x)
+        logits = logits.cpu()
+        is_new = torch.tensor([input_hash(one) not in self._fitted_on for one in x])
+        counts = is_new & finite_rows(logits)
+        prediction = logits.argmax(1)[counts]
+        scores = scores.cpu()[counts]
+        self.of_probes.add(scores, labels[counts], prediction)
+        self.of_controls.add(control_scores.cpu()[counts], labels[counts], prediction)
+        fitting = _MOST_KEPT_SCORES // scores.shape[1:].numel()
+        room = min(_MOST_KEPT, max(_LEAST_KEPT, fitting)) - len(self._kept)
+        self._kept = torch.cat([self._kept, scores[:room]])
+        return logits
 
-    accuracy, count = _share(outcomes["model"])
-    if count >= 10:
-        _warn_near_chance(float(accuracy), count, network.classes)
-    taps: list[dict[str, Any]] = [{} for _ in rungs.taps]
-    for name in ("accuracy", "agreement", "control_accuracy", "control_agreement"):
-        shares, n = _share(outcomes[name])
-        for place, tap in enumerate(taps):
-            tap |= {
-                name: float(shares[place]) if n else None,
-                f"{name.removeprefix('control_')}_n": n,
-            }
-    return HeldOut(
-        {"accuracy": float(accuracy) if count else None, "n": count},
-        taps,
-        centred(kept) if len(kept) else kept,
+
+def _warn_if_near_chance(found: Accuracy, classes: int) -> None:
+    if found.accuracy is None or found.n < _LEAST_FOR_A_WARNING:
+        return
+    chance = 1 / classes
+    if found.accuracy > chance + _LOW_SHARE * (1 - chance):
+        return
+    how = "NEAR CHANCE" if found.accuracy < 3 * chance + 0.05 else "VERY LOW"
+    warn(
+        f"CLEAN ACCURACY IS {how}: {found.accuracy:.1%} of {found.n:,} inputs, where guessing "
+        f"gives {chance:.1%}. Likely causes: inverted polarity (dark on light, or light on "
+        "dark); the wrong scale (0 to 255, or 0 to 1); normalisation missing or applied "
+        "twice; labels numbered differently from the model's classes; unloaded weights."
     )
 
 
-def _share(parts: list[Tensor]) -> tuple[Tensor, int]:
-    outcomes = torch.cat(parts) if parts else torch.empty(0)
-    return outcomes.double().mean(0), len(outcomes)
-
-
-def _warn_near_chance(accuracy: float, count: int, classes: int) -> None:
-    chance = 1 / classes
-    if accuracy <= chance + 0.3 * (1 - chance):
-        how = "NEAR CHANCE" if accuracy < 3 * chance + 0.05 else "VERY LOW"
-        warn(
-            f"CLEAN ACCURACY IS {how}: {accuracy:.1%} of {count:,} inputs, where guessing "
-            f"gives {chance:.1%}. Likely causes: inverted polarity (dark on light, or light on "
-            "dark); the wrong scale (0 to 255, or 0 to 1); normalisation missing or applied "
-            "twice; labels numbered differently from the model's classes; unloaded weights."
-        )
-
-
 def warn_about_probes(
-    probe: Choice, data: ProbeSet, taps: Sequence[Mapping[str, Any]], classes: Classes
+    probe: Choice, data: ProbeSet, taps: Sequence[TapScores], classes: Classes
 ) -> None:
-    present = set(data.columns)
     if getattr(probe.value, "uses_labels", True):
-        missing = [k for column, k in enumerate(classes.kept) if column not in present]
-        if missing and -1 not in present:
-            listed = ", ".join(map(str, missing[:10])) + ", …" * (len(missing) > 10)
-            warn(
-                f"The probe data lacks {len(missing)} of the model's {len(classes.kept)} classes "
-                f"({listed}). No probe can name them, so depth never locks there. Use "
-                "--restrict-classes, or --probe logit."
-            )
-    counted = [tap for tap in taps if tap["agreement"] is not None]
-    if weak := [tap for tap in counted if tap["agreement"] < _WEAK]:
-        listed = ", ".join(f"{tap['tap']} {tap['agreement']:.0%}" for tap in weak)
+        _warn_of_missing_classes(data, classes)
+    weak = [
+        f"{tap.tap} {tap.agreement:.0%}"
+        for tap in taps
+        if tap.agreement is not None and tap.agreement < _WEAK_AGREEMENT
+    ]
+    if weak:
         warn(
             "Some probes, which read a class from one layer, seldom agree with the model on "
-            f"held-out inputs ({listed}). Those layers may not hold the class yet, or "
+            f"held-out inputs ({', '.join(weak)}). Those layers may not hold the class yet, or "
             f"{len(data.samples):,} inputs are too little data to find it. This weakens only the "
             "findings about layers."
         )
-    if stopped := [tap["tap"] for tap in taps if tap["converged"] is False]:
+    if stopped := [tap.tap for tap in taps if tap.converged is False]:
         warn(f"The probes of {', '.join(stopped)} did not converge. Raise the option max_iter.")
+
+
+def _warn_of_missing_classes(data: ProbeSet, classes: Classes) -> None:
+    present = set(data.columns)
+    missing = [k for column, k in enumerate(classes.kept) if column not in present]
+    if not missing or NO_LABEL in present:  # Without a label, an input takes the model's class.
+        return
+    listed = ", ".join(map(str, missing[:_CLASSES_LISTED]))
+    if len(missing) > _CLASSES_LISTED:
+        listed += ", …"
+    warn(
+        f"The probe data lacks {len(missing)} of the model's {len(classes.kept)} classes "
+        f"({listed}). No probe can name them, so depth never locks there. Use "
+        "--restrict-classes, or --probe logit."
+    )
