@@ -1,4 +1,5 @@
 import errno
+import io
 import json
 import os
 import shutil
@@ -17,7 +18,7 @@ import rayprobe
 from rayprobe import RayprobeError, RayprobeWarning
 from studies import analyze, command, tabular
 
-FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @pytest.fixture
@@ -32,7 +33,11 @@ def finished(tmp_path):
 
 
 def stamps(folder):
-    return {path.name: path.stat().st_mtime_ns for path in (folder / "ladders").iterdir()}
+    """When each part of each stage was written."""
+    return {
+        f"{path.parent.name}/{path.stem}": path.stat().st_mtime_ns
+        for path in folder.glob("stages/*/*.npz")
+    }
 
 
 def test_a_saved_run_loads_whole(tmp_path):
@@ -53,20 +58,46 @@ def test_run_json_is_strict_even_where_medians_are_censored(tmp_path):
     assert info["summary"]["directions"][0]["median"] == "inf"
 
 
-def test_a_run_in_format_1_opens_whole(tmp_path):
-    run = rayprobe.load(shutil.copytree(FORMAT_1, tmp_path / "run"))
-    table = pd.read_csv(FORMAT_1 / "rays.csv")
-    assert run.complete and np.allclose(run.rays.margin, table.margin, rtol=1e-14)
-    assert run.rays.status.tolist() == table.status.tolist()
-    ray = run.rays.query("status == 'crossed'").iloc[0]
-    assert run.ladder(ray["sample"], ray.direction).crossings[0] == (ray.margin, ray.new_class)
+@pytest.mark.parametrize(
+    "name", ["format-1", "format-2/analysis", "format-2/evaluation", "format-2/table"]
+)
+def test_a_run_in_an_earlier_format_opens_whole_and_claims_no_proof(name, tmp_path):
+    run = rayprobe.load(shutil.copytree(FIXTURES / name, tmp_path / "run"))
+    stored = pd.read_csv(FIXTURES / name / "rays.csv")
+    read = pd.read_csv(io.StringIO(run.rays.to_csv(index=False)))
+    about_proofs = ["guarantee", "proved_to", "crossings_proved"]
+    kept = stored.columns.drop(about_proofs)
+    pd.testing.assert_frame_equal(read[kept], stored[kept], rtol=1e-12)
+    assert read.guarantee.equals(stored.guarantee.replace("proved", "bracketed"))
+    assert run.complete and not run.rays.proved_to.any() and not run.rays.crossings_proved.any()
+
+    for ray in run.rays.query("status == 'crossed' and target.isna()").itertuples():
+        ladder = run.ladder(ray.sample, ray.direction, ray.draw)
+        assert ladder.crossings[0] == (ray.margin, ray.new_class)
     assert "Ray explorer" in run.report().read_text(encoding="utf-8")
     assert (rayprobe.compare(run, run).table().ratio.dropna() == 1).all()
+    assert rayprobe.load(run.save(tmp_path / "copy")).rays.equals(run.rays)
+
+
+def test_a_run_in_format_2_keeps_its_points_planes_and_counts():
+    folder = FIXTURES / "format-2" / "evaluation"
+    evaluation = rayprobe.load(folder)
+    stored = pd.read_csv(folder / "robust_accuracy.csv")
+    assert evaluation.table("robust_accuracy").robust.tolist() == stored.robust.tolist()
+    for quantise in (False, True):
+        samples, points = evaluation.adversarial(1000, quantise)
+        assert len(samples) == len(points) == stored.n[0]
+
+    folder = FIXTURES / "format-2" / "analysis"
+    for plane in json.loads((folder / "planes.json").read_text())["planes"]:
+        found = rayprobe.load(folder).plane(plane["sample"], plane["direction"], plane["draw"])
+        assert len(found.rays) == len(plane["rays"])
+        assert "proved" not in {ray.guarantee for ray in found.rays}
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [('{"format": 3}', "newer rayprobe"), ('{"format": 1', "damaged"), ("[]", "not written by")],
+    [('{"format": 4}', "newer rayprobe"), ('{"format": 1', "damaged"), ("[]", "not written by")],
 )
 def test_a_foreign_run_json_is_named_and_left_alone(tmp_path, content, message):
     (tmp_path / "run.json").write_text(content)
@@ -97,7 +128,7 @@ def test_a_changed_function_or_model_under_the_same_name_is_refused(tmp_path):
         return lambda x, context: torch.eye(6)[axis].expand_as(x)
 
     analyze(module, data, directions=[along(0)], out=tmp_path)
-    with pytest.raises(RayprobeError, match="other rays"):
+    with pytest.raises(RayprobeError, match="its code or version has changed"):
         analyze(module, data, directions=[along(1)], out=tmp_path)
     module[1] = torch.nn.LeakyReLU(0.5)
     with pytest.raises(RayprobeError, match="operations"):
@@ -115,15 +146,14 @@ def test_a_changed_function_or_model_under_the_same_name_is_refused(tmp_path):
 def test_only_a_damaged_chunk_is_recomputed(finished, damage):
     folder, again = finished
     table, before = (folder / "rays.csv").read_bytes(), stamps(folder)
-    first, second = (folder / "ladders" / name for name in ("00000.npz", "00001.npz"))
+    first, second = (folder / "stages" / "margins" / name for name in ("00000.npz", "00001.npz"))
     second.write_bytes(damage(second.read_bytes(), first.read_bytes()))
     with pytest.warns(RayprobeWarning, match="00001.npz is damaged"):
         assert not rayprobe.load(folder).complete
         again()
     assert (folder / "rays.csv").read_bytes() == table
-    assert [name for name, stamp in stamps(folder).items() if stamp != before[name]] == [
-        second.name
-    ]
+    rewritten = [name for name, stamp in stamps(folder).items() if stamp != before[name]]
+    assert {Path(name).name for name in rewritten} == {second.stem}
 
 
 def test_a_full_disk_loses_nothing(finished, tmp_path, monkeypatch):
@@ -131,16 +161,16 @@ def test_a_full_disk_loses_nothing(finished, tmp_path, monkeypatch):
     other, real = tmp_path / "other", os.fsync
 
     def filling(descriptor):
-        if (other / "ladders" / "00000.npz").exists():
+        if (other / "stages" / "margins" / "00000.npz").exists():
             raise OSError(errno.ENOSPC, "No space left on device")
         real(descriptor)
 
     with monkeypatch.context() as patch, pytest.raises(RayprobeError, match="No space left"):
         patch.setattr(os, "fsync", filling)
         again(out=other)
-    assert list(stamps(other)) == ["00000.npz"]
+    assert [name for name in stamps(other) if "inputs" not in name] == ["margins/00000"]
     partial = rayprobe.load(other)
-    assert "partial: 128 of 260 inputs" in partial.summary()
+    assert "Of its 260 inputs, 128 have their margins" in partial.summary()
     assert "This run is partial" in partial.report().read_text(encoding="utf-8")
     again(out=other)
     assert (other / "rays.csv").read_bytes() == (folder / "rays.csv").read_bytes()
@@ -148,30 +178,64 @@ def test_a_full_disk_loses_nothing(finished, tmp_path, monkeypatch):
 
 def test_a_run_with_no_chunk_yet_has_a_report(finished):
     folder, _ = finished
-    shutil.rmtree(folder / "ladders")
-    assert "partial: 0 of 260" in rayprobe.load(folder).report().read_text(encoding="utf-8")
+    shutil.rmtree(folder / "stages")
+    assert "Of its 260 inputs, 0 have" in rayprobe.load(folder).report().read_text(encoding="utf-8")
 
 
 def test_an_interrupted_then_killed_run_resumes_to_the_same_table(tmp_path, rayprobe_command):
-    arguments = ["analyze", "--plugin", "lenet_mnist", "--samples", 400, "--direction", "mfgm"]
+    arguments = [
+        "analyze",
+        "--plugin",
+        "lenet_mnist",
+        "--samples",
+        200,
+        "--attack",
+        "deepfool",
+        "--planes",
+        0,
+        "--direction",
+        "mfgm",
+    ]
     arguments += ["--eps-max", 3, "--probe-samples", 200, "--tap", "linear*", "--out"]
     broken = tmp_path / "broken"
-    for chunks, stop, status in ((1, signal.SIGINT, 130), (2, signal.SIGKILL, -9)):
+    for stage, stop, status in (("margins", signal.SIGINT, 130), ("layers", signal.SIGKILL, -9)):
         with subprocess.Popen(
             command(*arguments, broken),
             # A shell's background job would otherwise pass on that it ignores Ctrl-C.
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         ) as process:
-            while len(list(broken.glob("ladders/*.npz"))) < chunks and process.poll() is None:
+            while f"{stage}/00000" not in stamps(broken) and process.poll() is None:
                 time.sleep(0.01)
             process.send_signal(stop)
         assert process.returncode == status and not (broken / "rays.csv").exists()
     assert "This run is partial" in rayprobe_command("report", broken)[1]
-    kept = (broken / "ladders" / "00000.npz").stat().st_mtime_ns
+    kept = stamps(broken)["margins/00000"]
     for folder in (broken, tmp_path / "whole"):
         assert rayprobe_command(*arguments, folder)[0] == 0
-    assert stamps(broken)["00000.npz"] == kept
+    assert stamps(broken)["margins/00000"] == kept
     assert (broken / "rays.csv").read_bytes() == (tmp_path / "whole" / "rays.csv").read_bytes()
+
+
+def test_plugins_that_behave_otherwise_though_their_code_is_the_same_are_refused(
+    tmp_path, monkeypatch
+):
+    def along(x, context):
+        return torch.eye(6)[int(os.environ["AXIS"])].expand_as(x)
+
+    def first(activation):
+        return activation[:, : int(os.environ["FEATURES"])]
+
+    def run(axis, features):
+        monkeypatch.setenv("AXIS", axis)
+        monkeypatch.setenv("FEATURES", features)
+        return analyze(*tabular(), directions=[along], features=first, out=tmp_path)
+
+    assert run("0", "9").complete
+    with pytest.raises(RayprobeError, match="other rays"):
+        run("1", "9")
+    shutil.rmtree(tmp_path / "stages")
+    with pytest.raises(RayprobeError, match="other scores"):
+        run("0", "1")
 
 
 def test_changed_features_under_the_same_name_are_refused(tmp_path):
@@ -180,5 +244,5 @@ def test_changed_features_under_the_same_name_are_refused(tmp_path):
 
     analyze(*tabular(), features=first(9), out=tmp_path)
     analyze(*tabular(), features=first(9), out=tmp_path)
-    with pytest.raises(RayprobeError, match="other scores"):
+    with pytest.raises(RayprobeError, match="its code or version has changed"):
         analyze(*tabular(), features=first(1), out=tmp_path)

@@ -1,30 +1,40 @@
-"""The run folder: `run.json`, `rays.csv`, `report.html` and the chunks."""
+"""The run folder: its lock, `run.json`, and the files that lie beside it."""
 
-import io
 import json
-import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import filelock
-import numpy as np
+from numpy.typing import NDArray
+from pydantic import ValidationError
 
 from rayprobe.common.errors import RayprobeError, warn
+from rayprobe.common.faults import PassingFault
 from rayprobe.common.files import PARTIAL_SUFFIX, write_atomically
-from rayprobe.store.arrays import BULKY, Arrays, plain, rows_of
-from rayprobe.store.migrations import FORMAT, migrated
+from rayprobe.schema.base import plain
+from rayprobe.schema.records import PlaneRecord, Planes
+from rayprobe.schema.run import FORMAT, Identity, RunRecord
+from rayprobe.store import archives
+from rayprobe.store.entries import Parts
+from rayprobe.store.migrations import migrated
+from rayprobe.store.old_chunks import CHUNKS, OldChunks, without_proofs
+from rayprobe.store.part_files import FOLDERS, STAGES, PartFiles
 
 INFO = "run.json"
 TABLE = "rays.csv"
 REPORT = "report.html"
-CHUNKS = "ladders"
-BULK = "points"
 PLANES = "planes.json"
+HELD_OUT = "held-out.npz"
+_LOCK = ".lock"
+_PARTIAL_FILES = f".{'?' * 32}{PARTIAL_SUFFIX}"
+_LONGEST_VALUE = 120
 
 
 class Store:
+    """One run folder. Every file in it is written whole or not at all."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
@@ -33,14 +43,14 @@ class Store:
         """The operating system holds the lock, so a killed process leaves none behind."""
         with self._writing():
             self.folder.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self.folder / ".lock")
+            lock = filelock.FileLock(self.folder / _LOCK)
             try:
                 lock.acquire(blocking=False)
             except filelock.Timeout:
                 raise RayprobeError(f"Another process is writing to {self.folder}.") from None
         try:
-            for folder in (self.folder, self.folder / CHUNKS, self.folder / BULK):
-                for leftover in folder.glob(f".{'?' * 32}{PARTIAL_SUFFIX}"):
+            for pattern in (_PARTIAL_FILES, *(f"{name}/*/{_PARTIAL_FILES}" for name in FOLDERS)):
+                for leftover in self.folder.glob(pattern):
                     leftover.unlink()
             yield
         finally:
@@ -51,22 +61,19 @@ class Store:
         try:
             yield
         except OSError as error:
-            raise RayprobeError(
-                f"Cannot write to {self.folder}: {error.strerror}. Finished work is kept; once "
-                "that is mended, the same command carries on."
-            ) from error
+            raise PassingFault(f"Cannot write to {self.folder}: {error.strerror}.") from error
 
-    def write(self, name: str, content: bytes) -> Path:
+    def write(self, name: str, content: bytes) -> None:
         path = self.folder / name
         with self._writing():
-            path.parent.mkdir(exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, content)
-        return path
 
-    def write_info(self, info: Mapping[str, Any]) -> None:
-        self.write(INFO, json.dumps(plain(info), indent=2, allow_nan=False).encode())
+    def write_record(self, record: RunRecord) -> None:
+        self.write(INFO, json.dumps(as_info(record), indent=2, allow_nan=False).encode())
 
-    def read_info(self) -> dict[str, Any]:
+    def read_record(self) -> RunRecord:
+        """In today's format, whichever it was written in."""
         path = self.folder / INFO
         try:
             info = json.loads(path.read_bytes())
@@ -76,6 +83,7 @@ class Store:
             ) from error
         except ValueError as error:
             raise RayprobeError(f"{path} is damaged: {error}") from error
+
         version = info.get("format") if isinstance(info, dict) else None
         if isinstance(version, int) and version > FORMAT:
             raise RayprobeError(
@@ -86,40 +94,79 @@ class Store:
             raise RayprobeError(f"{path} was not written by rayprobe, or is damaged.")
         try:
             return migrated(info)
-        except (KeyError, TypeError, AttributeError) as error:
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            raise RayprobeError(f"{path} is damaged, at {where}: {first['msg']}.") from error
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
             raise RayprobeError(
                 f"{path} is damaged: it lacks {error}, or that is of the wrong kind."
             ) from error
 
-    def earlier_run(self, settings: Mapping[str, Any]) -> dict[str, Any] | None:
-        """The run in this folder, if any. Anything else that is in the way is refused."""
+    def parts(self, record: RunRecord) -> Parts:
+        """The stages' results, to read."""
+        if record.written_as is not None:
+            return OldChunks(self.folder, record)
+        return self.part_files(record)
+
+    def part_files(self, record: RunRecord) -> PartFiles:
+        """The stages' results of a run in today's format, to read and write."""
+        return PartFiles(self.folder, record.id, self.write)
+
+    def write_planes(self, record: RunRecord, planes: list[PlaneRecord]) -> None:
+        self.write(PLANES, json.dumps(plain(Planes(id=record.id, planes=planes))).encode())
+
+    def read_planes(self, record: RunRecord) -> list[PlaneRecord] | None:
+        """`None` if this run has none stored, or if they are damaged."""
+        path = self.folder / PLANES
+        if not path.exists():
+            return None
+        try:
+            stored = Planes.model_validate_json(path.read_bytes())
+        except (OSError, ValidationError):
+            warn(
+                f"{path} is damaged, so its planes are left out. The same command maps them again."
+            )
+            return None
+        if stored.id != record.id:
+            return None
+        if record.written_as is not None:
+            return list(map(without_proofs, stored.planes))
+        return stored.planes
+
+    def write_held_out(self, record: RunRecord, scores: NDArray[Any]) -> None:
+        """The probes' scores on clean inputs, which a resumed run would otherwise measure again."""
+        self.write(HELD_OUT, archives.as_archive(record.id, {"scores": scores}))
+
+    def read_held_out(self, record: RunRecord) -> NDArray[Any] | None:
+        arrays = archives.read_archive(self.folder / HELD_OUT, record.id)
+        return None if arrays is None else arrays.get("scores")
+
+    def same_run(self, identity: Identity) -> RunRecord | None:
+        """The run in this folder, if there is one. Anything else that is in the way is refused."""
         if not (self.folder / INFO).exists():
-            if taken := [name for name in (TABLE, REPORT, CHUNKS) if (self.folder / name).exists()]:
+            ours = TABLE, REPORT, STAGES, CHUNKS
+            if taken := [name for name in ours if (self.folder / name).exists()]:
                 raise RayprobeError(
                     f"{self.folder} holds {' and '.join(taken)} but no {INFO}. Choose another "
                     "--out."
                 )
             return None
-        info = self.read_info()
-        if "operations" in settings and "operations" not in info["settings"]:
+        record = self.read_record()
+        if record.written_as is not None and record.settings != identity:
             raise self.different_run(
-                "it is from an earlier release, which could not tell if a model's code had changed"
+                "it is from an earlier release, whose results open but are not carried on"
             )
-        before = info["settings"]
-        now = plain(settings)
-        changes = [
-            f"{name.replace('_', ' ')}: {_brief(before.get(name))} there, {_brief(value)} now"
-            for name, value in now.items()
-            if before.get(name) != value and name != "plugin_code"
-        ]
-        changes += [
-            f"{name}: its code or version has changed"
-            for name, code in now["plugin_code"].items()
-            if before["plugin_code"].get(name, code) != code
-        ]
-        if changes:
+        if changes := _changes(record.settings, identity):
             raise self.different_run(*changes)
-        return info
+        return record
+
+    def how_to_carry_on(self) -> str:
+        """For a run that has stopped."""
+        return (
+            f"Finished work is kept in {self.folder}. The same command carries on from there; in "
+            "Python, give that folder as `out`."
+        )
 
     def different_run(self, *changes: str) -> RayprobeError:
         listed = "".join(f"\n  {change}" for change in changes)
@@ -127,41 +174,45 @@ class Store:
             f"{self.folder} holds a different run:{listed}\nChoose another --out, or delete it."
         )
 
-    def write_chunk(self, run_id: str, index: int, arrays: Arrays) -> None:
-        """The bulky part goes first, so that a chunk that exists is whole."""
-        bulky = {name: array for name, array in arrays.items() if name.startswith(BULKY)}
-        rest = {name: array for name, array in arrays.items() if name not in bulky}
-        parts = {BULK: bulky | {"rows": arrays["rows"]}} if bulky else {}
-        for folder, part in (
-            parts | {CHUNKS: rest | {"has_points": np.array(bool(bulky))}}
-        ).items():
-            content = io.BytesIO()
-            np.savez(content, key=np.array(f"{run_id}/{index}"), **part)  # type: ignore[arg-type, unused-ignore]
-            self.write(chunk_name(index, folder), content.getvalue())
+    def copy_to(self, target: "Store", also: list[str]) -> None:
+        """Copies the run's own files as they are, and those named in `also`."""
+        names = [INFO, TABLE, PLANES, HELD_OUT, *also]
+        for folder in (*FOLDERS, CHUNKS):
+            paths = sorted((self.folder / folder).rglob("*.npz"))
+            names += [str(path.relative_to(self.folder)) for path in paths]
+        for name in names:
+            if (self.folder / name).exists():
+                target.write(name, (self.folder / name).read_bytes())
 
-    def is_final(self, run_id: str, index: int) -> bool:
-        """A chunk with an error in it is computed again, in case the error has passed."""
-        arrays = self.read_chunk(run_id, index)
-        if arrays is None or "stopped" in arrays or any("reason" in row for row in rows_of(arrays)):
-            return False
-        return not arrays.get("has_points") or self.read_chunk(run_id, index, BULK) is not None
 
-    def read_chunk(self, run_id: str, index: int, folder: str = CHUNKS) -> Arrays | None:
-        """None if it is missing or damaged. Reading every array checks the archive's checksums."""
-        path = self.folder / chunk_name(index, folder)
-        if not path.exists():
-            return None
-        try:
-            with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-                arrays = dict(archive)
-                if zipfile.ZipFile(file).testzip() or arrays.pop("key") != f"{run_id}/{index}":
-                    raise ValueError("it belongs elsewhere")
-                if "rows" not in arrays:
-                    raise ValueError("it has no rows")
-        except Exception:  # NumPy and zipfile raise a dozen kinds, by where the damage lies.
-            warn(f"{path} is damaged. Running the same analysis recomputes it.")
-            return None
-        return arrays
+def as_info(record: RunRecord) -> dict[str, Any]:
+    """The record as the dictionary that `run.json` holds."""
+    info = plain(record)
+    if record.written_as is None:
+        del info["written_as"]
+    return info
+
+
+def _changes(stored: Identity, wanted: Identity) -> list[str]:
+    before = stored.by_key()
+    changes = []
+    for key, value in wanted.by_key().items():
+        if key != "plugin_code" and before.get(key) != value:
+            name = key.replace("_", " ")
+            changes.append(f"{name}: {_brief(before.get(key))} there, {_brief(value)} now")
+    for name, code in wanted.plugin_code.items():
+        if stored.plugin_code.get(name, code) != code:
+            changes.append(f"{name}: its code or version has changed")
+    return changes
+
+
+def _brief(value: Any) -> str:
+    if value is None:
+        return "not set"
+    text = json.dumps(value, ensure_ascii=False)
+    if len(text) <= _LONGEST_VALUE:
+        return text
+    return f"{text[: _LONGEST_VALUE - 1]}…"
 
 
 def write_report(path: Path, content: bytes) -> Path:
@@ -174,12 +225,3 @@ def write_report(path: Path, content: bytes) -> Path:
     except OSError as error:
         raise RayprobeError(f"Cannot write {path}: {error.strerror}.") from error
     return path
-
-
-def chunk_name(index: int, folder: str = CHUNKS) -> str:
-    return f"{folder}/{index:05d}.npz"
-
-
-def _brief(value: Any) -> str:
-    text = "not set" if value is None else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 120 else f"{text[:119]}…"

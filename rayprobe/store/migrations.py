@@ -1,66 +1,64 @@
-"""Brings `run.json` from any released format to today's. The folder itself is left as it is.
-
-Chunks need no migration: a column or an array that an older one lacks reads as missing.
-"""
+"""Brings `run.json` from any released format to today's. The folder itself is left as it is."""
 
 from collections.abc import Callable
 from typing import Any
 
+from rayprobe.schema.run import FORMAT, RunRecord
+from rayprobe.schema.settings import NEAREST_RAY
 
-def _to_format_2(info: dict[str, Any]) -> None:
+Json = dict[str, Any]
+
+
+def _to_format_2(info: Json) -> None:
     """Format 1 knew only L2 and a box, and kept no witnesses."""
+    info["command"] = "analyze"
     info["settings"] |= {"norm": "l2", "scale": None, "mask": None, "target": None}
     info["settings"] |= {"prove": "auto", "at": [], "witnesses": False}
-    reasons = info["verdict"]["reasons"]
-    random = any(" is random;" in reason for reason in reasons)
-    info["verdict"] |= {"random": random, "provable": info["verdict"]["piecewise_linear"]}
-    info["data"]["feature_names"] = None
+    verdict = info["verdict"]
+    verdict["random"] = any(" is random;" in reason for reason in verdict["reasons"])
+    verdict["provable"] = verdict["piecewise_linear"]
+    info["data"] |= {"feature_names": None, "per_feature": None}
     info["model"]["work"] = None
-    for course in info["plan"]["courses"]:
-        course |= {"random": course["direction"].startswith("gaussian"), "path": False}
-    for tap in info["probes"]["taps"] if info["probes"] else ():
-        tap |= {"read_at": tap["tap"], "control_accuracy": None, "control_agreement": None}
+    for plan in info["plan"]["courses"]:
+        plan["random"] = plan["direction"].startswith("gaussian")
+        plan["path"] = False
     if info["probes"]:
         info["probes"]["made"] = 0
-    info |= {"command": "analyze", "masking": None, "written_as": 1}
+        for tap in info["probes"]["taps"]:
+            tap |= {"read_at": tap["tap"], "control_accuracy": None, "control_agreement": None}
 
 
-# The step at place n turns format n + 1 into the next.
-_STEPS: list[Callable[[dict[str, Any]], None]] = [_to_format_2]
-FORMAT = len(_STEPS) + 1
+def _to_format_3(info: Json) -> None:
+    """Format 2 did not store what its attack declared, and kept doubts among the model's notes."""
+    attack = info["settings"]["isotropic"]
+    info["attack"] = None
+    if attack is not None:
+        # Its `attack_margin` already takes in the attacks that this one included.
+        is_strong = attack.partition(":")[0] == "strong"
+        info["attack"] = {"includes": [], "allows_for_masking": is_strong}
 
-# What is read from today's format without asking first.
-_REQUIRED = {
-    "": "id command versions device held_out probes jacobian_error masking signatures warnings",
-    "settings": "data directions classes eps_max norm clip scale mask target all_crossings "
-    "isotropic at witnesses probe taps seed plugin_code",
-    "model": "name plugin input_shape bounds classes class_names notes facts work",
-    "data": "size own feature_names",
-    "verdict": "piecewise_linear reasons random provable",
-    "plan": "samples chunk_size chunks courses",
-    "held_out": "accuracy n",
-}
+    model = info["model"]
+    of_no_weights = ("No --weights were given", "The weights are random")
+    model["doubts"] = [note for note in model["notes"] if note.startswith(of_no_weights)]
+    model["notes"] = [note for note in model["notes"] if note not in model["doubts"]]
+
+    info["is_model_checked"] = True
+    info["plan"]["seen_classes"] = []
+    for plan in info["plan"]["courses"]:
+        plan["through_witness"] = plan["direction"] == NEAREST_RAY
+        plan["worked_on"] = None
+    *probes, logits = info["signatures"].pop("rungs")
+    info["signatures"] |= {"logits": logits, "probes": probes}
 
 
-def migrated(info: dict[str, Any]) -> dict[str, Any]:
-    """Raises `KeyError` or `TypeError` if something is missing."""
-    for step in _STEPS[info["format"] - 1 :]:
-        step(info)
-    parts = [(info[part] if part else info, keys) for part, keys in _REQUIRED.items()]
-    parts += [(course, "direction eps_max random path") for course in info["plan"]["courses"]]
-    if info["masking"]:
-        parts += [(info["masking"], "inputs zero_gradient restarts gradient_free")]
-    if info["probes"]:
-        parts += [(info["probes"], "fitted_on made taps")]
-        parts += [
-            (
-                tap,
-                "tap read_at features converged accuracy accuracy_n agreement agreement_n "
-                "control_agreement control_accuracy",
-            )
-            for tap in info["probes"]["taps"]
-        ]
-    for part, keys in parts:
-        if missing := [key for key in keys.split() if key not in part]:
-            raise KeyError(missing[0])
-    return info | {"format": FORMAT}
+_STEP_FROM: dict[int, Callable[[Json], None]] = {1: _to_format_2, 2: _to_format_3}
+
+
+def migrated(info: Json) -> RunRecord:
+    """Raises `LookupError`, `TypeError`, `AttributeError` or `ValueError` if it is damaged."""
+    if info["format"] < FORMAT:
+        info.setdefault("written_as", info["format"])
+    for version in range(info["format"], FORMAT):
+        _STEP_FROM[version](info)
+    info["format"] = FORMAT
+    return RunRecord.model_validate(info)

@@ -1,0 +1,66 @@
+"""A record with the arrays behind it, and a stage's results for one chunk of inputs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+from numpy.typing import NDArray
+
+from rayprobe.schema.records import Stage, StageRecord
+
+Arrays = dict[str, NDArray[Any]]
+R_co = TypeVar("R_co", bound=StageRecord, covariant=True)
+R = TypeVar("R", bound=StageRecord)
+
+
+@dataclass(frozen=True)
+class Entry(Generic[R_co]):
+    """One record. Each of its arrays may have any length along its first axis.
+
+    Attributes:
+        arrays: Ladders and previews.
+        points: Witnesses and full-size pictures. They are read only when they are needed.
+        pending: What a later stage needs. It is deleted once the input has been through them all.
+    """
+
+    record: R_co
+    arrays: Arrays = field(default_factory=dict)
+    points: Arrays = field(default_factory=dict)
+    pending: Arrays = field(default_factory=dict)
+
+
+Entries = Sequence[Entry[StageRecord]]
+
+
+def of_kind(entries: Iterable[Entry[Any]], kind: type[R]) -> list[Entry[R]]:
+    return [entry for entry in entries if isinstance(entry.record, kind)]
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one stage made of one chunk.
+
+    Attributes:
+        samples: The chunk's inputs, including those that the stage had nothing to say about.
+        warnings: Those that were given meanwhile.
+        was_stopped: Whether the user stopped its proofs.
+        lacks_points: Whether its points were asked for, and their file is missing or damaged.
+        lacks_pending: The same for what is pending.
+    """
+
+    samples: list[int]
+    entries: Entries
+    warnings: list[str] = field(default_factory=list)
+    was_stopped: bool = False
+    lacks_points: bool = False
+    lacks_pending: bool = False
+
+
+class Parts(Protocol):
+    """The parts of a run, whatever format they are stored in."""
+
+    def numbers(self, stage: Stage) -> list[int]:
+        """Those of the stage's parts, in rising order."""
+
+    def read(self, stage: Stage, number: int, *, with_points: bool = False) -> Part | None:
+        """`None`, with a warning, if the part is damaged."""
