@@ -36,8 +36,10 @@ def assert_same(run, expected):
 
 
 def test_local_workers_give_the_results_of_one_process():
-    study, environment = tabular(300), dict(os.environ)
-    there, here = analyze(*study, workers=2), analyze(*study)
+    study = tabular(300)
+    here = analyze(*study)  # It imports scikit-learn, which sets variables of its own.
+    environment = dict(os.environ)
+    there = analyze(*study, workers=2)
     assert_same(there, here)
     torch.testing.assert_close(there.adversarial(1), here.adversarial(1), atol=1e-3, rtol=0)
     assert dict(os.environ) == environment
@@ -57,8 +59,8 @@ def test_chunks_suit_the_workers_device_and_not_the_clients(tmp_path, monkeypatc
     module = torch.nn.Sequential(
         torch.nn.Linear(2, 400_000), torch.nn.ReLU(), torch.nn.Linear(400_000, 2)
     )
-    monkeypatch.setattr("rayprobe.runs.study.cluster_for", lambda _: ExitStack())
-    monkeypatch.setattr("rayprobe.runs.study._compute", lambda *_: None)
+    monkeypatch.setattr("rayprobe.runs.study.executor_for", lambda _: ExitStack())
+    monkeypatch.setattr("rayprobe.runs.pipeline.Pipeline.run", lambda _: None)
     settings = {"directions": ["gaussian"], "attack": None, "scheduler": "elsewhere"}
     sizes = [
         analyze(module, torch.rand(1, 2), device=name, **settings).info["plan"]["chunk_size"]
@@ -98,10 +100,10 @@ def test_a_run_survives_the_death_of_a_worker(tmp_path, cluster):
 
     def kill_midway():
         deadline = time.monotonic() + 120
-        while len(list(out.glob("ladders/*.npz"))) < 2 and time.monotonic() < deadline:
+        while len(list(out.glob("stages/margins/*.npz"))) < 2 and time.monotonic() < deadline:
             time.sleep(0.01)
         workers[0].kill()
-        done_at_death.append(len(list(out.glob("ladders/*.npz"))))
+        done_at_death.append(len(list(out.glob("stages/margins/*.npz"))))
 
     killer = threading.Thread(target=kill_midway, daemon=True)
     killer.start()

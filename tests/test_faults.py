@@ -80,8 +80,11 @@ def pictures(tmp_path):
     )
 
 
-def test_a_folder_that_vanishes_stops_the_run_and_the_same_command_finishes_it(pictures, tmp_path):
+def test_a_folder_that_vanishes_stops_the_run_and_the_same_command_finishes_it(
+    pictures, tmp_path, monkeypatch
+):
     armed = ["away"]
+    monkeypatch.setattr("rayprobe.runs.pipeline._BYTES_PER_WAVE", 1)  # One chunk at a time.
 
     def ones(x, context):
         if (tmp_path / "run" / "run.json").exists() and armed:
@@ -109,7 +112,7 @@ def test_a_fault_that_hits_every_input_is_recorded_against_none(error, pictures,
     broken = [True]
 
     def ones(x, context):
-        if broken and (tmp_path / "run" / "ladders" / "00000.npz").exists():
+        if broken and (tmp_path / "run" / "stages" / "margins" / "00000.npz").exists():
             raise error
         return torch.ones_like(x)
 
@@ -225,7 +228,7 @@ def test_ctrl_c_under_workers_is_one_line(tmp_path):
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        while not list(tmp_path.glob("ladders/*.npz")) and process.poll() is None:
+        while not list(tmp_path.glob("stages/inputs/*.npz")) and process.poll() is None:
             time.sleep(0.05)
         os.killpg(process.pid, signal.SIGINT)  # As a terminal does.
         errors = process.communicate()[1]

@@ -1,1 +1,1 @@
-"""A study: its plan, its independent chunks, where they run, their store and their statistics."""
+"""Carries out a run: settings → plan → job → stages, in this process or on workers."""

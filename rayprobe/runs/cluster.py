@@ -1,16 +1,18 @@
-"""Computes chunks on Dask workers. They get the job once and each chunk's inputs with it."""
+"""Carries out tasks on Dask workers. They get the job once, and each chunk's inputs with it."""
 
 import os
 import pickle
 import re
 import signal
 import sys
-import sysconfig
 import threading
 import uuid
 import warnings
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from itertools import islice
 from multiprocessing import resource_tracker
 from typing import Any
 from unittest import mock
@@ -18,16 +20,15 @@ from unittest import mock
 import torch
 
 import rayprobe
-from rayprobe.common.errors import RayprobeError, describe, noting_warnings, warn
+from rayprobe.common.errors import RayprobeError, describe, warn
 from rayprobe.common.faults import PassingFault
 from rayprobe.graph.borrow import borrowed
 from rayprobe.graph.devices import resolve_device
 from rayprobe.graph.network import Network
-from rayprobe.plugging.registry import plugins
-from rayprobe.probes.rungs import Rungs
-from rayprobe.runs import chunk
-from rayprobe.runs.job import Job, Task
-from rayprobe.store.arrays import Arrays
+from rayprobe.plugging import registry
+from rayprobe.plugging.reachable import is_library
+from rayprobe.runs.job import Bench, Job, Task
+from rayprobe.store.entries import Part
 
 try:
     import cloudpickle
@@ -41,6 +42,8 @@ except ImportError as error:
 
 
 CONNECT_SECONDS = 15
+_TASKS_PER_WORKER = 2
+_SECONDS_BETWEEN_LOOKS = 2  # At the cluster, so that workers that have just joined get tasks.
 
 # Dask has glibc return freed memory at once. Every activation is then paged in anew, which makes a
 # worker take half as long again.
@@ -59,30 +62,28 @@ class _Resident(distributed.WorkerPlugin):
         self._lock = threading.Lock()
         self._name = worker.name
         self._threads = self._threads or worker.state.nthreads
-        self._opened: tuple[Job, Rungs] | None = None
+        self._bench: Bench | None = None
 
-    def compute(self, task: Task) -> tuple[Arrays, list[str]]:
+    def carry_out(self, task: Task) -> Part:
         # Hooks make a module unsafe to share, so a worker's threads go to torch instead.
-        with self._lock, noting_warnings() as messages:
-            job, rungs = self._opened = self._opened or self._open()
+        with self._lock:
+            if self._bench is None:
+                self._bench = self._open()
             torch.set_num_threads(self._threads or 1)
-            with borrowed(job.model.module, rungs.network.device):
-                arrays = chunk.compute(job, rungs, task)
-        return arrays, messages
+            with borrowed(self._bench.job.model.module, self._bench.network.device):
+                return task.carry_out(self._bench)
 
-    def _open(self) -> tuple[Job, Rungs]:
+    def _open(self) -> Bench:
         if self._version != rayprobe.__version__:
             raise RayprobeError(f"It has rayprobe {rayprobe.__version__}, not {self._version}.")
         job: Job = pickle.loads(self._job)
-        job.effort.watch.shown = False
+        job = replace(job, effort=replace(job.effort, shows_progress=False))
         device = resolve_device(own_device(job.device, self._name, torch.cuda.device_count()))
         module = job.model.module.to(device)
         with borrowed(module, device):
-            network = Network(
-                module, job.example.to(device), job.classes.kept if job.restricted else None
-            )
-            network.batch_size = job.batch_size or network.batch_size
-            return job, Rungs(network, job.probes)
+            example = job.example.to(device)
+            network = Network(module, example, job.kept, job.batch_size, registry.taught_rule)
+        return Bench(job, network)
 
 
 def own_device(device: str, worker: object, gpus: int) -> str:
@@ -91,27 +92,29 @@ def own_device(device: str, worker: object, gpus: int) -> str:
     return f"cuda:{int(number[1]) % gpus}" if device == "cuda" and gpus and number else device
 
 
-def _compute(name: str, task: Task) -> tuple[Arrays, list[str]]:
+def _carry_out(name: str, task: Task) -> Part:
     resident: Any = distributed.get_worker().plugins[name]
-    return resident.compute(task)
+    return resident.carry_out(task)
+
+
+def _users_modules() -> Iterator[Any]:
+    """The imported modules that come from the user's own files."""
+    ours = [plugin for plugin in registry.plugins() if plugin.distribution == "rayprobe"]
+    on_every_worker = {"__main__", *(f"rayprobe_{plugin.name}" for plugin in ours)}
+    for name, module in list(sys.modules.items()):
+        # A plain getattr would wake the modules that import themselves lazily.
+        about = getattr(module, "__dict__", {})
+        is_source = str(about.get("__file__")).endswith(".py") and about.get("__name__") == name
+        if is_source and not is_library(name) and name.partition(".")[0] not in on_every_worker:
+            yield module
 
 
 def _pickled(job: Job) -> bytes:
     """Code from the user's own files travels by value, as workers may not share this disk."""
-    installed = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
-    ours = {"__main__", "torch", "rayprobe"}
-    ours |= {f"rayprobe_{p.name}" for p in plugins() if p.distribution == "rayprobe"}
     with ExitStack() as undo:
-        for name, module in list(sys.modules.items()):
-            # A plain getattr would wake the modules that import themselves lazily.
-            about = getattr(module, "__dict__", {})
-            file = str(about.get("__file__"))
-            local = (
-                file.endswith(".py") and not file.startswith(installed) and "-packages" not in file
-            )
-            if local and about.get("__name__") == name and name.partition(".")[0] not in ours:
-                cloudpickle.register_pickle_by_value(module)
-                undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        for module in _users_modules():
+            cloudpickle.register_pickle_by_value(module)
+            undo.callback(cloudpickle.unregister_pickle_by_value, module)
         try:
             return cloudpickle.dumps(job)
         except Exception as error:
@@ -162,61 +165,88 @@ def _deaf_to_ctrl_c() -> Iterator[None]:
 
 
 @contextmanager
-def connect(workers: int | None, scheduler: str | None) -> Iterator[Any]:
+def connect(workers: int | None, scheduler: str | None) -> Iterator["OnWorkers"]:
+    """Starts so many local `workers`, or joins the `scheduler` at an address."""
     with ExitStack() as stack:
         address: Any = scheduler
+        threads = None
         if workers:
             address = stack.enter_context(_local_cluster(workers))
+            cores = min(torch.get_num_threads(), os.cpu_count() or 1)
+            threads = max(1, cores // workers)
         try:
             client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise RayprobeError(f"No Dask scheduler answers at {scheduler}: {error}") from error
-        yield stack.enter_context(client)
+        executor = OnWorkers(stack.enter_context(client), threads)
+        stack.callback(executor.withdraw_job)
+        yield executor
 
 
-def compute_all(
-    client: Any, job: Job, tasks: Iterable[tuple[int, Task]], local_workers: int | None
-) -> Iterator[tuple[int, Arrays]]:
-    """Only a few chunks per worker are read and in flight, so memory does not grow with the run."""
-    name = f"rayprobe-{uuid.uuid4().hex}"
-    cores = min(torch.get_num_threads(), os.cpu_count() or 1)
-    threads = max(1, cores // local_workers) if local_workers else None
-    waiting = iter(tasks)
-    running = dict[Any, int]()
-    finished = threading.Event()
-    try:
-        client.register_plugin(_Resident(_pickled(job), threads), name=name)
+class OnWorkers:
+    """An `Executor` for a Dask cluster. Without `threads`, each worker gives torch all its own."""
+
+    def __init__(self, client: Any, threads: int | None) -> None:
+        self._client = client
+        self._threads = threads
+        self._job: Job | None = None
+        self._name_of_job = ""
+
+    @property
+    def workers(self) -> int:
+        return max(1, len(self._client.nthreads()))
+
+    def carry_out(self, bench: Bench, tasks: Iterable[Task]) -> Generator[Part, None, None]:
+        """Parts come in order, however long each takes, so that those stored are a fair sample."""
+        in_flight: deque[Any] = deque()
+        try:
+            self._send_job(bench.job)
+            yield from self._parts(iter(tasks), in_flight)
+        except PassingFault:
+            raise
+        except Exception as error:
+            raise PassingFault(f"The cluster failed. {describe(error)}") from error
+        finally:
+            with suppress(Exception):  # The scheduler may be what has gone.
+                self._client.cancel(list(in_flight))
+
+    def _parts(self, waiting: Iterator[Task], in_flight: deque[Any]) -> Iterator[Part]:
+        one_has_ended = threading.Event()
         while True:
-            room = 2 * max(1, len(client.nthreads())) - len(running)
-            for _, (index, task) in zip(range(room), waiting, strict=False):
-                future = _submit(client, name, index, task)
-                future.add_done_callback(lambda _: finished.set())
-                running[future] = index
-            if not running:
+            running = sum(not future.done() for future in in_flight)
+            room = max(0, _TASKS_PER_WORKER * self.workers - running)
+            for task in islice(waiting, room):
+                in_flight.append(self._submit(task))
+                in_flight[-1].add_done_callback(lambda _: one_has_ended.set())
+            if not in_flight:
                 return
-            # The timeout lets workers that have just joined be given chunks.
-            finished.wait(timeout=2)
-            finished.clear()
-            for future in [future for future in running if future.done()]:
-                arrays, messages = future.result()
-                for message in messages:
+            one_has_ended.wait(timeout=_SECONDS_BETWEEN_LOOKS)
+            one_has_ended.clear()
+            while in_flight and in_flight[0].done():
+                part: Part = in_flight.popleft().result()
+                for message in part.warnings:
                     warn(message)
-                yield running.pop(future), arrays
-    except PassingFault:
-        raise
-    except Exception as error:
-        raise RayprobeError(
-            f"The cluster failed. {describe(error)}\nFinished work is kept, and the same command "
-            "carries on."
-        ) from error
-    finally:
-        with suppress(Exception):  # The scheduler may be what has gone.
-            client.cancel(list(running))
-            client.unregister_worker_plugin(name)
+                yield part
 
+    def _send_job(self, job: Job) -> None:
+        if job is self._job:
+            return
+        self.withdraw_job()
+        self._name_of_job = f"rayprobe-{uuid.uuid4().hex}"
+        self._client.register_plugin(
+            _Resident(_pickled(job), self._threads), name=self._name_of_job
+        )
+        self._job = job
 
-def _submit(client: Any, name: str, index: int, task: Task) -> Any:
-    with warnings.catch_warnings():
-        # Inputs go through the scheduler on purpose: scattered data is lost with its worker.
-        warnings.filterwarnings("ignore", "Sending large graph")
-        return client.submit(_compute, name, task, key=f"{name}-{index}", priority=-index)
+    def withdraw_job(self) -> None:
+        """Frees the workers' memory of it."""
+        if self._job is not None:
+            self._job = None
+            with suppress(Exception):
+                self._client.unregister_worker_plugin(self._name_of_job)
+
+    def _submit(self, task: Task) -> Any:
+        with warnings.catch_warnings():
+            # Inputs go through the scheduler on purpose: scattered data is lost with its worker.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self._client.submit(_carry_out, self._name_of_job, task, pure=False)

@@ -1,42 +1,29 @@
-"""All that a worker needs in order to compute any chunk of a run."""
+"""All that a process needs in order to work on any chunk of a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from torch import Tensor
 
-from rayprobe.attacks.aiming import Scene
+from rayprobe.attacks.aiming import Aimer
+from rayprobe.common.errors import noting_warnings
 from rayprobe.data.classes import Classes
 from rayprobe.data.sampling import Batch
 from rayprobe.graph.network import Network
 from rayprobe.plugging.choices import Choice
 from rayprobe.plugging.interfaces import Model, References
-from rayprobe.probes.rungs import Probes
+from rayprobe.probes.rungs import Probes, Rungs
 from rayprobe.rays.effort import Effort
+from rayprobe.rays.provers.choice import Provers
 from rayprobe.rays.threat import Threat
+from rayprobe.schema.run import RunPlan
+from rayprobe.store.entries import Entries, Part
 
 
 @dataclass(frozen=True)
-class DirectionPlan:
-    """How the rays of one direction are run. The pilot decides it once for the whole run.
-
-    Attributes:
-        eps_max: `None` where each ray has its own.
-        provable: Whether proofs are tried.
-    """
-
-    direction: str
-    draws: int
-    eps_max: float | None
-    provable: bool
-    attack: bool
-    random: bool = False
-    path: bool = False
-
-
-@dataclass(frozen=True)
-class Task:
-    """A chunk's inputs. The threat has a row for each of the batch's samples."""
+class Chunk:
+    """Some inputs, as they were read. The threat has a row for each of the batch's samples."""
 
     batch: Batch
     threat: Threat
@@ -44,28 +31,58 @@ class Task:
 
 @dataclass(frozen=True)
 class Job:
-    """Attributes:
-    controls: For each direction, an input on which it has worked.
-    held_out: The rungs' scores on clean inputs, by which a ray's readable taps are known.
+    """A plan, less its data. It can be sent to another process.
+
+    Attributes:
+        example: One input, on which that process opens the model.
+        kept: The model's classes that the run is restricted to, if it is.
+        controls: For each direction, an input on which it has worked.
+        probes: They have no taps until they are fitted.
+        held_out: The probes' scores on clean inputs, by which a ray's readable taps are known.
+        keeps_points: Whether witnesses and full-size pictures are stored.
     """
 
     model: Model
     example: Tensor
+    kept: list[int] | None
     classes: Classes
-    restricted: bool
+    plan: RunPlan
     directions: Mapping[str, Choice]
-    plans: Sequence[DirectionPlan]
-    controls: Mapping[str, Task]
-    probes: Probes
-    held_out: Tensor
+    controls: Mapping[str, Chunk]
     attack: Choice | None
     references: References | None
     budgets: Sequence[float]
-    witnesses: bool
     effort: Effort
+    probes: Probes
+    held_out: Tensor | None
+    keeps_points: bool
     seed: int
     device: str
     batch_size: int | None
 
-    def scene(self, network: Network) -> Scene:
-        return Scene(network, self.model, self.seed, self.references, self.budgets)
+
+class Bench:
+    """A job with its model open in this process, and the tools that stages use on it."""
+
+    def __init__(self, job: Job, network: Network) -> None:
+        self.job = job
+        self.network = network
+        self.aimer = Aimer(network, job.model, job.seed, job.references, job.budgets)
+        self.provers = Provers(network, job.effort)
+
+    @cached_property
+    def rungs(self) -> Rungs:
+        return Rungs(self.network, self.job.probes)
+
+
+@dataclass(frozen=True)
+class Task:
+    """One stage's work on one chunk."""
+
+    samples: list[int]
+    work: Callable[[Bench], Entries]
+
+    def carry_out(self, bench: Bench) -> Part:
+        with noting_warnings() as warnings:
+            entries = self.work(bench)
+        return Part(self.samples, entries, list(dict.fromkeys(warnings)), bench.provers.stopped)

@@ -1,75 +1,127 @@
-"""Tries each direction on a few inputs, to find its range and what proving it would cost."""
+"""Tries the attack and each direction on a run's first few inputs, before the run begins."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import add
 
 import torch
 from torch import Tensor
 
-from rayprobe.attacks.aiming import Scene
+from rayprobe.attacks.aiming import Aimer
 from rayprobe.attacks.masking import masking_signs
 from rayprobe.common.errors import RayprobeError, blamed, describe
 from rayprobe.common.faults import stop_if_of_the_machine
-from rayprobe.data.classes import Classes
-from rayprobe.data.sampling import Reader
-from rayprobe.data.threats import Threats
+from rayprobe.data.classes import NO_LABEL
+from rayprobe.data.references import draw_references
+from rayprobe.graph.gradients import NoGradient
 from rayprobe.graph.isolation import isolated
-from rayprobe.graph.network import Network, NoGradient
 from rayprobe.plugging.choices import Choice
-from rayprobe.rays.effort import NO_PROOF
+from rayprobe.plugging.traits import traits_of
+from rayprobe.rays.faults import clean_logits, direction_faults, input_faults
 from rayprobe.rays.geometry import Rays
-from rayprobe.rays.measure import Grid, clean_logits, direction_faults, input_faults, measure
-from rayprobe.rays.provers.choice import predicted_work
-from rayprobe.rays.results import Status
-from rayprobe.rays.threat import Threat, allowed
+from rayprobe.rays.jacobian import jacobian_errors
+from rayprobe.rays.measure import GridSearch, measure
+from rayprobe.rays.provers.choice import Provers
+from rayprobe.rays.threat import allowed, check_within
 from rayprobe.runs import signatures
 from rayprobe.runs.directions import is_nearest
-from rayprobe.runs.job import DirectionPlan
-from rayprobe.schema.settings import Settings
+from rayprobe.runs.plan import Plan
+from rayprobe.runs.stages.inputs import Stacked
+from rayprobe.schema.outcomes import Status
+from rayprobe.schema.run import DirectionPlan, JacobianError, MaskingSigns
 
-_REACH = 1000  # The pilot looks this many input norms away.
-_MOST_TRIED = 2000
-_FRACTIONS = torch.logspace(-7, 0, 22, dtype=torch.float64)
-# By whether the model is heavy.
-_FOR_RANGES = {False: 8, True: 6}
-_FOR_MASKING = {False: 20, True: 3}
+_MOST_INPUTS_TRIED = 2000
+_REFERENCES_PER_INPUT = 4
+
+# A rough margin is sought up to this many of the ray's natural lengths, in steps of about 2.
+_ROUGH_REACH = 1000
+_ROUGH_FRACTIONS = torch.logspace(-7, 0, 22, dtype=torch.float64)
+# A range goes well past the largest rough margin, outliers aside. Margins along gradients spread
+# over orders of magnitude, so where they are small beside the input it goes much further.
+_OUTLIER = 100
+_PAST_THE_LARGEST = 3
+_FAR_PAST_THE_LARGEST = 100
+_LENGTHS_IF_NONE_FLIPS = 10
 
 
 @dataclass(frozen=True)
 class Trial:
-    """Attributes:
-    signature: Projections of its first ray, by which a resumed run knows the direction.
-    worked_on: A sample that it gave a ray.
-    work: The mean cost of proving a ray, if every ray is to be proved.
+    """What came of trying one direction.
+
+    Attributes:
+        signature: Of its ray from the sample that it worked on, if its code is not installed.
+        work: The mean cost of proving a ray, if every ray is to be proved.
     """
 
     plan: DirectionPlan
-    signature: list[float]
-    worked_on: int | None
-    work: float
+    signature: list[float] | None = None
+    work: float = 0.0
 
 
-@dataclass(frozen=True)
 class Pilot:
-    scene: Scene
-    settings: Settings
-    threat: Threat
-    samples: list[int]
-    x: Tensor
-    clean: Tensor
+    """The first inputs of a run that will have rays, and what can be learnt from them."""
+
+    def __init__(self, plan: Plan, aimer: Aimer) -> None:
+        self._plan = plan
+        self._aimer = aimer
+        self._network = plan.network
+
+    @cached_property
+    def _inputs(self) -> Stacked:
+        plan = self._plan
+        defaults = self._network.defaults
+        wanted = max(defaults.range_inputs, defaults.masking_inputs)
+        samples = []
+        x = [plan.reader.example[None][:0]]
+        clean = [torch.empty(0, self._network.classes, dtype=torch.float64)]
+        for batch in plan.reader.batches(plan.samples[:_MOST_INPUTS_TRIED], 1):
+            logits = self._logits_if_any(batch.x)
+            if logits is None or input_faults(logits, plan.threats.whole[batch.samples]) != [None]:
+                continue
+            prediction = plan.classes.kept[int(logits.argmax())]
+            if batch.labels[batch.samples[0]] in (NO_LABEL, prediction):
+                samples += batch.samples
+                x.append(batch.x)
+                clean.append(logits)
+            if len(samples) == wanted:
+                break
+        check_within(plan.threats.whole, torch.cat(x))
+        return Stacked(samples, plan.threats.of(samples), torch.cat(x), torch.cat(clean))
+
+    def _logits_if_any(self, x: Tensor) -> Tensor | None:
+        if not len(x):
+            return None
+        try:
+            return clean_logits(self._network, x)
+        except Exception as error:  # The run meets this input again, and names the error.
+            stop_if_of_the_machine(error)
+            return None
+
+    def _some(self, rows: Sequence[int]) -> Stacked:
+        whole = self._inputs
+        rows = list(rows)
+        samples = [whole.samples[row] for row in rows]
+        return Stacked(samples, whole.threat[rows], whole.x[rows], whole.clean[rows])
+
+    def _first_rows(self, count: int) -> range:
+        return range(min(count, len(self._inputs.samples)))
+
+    def seen_classes(self) -> list[int]:
+        columns = self._inputs.clean.argmax(1).unique().tolist()
+        return [self._plan.classes.kept[column] for column in columns]
 
     def check_attack(self, attack: Choice) -> None:
-        """An attack that cannot work stops the run now. Ours can only lack a gradient."""
-        if not self.samples or attack.name == "strong":
+        """An attack that cannot work stops the run now."""
+        needs_gradient = traits_of(attack).needs_gradient
+        if not self._inputs.samples or needs_gradient is False:
             return
-        network = self.scene.network
-        x = self.x[:1]
         try:
-            if attack.name in ("deepfool", "ddn", "best") and attack.installed:
-                network.gradient(x, self.clean[:1])
+            if needs_gradient:
+                self._network.responds(self._inputs.x[:1])
             else:
-                self._aimed(attack, attack.label)
+                self._vectors(attack, attack.label)
         except (NoGradient, RuntimeError) as error:
             stop_if_of_the_machine(error)
             raise RayprobeError(
@@ -77,129 +129,124 @@ class Pilot:
                 "strong, or --isotropic none to go without it."
             ) from error
 
-    def masking(self) -> dict[str, int] | None:
-        rows = list(range(len(self.samples)))[: _FOR_MASKING[self.scene.network.is_heavy]]
+    def jacobian_error(self) -> JacobianError | None:
+        x = self._inputs.x[: self._network.defaults.jacobian_inputs]
+        if self._network.graph is None or not len(x):
+            return None
+        return jacobian_errors(self._network, x)
 
-        def work(some: Sequence[int]) -> dict[str, int]:
-            return masking_signs(
-                self.scene,
-                self.threat[list(some)],
-                self.x[list(some)],
-                [self.samples[row] for row in some],
-            )
+    def masking(self) -> MaskingSigns | None:
+        """The signs of masked gradients; `None` if there was no input to try."""
+        plan = self._plan
+        aimer = self._aimer
+        if aimer.references is None:
+            count = _REFERENCES_PER_INPUT * len(self._inputs.samples)
+            count = min(count, self._network.defaults.references)
+            references = draw_references(self._network, plan.reader, plan.settings.seed, count)
+            aimer = replace(aimer, references=references)
 
-        found = [
-            signs
-            for _, signs in isolated(self.scene.network, work, rows)
-            if isinstance(signs, dict)
-        ]
-        return {name: sum(signs[name] for signs in found) for name in found[0]} if found else None
+        def signs_on(rows: Sequence[int]) -> MaskingSigns:
+            some = self._some(rows)
+            return masking_signs(aimer, some.threat, some.x, some.samples)
 
-    def trial(self, label: str, direction: Choice) -> Trial:
-        network = self.scene.network
-        settings = self.settings
-        attack, random, path = (
-            bool(getattr(direction.value, name, False)) for name in ("attack", "random", "path")
-        )
-        rows, u = ([], self.x[:0]) if is_nearest(direction) else self._aimed(direction, label)
-        eps_max = None if path or is_nearest(direction) else float(settings.eps_max or 1)
-        signature = []
-        work = 0.0
-        if rows:
-            rays = Rays(network, self.threat[rows], self.x[rows], u, self.clean[rows])
-            lengths = self.threat.distance(allowed(self.threat[rows], u))
-            if eps_max and not settings.eps_max:
-                eps_max = self._range(rays)
-            if settings.prove == "always" and network.boundable:
-                ends = lengths if path else torch.full_like(lengths, eps_max or 0)
-                work = float(predicted_work(rays, torch.fmin(_roughly(rays, ends), ends)).mean())
-            signature = [] if direction.installed or attack else signatures.of_direction(u[0])
-        provable = network.boundable and settings.budget > 0
-        draws = settings.draws if random else 1
+        rows = self._first_rows(self._network.defaults.masking_inputs)
+        outcomes = isolated(self._network, signs_on, rows)
+        found = [signs for _, signs in outcomes if not isinstance(signs, Exception)]
+        return reduce(add, found) if found else None
+
+    def trial(self, label: str, direction: Choice, provers: Provers) -> Trial:
+        """Finds the direction's range, and what proving its rays would cost."""
+        settings = self._plan.settings
+        traits = traits_of(direction)
+        has_own_ends = traits.path or is_nearest(direction)
         plan = DirectionPlan(
-            label, draws, eps_max, provable, attack or is_nearest(direction), random, path
+            direction=label,
+            draws=settings.draws if traits.random else 1,
+            eps_max=None if has_own_ends else float(settings.eps_max or 1),
+            provable=provers.can_prove,
+            attack=traits.attack or is_nearest(direction),
+            random=traits.random,
+            path=traits.path,
+            through_witness=is_nearest(direction),
+            worked_on=None,
         )
-        return Trial(plan, signature, self.samples[rows[0]] if rows else None, work)
+        if is_nearest(direction):
+            return Trial(plan)
+        some, u = self._usable_vectors(direction, label)
+        if not some.samples:
+            return Trial(plan)
 
-    def _aimed(self, direction: Choice, label: str) -> tuple[list[int], Tensor]:
-        """A direction that works on none of the pilot's inputs is a mistake, and stops the run."""
+        rays = Rays(self._network, some.threat, some.x, u, some.clean)
+        plan = plan.having(worked_on=some.samples[0])
+        if not has_own_ends and settings.eps_max is None:
+            plan = plan.having(eps_max=_range_of(rays))
+        work = 0.0
+        if provers.can_prove and provers.effort.at_any_cost:
+            ends = some.threat.distance(allowed(some.threat, u))
+            if plan.eps_max is not None:
+                ends = torch.full_like(ends, plan.eps_max)
+            to_the_margins = torch.fmin(_rough_margins(rays, ends), ends)
+            work = float(provers.predicted_work(rays, to_the_margins).mean())
+        signature = signatures.of_direction(u[0]) if signatures.is_kept_for(direction) else None
+        return Trial(plan, signature, work)
 
-        def work(rows: Sequence[int]) -> Tensor:
-            some = list(rows)
-            return self.scene.aim(
-                self.threat[some], direction, self.x[some], [self.samples[i] for i in some]
-            )[0]
+    def _vectors(self, direction: Choice, label: str) -> tuple[list[int], Tensor]:
+        """The rows on which it raised no error, and its vectors. Failing on all is a mistake."""
 
-        few = range(len(self.samples))[: _FOR_RANGES[self.scene.network.is_heavy]]
-        results = list(isolated(self.scene.network, work, few))
-        errors = [result for _, result in results if isinstance(result, Exception)]
-        if errors and len(errors) == len(results):
+        def vectors_of(rows: Sequence[int]) -> Tensor:
+            some = self._some(rows)
+            return self._aimer.aim(some.threat, direction, some.x, some.samples).u
+
+        rows: list[int] = []
+        vectors = [self._inputs.x[:0].double()]
+        errors = []
+        tried = self._first_rows(self._network.defaults.range_inputs)
+        for some, result in isolated(self._network, vectors_of, tried):
+            if isinstance(result, Exception):
+                errors.append(result)
+            else:
+                rows += some
+                vectors.append(result)
+        if errors and not rows:
             with blamed(f"The direction {label!r}"):
                 raise errors[0]
-        rows = [row for part, u in results if isinstance(u, Tensor) for row in part]
-        u = torch.cat([self.x[:0].double(), *(u for _, u in results if isinstance(u, Tensor))])
-        faults = direction_faults(u, self.threat[rows]) if rows else []
-        may_fail = any(getattr(direction.value, name, False) for name in ("attack", "references"))
-        if (
-            set(faults) == {Status.NO_DIRECTION}
-            and not may_fail
-            and direction.value is not self.settings.attack
-        ):
+        return rows, torch.cat(vectors)
+
+    def _usable_vectors(self, direction: Choice, label: str) -> tuple[Stacked, Tensor]:
+        rows, u = self._vectors(direction, label)
+        faults = direction_faults(u, self._some(rows).threat) if rows else []
+        traits = traits_of(direction)
+        may_find_nothing = traits.attack or traits.references
+        if set(faults) == {Status.NO_DIRECTION} and not may_find_nothing:
             raise RayprobeError(f"The direction {label!r} returns NaN or infinity.")
         usable = [place for place, fault in enumerate(faults) if fault is None]
-        return [rows[place] for place in usable], u[usable]
-
-    def _range(self, rays: Rays) -> float:
-        scale = float((rays.size(rays.rows, 0) / rays.stride).median())
-        found = _roughly(rays, torch.full((len(rays),), _REACH * scale, dtype=torch.float64))
-        return _range(found[found.isfinite()], scale, 1e-3 / max(1, float(rays.stride.median())))
+        return self._some([rows[place] for place in usable]), u[usable]
 
 
-def _roughly(rays: Rays, ends: Tensor) -> Tensor:
+def _rough_margins(rays: Rays, ends: Tensor) -> Tensor:
+    searcher = GridSearch(_ROUGH_FRACTIONS, share=math.inf, solves=False)
     try:
-        return measure(rays, ends, NO_PROOF, Grid(_FRACTIONS, share=math.inf, exact=False)).distance
+        return measure(rays, ends, searcher).distance
     except Exception as error:  # The run isolates whichever ray this was, and names the error.
         stop_if_of_the_machine(error)
-        return ends * math.inf
+        return torch.full_like(ends, torch.inf)
 
 
-def _range(margins: Tensor, scale: float, least: float) -> float:
-    """Well past the pilot's margins, and further where they are small beside the input itself.
-
-    Margins along gradients spread over orders of magnitude; those along random rays, which are
-    comparable with the input's norm, do not.
-    """
+def _range_of(rays: Rays) -> float:
+    """Where the rays of a direction should end, judged by these."""
+    length = float(rays.natural_length(rays.rows).median())
+    ends = torch.full((len(rays),), _ROUGH_REACH * length, dtype=torch.float64)
+    margins = _rough_margins(rays, ends)
+    margins = margins[margins.isfinite() & (margins > 0)]
     if not len(margins):
-        return _rounded_up(10 * scale)
-    largest = float(margins[margins <= 100 * margins.median()].max())
-    return _rounded_up(max(3 * largest, min(100 * largest, scale / 2), least))
+        return _rounded_up(_LENGTHS_IF_NONE_FLIPS * length)
+    largest = float(margins[margins <= _OUTLIER * margins.median()].max())
+    if_small = min(_FAR_PAST_THE_LARGEST * largest, length / 2)
+    return _rounded_up(max(_PAST_THE_LARGEST * largest, if_small))
 
 
 def _rounded_up(value: float) -> float:
+    """To 1, 2 or 5 times a power of ten."""
     power = math.floor(math.log10(value))
-    return next(r for digit in (1, 2, 5, 10) if (r := float(f"{digit}e{power}")) >= value)
-
-
-def pilot_inputs(
-    network: Network, reader: Reader, threats: Threats, order: Sequence[int], classes: Classes
-) -> tuple[list[int], Tensor, Tensor]:
-    """The first samples in `order` that will have rays, with their inputs and logits."""
-    count = max(_FOR_RANGES[network.is_heavy], _FOR_MASKING[network.is_heavy])
-    samples = list[int]()
-    x = reader.example[None][:0]
-    clean = torch.empty(0, network.classes, dtype=torch.float64)
-    for batch in reader.batches(order[:_MOST_TRIED], 1):
-        try:
-            logits = clean_logits(network, batch.x) if batch.readable else None
-        except Exception as error:  # The run meets this input again, and names the error.
-            stop_if_of_the_machine(error)
-            continue
-        if logits is None or input_faults(logits, threats.whole[batch.samples]) != [None]:
-            continue
-        if batch.labels[batch.samples[0]] in (-1, classes.kept[int(logits.argmax())]):
-            samples += batch.samples
-            x = torch.cat([x, batch.x])
-            clean = torch.cat([clean, logits])
-        if len(samples) == count:
-            break
-    return samples, x, clean
+    round_numbers = [float(f"{digit}e{power}") for digit in (1, 2, 5, 10)]
+    return min(number for number in round_numbers if number >= value)

@@ -1,125 +1,131 @@
-"""Carries a run from its settings to its last chunk, skipping what is already done."""
+"""Carries a run from its settings to a folder that holds all its stages."""
 
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from rayprobe.api.planes import add_planes
 from rayprobe.common.errors import RayprobeError, noting_warnings, warn
-from rayprobe.common.progress import track
+from rayprobe.common.faults import PassingFault
 from rayprobe.data import sampling
 from rayprobe.data.classes import check_classes, classes_of
 from rayprobe.data.sources import as_data, with_class_map
 from rayprobe.graph.devices import resolve_device
-from rayprobe.graph.network import open_network
 from rayprobe.plugging.interfaces import Model
-from rayprobe.probes.rungs import Rungs
+from rayprobe.plugging.models import open_model
 from rayprobe.rays.inputs import warn_of_verdict
-from rayprobe.runs import chunk, signatures
+from rayprobe.runs import preparing, refusals
+from rayprobe.runs.completing import completed
 from rayprobe.runs.directions import choose_directions
-from rayprobe.runs.job import Job
+from rayprobe.runs.executors import Executor, executor_for
+from rayprobe.runs.identity import identity_of
+from rayprobe.runs.job import Bench
+from rayprobe.runs.pilot import Pilot
+from rayprobe.runs.pipeline import Pipeline
 from rayprobe.runs.plan import Plan
-from rayprobe.runs.preparing import prepare
+from rayprobe.schema.run import Identity
 from rayprobe.schema.settings import Settings
 from rayprobe.store.folder import Store
-from rayprobe.store.migrations import FORMAT
 
-
-def default_name(plan: Plan) -> str:
-    """The same settings find the same folder, and different ones never do."""
-    return f"{re.sub(r'[^A-Za-z0-9_.]+', '-', plan.model.name).strip('-.')[:60]}-{plan.id[:8]}"
+_LONGEST_NAME = 60
 
 
 @contextmanager
-def executed(model: Model, settings: Settings, parent: Path, client: Any = None) -> Iterator[Store]:
-    """Yields the store, still locked. Without `out`, it lies in `parent` under a default name."""
-    settings = settings.completed(model)
+def executed(
+    model: Model, settings: Settings, parent: Path, executor: Executor | None = None
+) -> Iterator[Store]:
+    """Yields the store, still locked. Without `out`, it lies in `parent` under a default name.
+
+    A mistake in the settings leaves no folder behind.
+    """
+    settings = completed(settings, model)
     choose_directions(settings)  # A misspelt name is found before any data is read.
-    with ExitStack() as held:
+    with ExitStack() as lock:
         with ExitStack() as working:
-            warned = working.enter_context(noting_warnings())
+            warnings = working.enter_context(noting_warnings())
             plan = _plan(model, settings, working)
-            store = Store(Path(settings.out or parent / default_name(plan)).expanduser())
-            earlier = store.earlier_run(plan.identity) if store.folder.is_dir() else None
-            if earlier:  # A second process is turned away before the slow part.
-                held.enter_context(store.locked())
-            client = client or working.enter_context(cluster_for(settings))
-            job, info = prepare(plan, earlier)
-            if earlier and (change := signatures.change(earlier["signatures"], info["signatures"])):
+            identity = identity_of(plan)
+            store = Store(Path(settings.out or parent / _default_name(plan, identity)).expanduser())
+            record = store.same_run(identity)
+            if record is not None:  # A second process is turned away before the slow part.
+                lock.enter_context(store.locked())
+            if executor is None:
+                executor = working.enter_context(executor_for(settings))
+
+            aimer = preparing.aimer_for(plan)
+            pilot = Pilot(plan, aimer)
+            is_new = record is None
+            if record is None:
+                refusals.check_order_of_labels(plan)
+                record = preparing.first_record(plan, identity, pilot)
+                record = record.having(warnings=list(dict.fromkeys(warnings)))
+                lock.enter_context(store.locked())
+                # Another process may have begun the same run meanwhile.
+                record = store.same_run(identity) or record
+
+            job = preparing.job_for(plan, record, aimer)
+            if not is_new and (change := preparing.change_of_behaviour(record, job, aimer)):
                 raise store.different_run(change)
-            if not earlier:  # A mistake in the settings leaves no folder behind.
-                held.enter_context(store.locked())
-                earlier = store.earlier_run(plan.identity)
-            if earlier:
-                info = earlier
-            else:
-                store.write_info(
-                    {"format": FORMAT} | info | {"warnings": list(dict.fromkeys(warned))}
-                )
-            _compute(plan, job, store, info["plan"]["chunk_size"], client)
-            add_planes(plan, job, store)
+            store.write_record(record)
+            with _saying_where_work_is_kept(store):
+                Pipeline(plan, pilot, Bench(job, plan.network), store, record, executor).run()
         yield store
 
 
+@contextmanager
+def _saying_where_work_is_kept(store: Store) -> Iterator[None]:
+    try:
+        yield
+    except PassingFault as fault:
+        message = f"{fault}\n{store.how_to_carry_on()}"
+        raise PassingFault(message) from fault.__cause__
+    except BaseException as error:
+        error.add_note(store.how_to_carry_on())
+        raise
+
+
+def _default_name(plan: Plan, identity: Identity) -> str:
+    """The same settings find the same folder, and different ones never do."""
+    name = re.sub(r"[^A-Za-z0-9_.]+", "-", plan.model.name).strip("-.")[:_LONGEST_NAME]
+    return f"{name}-{preparing.run_id(identity)[:8]}"
+
+
 def _plan(model: Model, settings: Settings, stack: ExitStack) -> Plan:
+    """Reads the data, and opens the model for as long as `stack` lasts."""
     model = with_class_map(model, settings.class_map)
     data = as_data(settings.data, model)
-    wanted = settings.probe_data is not None and settings.probe is not None
-    probe_data = as_data(settings.probe_data, model) if wanted else None
-    for note in (*data.notes, *(probe_data.notes if probe_data else ())):
-        warn(note)
+    notes = list(data.notes)
+    probe_data = None
+    if settings.probe_data is not None and settings.probe is not None:
+        probe_data = as_data(settings.probe_data, model)
+        notes += probe_data.notes
+
     example = sampling.first_input(data.analysed, model)
-    kept = classes_of(data.analysed) if settings.restrict_classes else None
     device = _local_device(settings)
-    if kept:
-        with open_network(model.module, example, device) as whole:
+    kept = None
+    if settings.restrict_classes:
+        kept = classes_of(data.analysed)
+        with open_model(model, example, device=device) as whole:
             check_classes(model, whole.classes, [data.analysed])
-    network = stack.enter_context(open_network(model.module, example, device, kept))
-    network.batch_size = settings.batch_size or network.batch_size
+    opening = open_model(model, example, device=device, keep=kept, batch_size=settings.batch_size)
+    network = stack.enter_context(opening)
+
+    plan = Plan(network, model, settings, data, probe_data, example, kept)
+    refusals.refuse_if_misleading(plan)
+    for note in notes:
+        warn(note)
     warn_of_verdict(network.verdict, settings.require_exact)
-    return Plan(network, model, settings, data, probe_data, example, kept)
+    return plan
 
 
 def _local_device(settings: Settings) -> torch.device | None:
+    if settings.device is None:
+        return None
     try:
-        return None if settings.device is None else resolve_device(settings.device)
+        return resolve_device(settings.device)
     except RayprobeError:
         if not settings.scheduler:
             raise
         return torch.device("cpu")  # A login node need not have the workers' GPU.
-
-
-@contextmanager
-def cluster_for(settings: Settings) -> Iterator[Any]:
-    if not (settings.workers or settings.scheduler):
-        yield None
-        return
-    from rayprobe.runs import cluster
-
-    with cluster.connect(settings.workers, settings.scheduler) as client:
-        yield client
-
-
-def _compute(plan: Plan, job: Job, store: Store, size: int, client: Any) -> None:
-    chunks = sampling.groups(plan.samples, size)
-    missing = [index for index in range(len(chunks)) if not store.is_final(plan.id, index)]
-    tasks = ((index, plan.task(chunks[index])) for index in missing)
-    if client:
-        from rayprobe.runs import cluster
-
-        results: Any = cluster.compute_all(client, job, tasks, plan.settings.workers)
-    else:
-        rungs = Rungs(plan.network, job.probes)
-        results = ((index, chunk.compute(job, rungs, task)) for index, task in tasks)
-    done = len(chunks) - len(missing)
-    title = "Resuming rays" if done else "Following rays"
-    shown: Any = track(results, title, len(chunks), plan.settings.progress, done)
-    with closing(results), closing(shown):
-        for index, arrays in shown:
-            store.write_chunk(plan.id, index, arrays)
-            if job.effort.watch.stopped:
-                raise KeyboardInterrupt

@@ -1,0 +1,86 @@
+"""Completes a user's settings with the model's defaults, and gives each option one form."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from rayprobe.common.errors import RayprobeError, suggest
+from rayprobe.plugging import registry
+from rayprobe.plugging.interfaces import Model
+from rayprobe.rays.norms import EUCLIDEAN
+from rayprobe.schema import values
+from rayprobe.schema.settings import Settings
+from rayprobe.schema.values import AUTO
+
+_SELECTIONS = ("samples", "per_class", "indices")
+_MAY_HAVE_A_DEFAULT = (
+    *_SELECTIONS,
+    *("directions", "probe", "features", "taps", "probe_samples", "eps_max"),
+)
+_USUAL_DIRECTIONS = ("mfgm", "gaussian")
+_USUAL_FEATURES = "pool"
+_NONE = "none"
+
+
+def completed(settings: Settings, model: Model) -> Settings:
+    selections = _selections(settings)
+    if len(selections) > 1:
+        raise RayprobeError(f"Give only one of {' and '.join(selections).replace('_', '-')}.")
+    defaults = {}
+    for name, value in model.defaults.items():
+        if name not in _MAY_HAVE_A_DEFAULT:
+            raise RayprobeError(
+                f"A model cannot set a default for {name!r}. {suggest(name, _MAY_HAVE_A_DEFAULT)}"
+            )
+        if _takes_default(settings, name):
+            defaults[name] = value
+    settings = replace(settings, **defaults)
+
+    return replace(
+        settings,
+        directions=_directions(settings.directions),
+        probe=None if settings.probe == _NONE else settings.probe,
+        features=settings.features or _USUAL_FEATURES,
+        taps=[settings.taps] if isinstance(settings.taps, str) else settings.taps,
+        eps_max=None if settings.eps_max == AUTO else settings.eps_max,
+        attack=_attack(settings),
+        isotropic=...,
+        at=[] if settings.at is None else values.budgets(settings.at),
+    )
+
+
+def _selections(settings: Settings) -> list[str]:
+    return [name for name in _SELECTIONS if getattr(settings, name) is not None]
+
+
+def _takes_default(settings: Settings, name: str) -> bool:
+    if name in _SELECTIONS:  # A model's own selection is meant for its own data.
+        return not _selections(settings) and settings.data is None
+    if name == "eps_max" and (settings.norm != EUCLIDEAN or settings.scale is not None):
+        return False  # Its range is meant for plain L2.
+    if name == "probe":
+        return settings.probe == AUTO
+    return getattr(settings, name) is None
+
+
+def _directions(given: Any) -> list[Any] | Mapping[str, Any]:
+    if given is None:
+        return list(_USUAL_DIRECTIONS)
+    if isinstance(given, tuple) and any(isinstance(part, dict) for part in given):
+        return [given]  # One direction and its options.
+    if not isinstance(given, list | tuple | Mapping):
+        return [given]
+    if not given:
+        raise RayprobeError("Give at least one direction.")
+    return given if isinstance(given, Mapping) else list(given)
+
+
+def _attack(settings: Settings) -> Any:
+    attack = settings.attack if settings.isotropic is ... else settings.isotropic
+    if not isinstance(attack, str):
+        return attack
+    known = [*registry.names("attack"), _NONE]
+    name = attack.partition(":")[0]
+    if name not in known:
+        raise RayprobeError(f"There is no attack {name!r}. {suggest(name, known)}")
+    return None if attack == _NONE else attack

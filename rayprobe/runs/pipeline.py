@@ -1,0 +1,234 @@
+"""Takes a run's chunks through its stages, skipping what is already done.
+
+Chunks go in waves. A whole wave goes through one stage before any of it goes on to the next, so
+margins come first, while what waits between the stages stays bounded. Checks on the model, and the
+probes, come just before the first stage that needs them.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from rayprobe.common.errors import noting_warnings
+from rayprobe.common.progress import bar
+from rayprobe.data.sampling import groups
+from rayprobe.probes.rungs import Rungs
+from rayprobe.rays.threat import check_within
+from rayprobe.results.reading import Results
+from rayprobe.runs import signatures
+from rayprobe.runs.executors import Executor
+from rayprobe.runs.job import Bench, Chunk, Task
+from rayprobe.runs.ledger import Ledger
+from rayprobe.runs.pilot import Pilot
+from rayprobe.runs.plan import Plan
+from rayprobe.runs.preparing import read_chunk
+from rayprobe.runs.probing import FittedProbes, clean_accuracy
+from rayprobe.runs.stages.attacks import attack_inputs
+from rayprobe.runs.stages.inputs import Inputs, classify
+from rayprobe.runs.stages.layers import read_layers
+from rayprobe.runs.stages.margins import find_margins, follow_witnesses
+from rayprobe.runs.stages.planes import map_planes
+from rayprobe.schema.records import InputRecord, RayRecord, Stage, StageRecord, WitnessRecord
+from rayprobe.schema.run import RunRecord
+from rayprobe.store.entries import Entries, Entry, of_kind
+from rayprobe.store.folder import Store
+
+_BYTES_PER_WAVE = 2**28  # Of its inputs and their rays' vectors, which are held in memory.
+_CHUNKS_PER_WORKER = 4
+
+_TITLES = {
+    Stage.INPUTS: "Classifying",
+    Stage.MARGINS: "Finding margins",
+    Stage.ATTACKS: "Attacking",
+    Stage.WITNESS_RAYS: "Following witnesses",
+    Stage.LAYERS: "Reading along rays",
+}
+
+
+@dataclass
+class _InFlight:
+    """A chunk of the present wave, with the records of the stages that it has been through."""
+
+    number: int
+    chunk: Chunk
+    entries: list[Entry[StageRecord]] = field(default_factory=list)
+
+
+def _work_of(stage: Stage, chunk: Chunk, earlier: Entries) -> Callable[[Bench], Entries]:
+    """The function of a stage, given the records that it takes from the earlier ones."""
+    if stage is Stage.INPUTS:
+        return partial(classify, chunk=chunk)
+    inputs = Inputs(chunk, of_kind(earlier, InputRecord))
+    rays = of_kind(earlier, RayRecord)
+    witnesses = of_kind(earlier, WitnessRecord)
+    match stage:
+        case Stage.MARGINS:
+            return partial(find_margins, inputs=inputs)
+        case Stage.ATTACKS:
+            return partial(attack_inputs, inputs=inputs, rays=rays)
+        case Stage.WITNESS_RAYS:
+            return partial(follow_witnesses, inputs=inputs, witnesses=witnesses)
+        case Stage.LAYERS:
+            return partial(read_layers, inputs=inputs, rays=rays, witnesses=witnesses)
+
+
+class Pipeline:
+    """One attempt to finish the run in a locked folder."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        pilot: Pilot,
+        bench: Bench,
+        store: Store,
+        record: RunRecord,
+        executor: Executor,
+    ) -> None:
+        self._plan = plan
+        self._pilot = pilot
+        self._bench = bench
+        self._store = store
+        self._record = record
+        self._executor = executor
+        self._ledger = Ledger(store.part_files(record), record.plan.stages)
+        self._ledger.add_missing(plan.samples, record.plan.chunk_size)
+
+    def run(self) -> None:
+        unfinished = self._ledger.unfinished()
+        if unfinished:
+            with self._progress_bars() as advance:
+                for numbers in groups(unfinished, self._chunks_per_wave()):
+                    self._run_wave([self._read(number) for number in numbers], advance)
+        self._add_planes(has_new_rays=bool(unfinished))
+
+    def _chunks_per_wave(self) -> int:
+        plan = self._record.plan
+        rays_per_input = sum(direction.draws for direction in plan.directions)
+        bytes_per_input = self._plan.reader.example.nbytes * (1 + rays_per_input)
+        inputs = min(self._plan.network.defaults.wave_inputs, _BYTES_PER_WAVE // bytes_per_input)
+        for_each_worker = max(1, inputs // plan.chunk_size)
+        if self._executor.workers == 1:
+            return for_each_worker
+        return max(for_each_worker, _CHUNKS_PER_WORKER * self._executor.workers)
+
+    @contextmanager
+    def _progress_bars(self) -> Iterator[dict[Stage, Callable[[float], None]]]:
+        total = len(self._plan.samples)
+        is_shown = self._plan.settings.progress
+        with ExitStack() as bars:
+            advance = {}
+            for stage in self._record.plan.stages:
+                done = self._ledger.inputs_done(stage)
+                one = bar(_TITLES[stage], total, is_shown, done, stays=True)
+                advance[stage] = bars.enter_context(one)
+            yield advance
+
+    def _read(self, number: int) -> _InFlight:
+        chunk = read_chunk(self._plan, self._ledger.chunks[number])
+        check_within(chunk.threat, chunk.batch.x)
+        return _InFlight(number, chunk)
+
+    def _run_wave(
+        self, wave: list[_InFlight], advance: dict[Stage, Callable[[float], None]]
+    ) -> None:
+        for stage in self._record.plan.stages:
+            if stage is Stage.ATTACKS:
+                self._check_model()
+            if stage is Stage.LAYERS:
+                self._fit_probes()
+            self._run_stage(stage, wave, advance[stage])
+
+    def _run_stage(
+        self, stage: Stage, wave: list[_InFlight], advance: Callable[[float], None]
+    ) -> None:
+        waiting = []
+        for one in wave:
+            if self._ledger.has_done(stage, one.number):
+                one.entries += self._ledger.read(stage, one.number).entries
+            else:
+                waiting.append(one)
+        tasks = (
+            Task(one.chunk.batch.samples, _work_of(stage, one.chunk, one.entries))
+            for one in waiting
+        )
+        with closing(self._executor.carry_out(self._bench, tasks)) as parts:
+            for one, part in zip(waiting, parts, strict=True):
+                self._ledger.write(stage, one.number, part)
+                # Later stages need no previews or points, so those are let go.
+                one.entries += [
+                    Entry(entry.record, pending=entry.pending) for entry in part.entries
+                ]
+                advance(len(part.samples))
+                if part.was_stopped:
+                    raise KeyboardInterrupt
+
+    def _update(self, warnings: list[str], **fields: object) -> None:
+        """Adds to `run.json` what has been found out about the run as a whole."""
+        all_warnings = list(dict.fromkeys([*self._record.warnings, *warnings]))
+        self._record = self._record.having(warnings=all_warnings, **fields)
+        self._store.write_record(self._record)
+
+    def _check_model(self) -> None:
+        """Once for a run: its Jacobian, its gradients, and without probes its clean accuracy."""
+        if self._record.is_model_checked:
+            return
+        plan = self._plan
+        with noting_warnings() as warnings:
+            held_out = clean_accuracy(plan) if plan.probe is None else None
+            masking = None if plan.attack is None else self._pilot.masking()
+            jacobian_error = self._pilot.jacobian_error()
+        self._update(
+            warnings,
+            held_out=held_out,
+            masking=masking,
+            jacobian_error=jacobian_error,
+            is_model_checked=True,
+        )
+
+    def _fit_probes(self) -> None:
+        """Once for each attempt, as a rule from the cache after the first."""
+        job = self._bench.job
+        if self._plan.probe is None or job.held_out is not None:
+            return
+        with noting_warnings() as warnings:
+            fitted = FittedProbes(self._plan, self._record.settings)
+            signature = signatures.of_probes(Rungs(self._plan.network, fitted.probes))
+            scores = self._stored_scores(signature)
+            if scores is None:
+                scored = fitted.score()
+                scores = scored.scores
+                self._store.write_held_out(self._record, scores.numpy())
+                self._update(
+                    warnings,
+                    held_out=scored.accuracy,
+                    probes=scored.probes,
+                    signatures=self._record.signatures.having(probes=signature),
+                )
+        self._bench = Bench(
+            replace(job, probes=fitted.probes, held_out=scores), self._bench.network
+        )
+
+    def _stored_scores(self, signature: list[list[float]]) -> Tensor | None:
+        """The probes' scores on held-out inputs, if an earlier attempt has measured them."""
+        stored = self._record.signatures.probes
+        if stored is None:
+            return None
+        if not self._plan.network.verdict.random and not signatures.same_probes(stored, signature):
+            raise self._store.different_run("probes: the same names, but other scores")
+        scores = self._store.read_held_out(self._record)
+        return None if scores is None else torch.from_numpy(scores)
+
+    def _add_planes(self, has_new_rays: bool) -> None:
+        settings = self._plan.settings
+        count = self._plan.network.defaults.planes if settings.planes is None else settings.planes
+        if not count or not settings.witnesses:
+            return
+        is_current = not has_new_rays and self._store.read_planes(self._record) is not None
+        if is_current and settings.planes is None:
+            return
+        planes = map_planes(self._bench, self._plan, Results(self._store), count)
+        self._store.write_planes(self._record, planes)

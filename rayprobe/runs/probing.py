@@ -1,0 +1,128 @@
+"""Fits a run's probes, and scores them and the model on clean inputs that are held out."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from rayprobe.data import sampling
+from rayprobe.probes import fitting
+from rayprobe.probes.augmenting import MOST_COPIES
+from rayprobe.probes.rungs import Probes, Rungs
+from rayprobe.probes.scoring import HeldOut, warn_about_probes
+from rayprobe.probes.taps import read_through
+from rayprobe.runs.plan import Plan
+from rayprobe.schema.run import AboutProbes, Accuracy, Identity, TapScores
+from rayprobe.schema.shapes import is_picture
+
+_MOST_CHOSEN_INPUTS = 500
+_INPUTS_AT_ONCE = 32
+
+
+def clean_accuracy(plan: Plan) -> Accuracy:
+    """The model's accuracy, for a run that has no probes."""
+    settings = plan.settings
+    samples = sampling.shuffled(plan.split, settings.seed)
+    if settings.indices is not None or settings.command == "evaluate":
+        samples = plan.samples[:_MOST_CHOSEN_INPUTS]  # No more is asked for than a look at those.
+    rungs = Rungs(plan.network, Probes(plan.features.value, probe=None))
+    held_out = HeldOut(rungs, rungs, fitted_on=(), classes=plan.classes)
+    held_out.score(plan.reader, samples[: plan.network.defaults.held_out_inputs], settings.progress)
+    return held_out.accuracy
+
+
+@dataclass(frozen=True)
+class Scored:
+    """How the model and its probes did on held-out inputs. `scores` are those of `HeldOut`."""
+
+    accuracy: Accuracy
+    probes: AboutProbes
+    scores: Tensor
+
+
+class FittedProbes:
+    """The probes of a plan that has some, and their shuffled controls."""
+
+    def __init__(self, plan: Plan, identity: Identity) -> None:
+        assert plan.probe is not None
+        self._plan = plan
+        self._probe = plan.probe
+        self._data = _probe_set(plan)
+        sources = read_through(plan.network, plan.taps)
+        self._fitter = fitting.Fitter(
+            plan.network,
+            taps=list(dict.fromkeys(sources.values())),
+            features=plan.features,
+            probe=plan.probe,
+            seed=plan.settings.seed,
+            progress=plan.settings.progress,
+            made=self._rows_to_make(),
+        )
+        model_key = identity.weights_hash, identity.operations, plan.classes.kept
+        states, control_states, self._was_cached = self._fitter.fitted(self._data, model_key)
+        self.probes = Probes(plan.features.value, plan.probe.value, sources, states)
+        self._controls = Probes(plan.features.value, plan.probe.value, sources, control_states)
+
+    def _rows_to_make(self) -> int:
+        """Crops, flips and mixtures make up for too few pictures, if the probe needs no labels."""
+        plan = self._plan
+        uses_labels = getattr(self._probe.value, "uses_labels", True)
+        if not plan.settings.augment or uses_labels or not is_picture(plan.reader.example.shape):
+            return 0
+        pictures = len(self._data.samples)
+        return min(plan.probe_samples - pictures, MOST_COPIES * pictures)
+
+    def score(self) -> Scored:
+        plan = self._plan
+        network = plan.network
+        samples = sampling.shuffled(plan.split, plan.settings.seed)
+        if plan.training is None:
+            fitted_on = set(self._data.samples)
+            samples = [sample for sample in samples if sample not in fitted_on]
+        rungs = Rungs(network, self.probes)
+        controls = Rungs(network, self._controls)
+        held_out = HeldOut(rungs, controls, set(self._data.hashes), plan.classes)
+        held_out.score(
+            plan.reader, samples[: network.defaults.held_out_inputs], plan.settings.progress
+        )
+
+        taps = self._tap_scores(held_out)
+        warn_about_probes(self._probe, self._data, taps, plan.classes)
+        about = AboutProbes(
+            fitted_on=len(self._data.samples),
+            made=self._fitter.made,
+            cached=self._was_cached,
+            taps=taps,
+        )
+        return Scored(held_out.accuracy, about, held_out.scores)
+
+    def _tap_scores(self, held_out: HeldOut) -> list[TapScores]:
+        widths = self._fitter.widths(self._plan.reader.example)
+        taps = []
+        for place, (tap, source) in enumerate(self.probes.sources.items()):
+            converged = self.probes.states[source].get("converged")
+            scores = TapScores(
+                tap=tap,
+                read_at=source,
+                features=widths[self._fitter.taps.index(source)],
+                converged=None if converged is None else bool(converged),
+                accuracy=held_out.of_probes.accuracy.share(place),
+                accuracy_n=held_out.of_probes.accuracy.n,
+                agreement=held_out.of_probes.agreement.share(place),
+                agreement_n=held_out.of_probes.agreement.n,
+                control_accuracy=held_out.of_controls.accuracy.share(place),
+                control_agreement=held_out.of_controls.agreement.share(place),
+            )
+            taps.append(scores)
+        return taps
+
+
+def _probe_set(plan: Plan) -> fitting.ProbeSet:
+    """A candidate that is a copy of an analysed input is left out."""
+    analysed: set[int] = set()
+    for batch in plan.reader.batches(sorted(plan.samples), _INPUTS_AT_ONCE):
+        analysed.update(map(sampling.input_hash, batch.x))
+    reader = plan.reader
+    if plan.training is not None:
+        reader = sampling.Reader(plan.training, plan.reader.example)
+    candidates = plan.probe_candidates()
+    return fitting.gather(reader, candidates, plan.probe_samples, analysed, plan.classes)

@@ -1,0 +1,142 @@
+"""The stage that searches for each input's nearest boundary, and keeps its witness."""
+
+from collections.abc import Sequence
+
+from rayprobe.attacks.nearest import attacked
+from rayprobe.common.errors import describe
+from rayprobe.graph.gradients import NoGradient
+from rayprobe.graph.isolation import isolated
+from rayprobe.plugging.choices import Choice, choose
+from rayprobe.plugging.traits import traits_of
+from rayprobe.runs.job import Bench
+from rayprobe.runs.stages.inputs import Inputs
+from rayprobe.runs.stages.witnesses import (
+    Flip,
+    closest_flips,
+    flips_in,
+    flips_on_rays,
+    witness_entries,
+)
+from rayprobe.schema.outcomes import Status
+from rayprobe.schema.records import AttackRecord, RayRecord, WitnessRecord
+from rayprobe.schema.settings import BASELINE_ATTACK
+from rayprobe.store.entries import Entry
+
+
+def attack_inputs(
+    bench: Bench, inputs: Inputs, rays: Sequence[Entry[RayRecord]]
+) -> list[Entry[AttackRecord | WitnessRecord]]:
+    """A record of each attack on each input, and the closest witness of attacks and rays."""
+    records: list[AttackRecord] = []
+    flips = _inputs_that_need_no_change(inputs)
+    asked_for = bench.job.attack
+    if asked_for is not None:
+        samples = inputs.with_status(None, Status.TIE)
+        for companion in _companions(asked_for):
+            found, errors = _run(bench, inputs, companion, samples)
+            flips += found.values()
+            records += _records(companion, samples, found, errors={})
+        found, errors = _run(bench, inputs, asked_for, samples)
+        flips += found.values()
+        own = _records(asked_for, samples, found, errors)
+        records += _with_failures(bench, inputs, asked_for, own, closest_flips(flips))
+
+    known = {sample: flip.distance for sample, flip in closest_flips(flips).items()}
+    flips += flips_on_rays(bench, inputs, rays, known)
+    witnesses = witness_entries(bench, inputs, list(closest_flips(flips).values()))
+    return [*map(Entry, records), *witnesses]
+
+
+def _inputs_that_need_no_change(inputs: Inputs) -> list[Flip]:
+    """An input that is wrong already, or in its target, is its own witness."""
+    flips = []
+    for sample, record in inputs.records.items():
+        if record.prediction is not None and (record.is_wrong or record.status is Status.AT_TARGET):
+            flips.append(Flip(sample, inputs.x(sample), 0.0, record.prediction))
+    return flips
+
+
+def _companions(attack: Choice) -> list[Choice]:
+    """The attacks that run beside this one."""
+    names = dict.fromkeys([BASELINE_ATTACK, *traits_of(attack).includes])
+    return [choose("attack", name) for name in names if name != attack.label]
+
+
+def _run(
+    bench: Bench, inputs: Inputs, attack: Choice, samples: Sequence[int]
+) -> tuple[dict[int, Flip], dict[int, str]]:
+    """By sample, the flips that an attack found and the errors that it raised."""
+
+    def flips_of(some: Sequence[int]) -> list[Flip]:
+        starts = inputs.stacked(some)
+        try:
+            found = attacked(bench.aimer, starts.threat, attack, starts.x, starts.clean, some)
+        except NoGradient:  # It holds for every input, so there is none to single out.
+            return []
+        return flips_in(bench, some, found)
+
+    flips: dict[int, Flip] = {}
+    errors = {}
+    for some, found in isolated(bench.network, flips_of, samples):
+        if isinstance(found, Exception):
+            errors[some[0]] = f"{attack.label} failed: {describe(found)}"
+        else:
+            flips |= {flip.sample: flip for flip in found}
+    return flips, errors
+
+
+def _records(
+    attack: Choice, samples: Sequence[int], flips: dict[int, Flip], errors: dict[int, str]
+) -> list[AttackRecord]:
+    return [
+        AttackRecord(
+            sample=sample,
+            attack=attack.label,
+            distance=flips[sample].distance if sample in flips else None,
+            failed=sample in errors,
+            error=errors.get(sample),
+        )
+        for sample in samples
+    ]
+
+
+def _with_failures(
+    bench: Bench,
+    inputs: Inputs,
+    attack: Choice,
+    records: list[AttackRecord],
+    flips: dict[int, Flip],
+) -> list[AttackRecord]:
+    """Marks the inputs on which finding no flip is a failure, and so no sign of robustness."""
+    unflipped = [record.sample for record in records if record.sample not in flips]
+    failed = set(_without_gradient(bench, inputs, attack, unflipped))
+    if traits_of(attack).minimises:
+        failed.update(sample for sample in unflipped if _has_a_flip(bench, inputs, sample))
+    return [record.having(failed=record.failed or record.sample in failed) for record in records]
+
+
+def _without_gradient(
+    bench: Bench, inputs: Inputs, attack: Choice, samples: Sequence[int]
+) -> list[int]:
+    """The inputs at which the attack had nothing to follow."""
+
+    def among(some: Sequence[int]) -> list[int]:
+        try:
+            responds = bench.network.responds(inputs.stacked(some).x).tolist()
+        except NoGradient:
+            return [] if traits_of(attack).needs_gradient is False else list(some)
+        return [sample for sample, does in zip(some, responds, strict=True) if not does]
+
+    found: list[int] = []
+    for some, result in isolated(bench.network, among, samples):
+        found += some if isinstance(result, Exception) else result
+    return found
+
+
+def _has_a_flip(bench: Bench, inputs: Inputs, sample: int) -> bool:
+    """Whether a flip is known to exist: the threat lets it become an input of another class."""
+    threat = inputs.stacked([sample]).threat
+    if threat.mask is not None or threat.target is not None:
+        return False
+    prediction = inputs.records[sample].prediction
+    return any(k != prediction for k in bench.job.plan.seen_classes)

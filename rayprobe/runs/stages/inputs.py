@@ -1,0 +1,131 @@
+"""The first stage, which classifies the inputs, and how later stages get at them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rayprobe.common.errors import describe
+from rayprobe.data.classes import NO_LABEL
+from rayprobe.data.sampling import input_hash
+from rayprobe.graph.isolation import isolated
+from rayprobe.rays.faults import clean_logits, guarantee_at_zero, input_faults
+from rayprobe.rays.threat import Threat
+from rayprobe.runs.job import Bench, Chunk
+from rayprobe.runs.stages.previews import add_preview
+from rayprobe.schema.outcomes import Status
+from rayprobe.schema.records import InputRecord
+from rayprobe.store.entries import Entry
+
+_LOGITS = "logits"
+
+
+@dataclass(frozen=True)
+class Stacked:
+    """Some classified inputs as one batch, with their threat and their clean logits."""
+
+    samples: list[int]
+    threat: Threat
+    x: Tensor
+    clean: Tensor
+
+
+class Inputs:
+    """A chunk after the first stage.
+
+    Attributes:
+        records: By sample, for the inputs that the model gave a class.
+    """
+
+    def __init__(self, chunk: Chunk, entries: Sequence[Entry[InputRecord]]) -> None:
+        self._threat = chunk.threat
+        self._places = {sample: place for place, sample in enumerate(chunk.batch.samples)}
+        self._x = dict(zip(chunk.batch.readable, chunk.batch.x, strict=True))
+        self._clean: dict[int, Tensor] = {}
+        self.records: dict[int, InputRecord] = {}
+        for entry in entries:
+            if entry.record.prediction is not None:
+                self.records[entry.record.sample] = entry.record
+                self._clean[entry.record.sample] = torch.tensor(entry.pending[_LOGITS][0])
+
+    def with_status(self, *statuses: Status | None) -> list[int]:
+        """Their samples. Rays start from those whose status is `None`."""
+        return [sample for sample, record in self.records.items() if record.status in statuses]
+
+    def x(self, sample: int) -> Tensor:
+        return self._x[sample]
+
+    def stacked(self, samples: Sequence[int]) -> Stacked:
+        return Stacked(
+            samples=list(samples),
+            threat=self._threat[[self._places[sample] for sample in samples]],
+            x=torch.stack([self._x[sample] for sample in samples]),
+            clean=torch.stack([self._clean[sample] for sample in samples]),
+        )
+
+
+def classify(bench: Bench, chunk: Chunk) -> list[Entry[InputRecord]]:
+    """A record for every input: its class, and whether rays can start from it."""
+    batch = chunk.batch
+    x = dict(zip(batch.readable, batch.x, strict=True))
+    records = {
+        sample: _as_read(bench, chunk, place, x.get(sample))
+        for place, sample in enumerate(batch.samples)
+    }
+    entries = {sample: Entry(record) for sample, record in records.items()}
+
+    def logits_of(samples: Sequence[int]) -> Tensor:
+        return clean_logits(bench.network, torch.stack([x[sample] for sample in samples]))
+
+    usable = [sample for sample, record in records.items() if record.is_usable]
+    for samples, logits in isolated(bench.network, logits_of, usable):
+        if isinstance(logits, Exception):
+            failed = records[samples[0]].having(status=Status.FAILED, error=describe(logits))
+            entries[failed.sample] = Entry(failed)
+            continue
+        threat = chunk.threat[[batch.samples.index(sample) for sample in samples]]
+        for sample, own, fault in zip(samples, logits, input_faults(logits, threat), strict=True):
+            record = _classified(bench, records[sample], own, fault)
+            entries[sample] = Entry(record, pending={_LOGITS: own[None].numpy()})
+            if record.status is None:
+                add_preview(entries[sample], "x", x[sample], bench.job.keeps_points)
+    return list(entries.values())
+
+
+def _as_read(bench: Bench, chunk: Chunk, place: int, x: Tensor | None) -> InputRecord:
+    """What is known of an input before the model has seen it."""
+    batch = chunk.batch
+    sample = batch.samples[place]
+    label = batch.labels[sample]
+    target = chunk.threat[[place]].target
+    status = None
+    if x is None:
+        status = Status.UNREADABLE
+    elif not x.isfinite().all():
+        status = Status.NON_FINITE
+    return InputRecord(
+        sample=sample,
+        label=None if label == NO_LABEL else label,
+        path=batch.paths.get(sample),
+        target=None if target is None else bench.job.classes.kept[int(target)],
+        is_usable=status is None,
+        input_hash=None if x is None else input_hash(x),
+        status=status,
+        error=batch.unreadable.get(sample),
+    )
+
+
+def _classified(
+    bench: Bench, record: InputRecord, logits: Tensor, fault: Status | None
+) -> InputRecord:
+    if fault is Status.NON_FINITE:
+        return record.having(status=fault)
+    classes = bench.job.classes
+    prediction = classes.kept[int(logits.argmax())]
+    if record.label is not None and logits[classes.column(record.label)] < logits.max():
+        return record.having(prediction=prediction, status=Status.MISCLASSIFIED)
+    if fault is None:
+        return record.having(prediction=prediction)
+    guarantee = guarantee_at_zero(bench.network)
+    return record.having(prediction=prediction, status=fault, guarantee=guarantee)
