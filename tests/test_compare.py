@@ -93,5 +93,6 @@ def test_rounding_is_not_a_difference_and_precision_is_not_other_data():
     module, data, _ = tabular()
     table = rayprobe.compare(analyze(module, data), analyze(module.double(), data)).table()
     assert not table.differing[:4].any()
+    whole = analyze(module, data, attack=None)
     with pytest.warns(rayprobe.RayprobeWarning, match="bfloat16"):
-        assert rayprobe.compare(analyze(module, data), analyze(module.bfloat16(), data)).caveats
+        assert rayprobe.compare(whole, analyze(module.bfloat16(), data, attack=None)).caveats

@@ -17,7 +17,7 @@ from rayprobe import RayprobeError, RayprobeWarning
 from rayprobe_lenet_mnist.mnist import read_split
 from studies import analyze
 
-MASKED = "probably too long"
+MASKED = "probably less robust"
 
 
 def evaluate(*arguments, **settings):
@@ -34,11 +34,10 @@ def test_the_table_counts_a_linear_models_closed_form_distances():
     labels[:5], x[5] = (labels[:5] + 1) % 3, torch.nan
     run = evaluate(layer, (x, labels), at=[0.5, "1/5"], clip=False)
     distance, table = linear_nearest(layer, x)[0][6:], run.table("robust_accuracy")
-    assert table.eps.tolist() == [0.2, 0.5] and table[["n", "correct", "failed"]].iloc[
-        0
-    ].tolist() == [80, 74, 1]
+    assert table.eps.tolist() == [0.2, 0.5]
+    assert table.loc[0, ["n", "correct", "failed", "left_out"]].tolist() == [79, 74, 0, 1]
     assert table.robust.tolist() == [int((distance > eps).sum()) for eps in table.eps]
-    expected = stats.binomtest(table.robust[0], 80).proportion_ci(method="wilson")
+    expected = stats.binomtest(table.robust[0], 79).proportion_ci(method="exact")
     assert (table.accuracy_low[0], table.accuracy_high[0]) == pytest.approx(expected, abs=1e-6)
     assert (
         run.table("robust_accuracy_by_class").groupby("eps").robust.sum().tolist()
@@ -46,7 +45,7 @@ def test_the_table_counts_a_linear_models_closed_form_distances():
     )
     assert run.table("robust_accuracy", at=1).robust[0] == (distance > 1).sum()
     curve = run.table("accuracy").query("direction == 'nearest boundary'").set_index("eps").accuracy
-    assert (curve[0], curve[0.5]) == (74 / 80, table.accuracy[1]) and "upper bound" in words(run)
+    assert (curve[0], curve[0.5]) == (74 / 79, table.accuracy[1]) and "upper bound" in words(run)
 
 
 def test_an_input_whose_attack_fails_is_never_robust():
@@ -138,14 +137,20 @@ def test_export_counts_unchanged_inputs_apart_and_refuses_other_files(
     run, eps, _ = digits
     export = "export", run.folder, "--at", eps, "--to"
     made = len(run.adversarial(eps)[0]) - 1
-    assert f"{made} adversarial points, and 1 " in rayprobe_command(*export, tmp_path / "a.npz")[1]
+    said = rayprobe_command(*export, tmp_path / "a.npz")[1]
+    assert f"{made} adversarial points" in said and "1 unchanged input" in said
+    with np.load(tmp_path / "a.npz") as arrays:
+        assert arrays["attacked"].sum() == made
+        assert np.array_equal(arrays["attacked"], arrays["distance"] > 0)
+    rayprobe_command(*export, tmp_path / "pictures")
+    assert (~pd.read_csv(tmp_path / "pictures" / "labels.csv").attacked).sum() == 1
     assert "not to" in rayprobe_command(*export, tmp_path / "a.npy")[2]
     assert not (tmp_path / "a.npy").exists()
 
 
-def test_a_budget_in_grey_levels_and_bounds_without_clipping_are_queried():
+def test_a_budget_in_grey_levels_and_bounds_without_clipping_are_refused():
     module, x = nn.Sequential(nn.Flatten(), nn.Linear(256, 2)), torch.rand(2, 1, 16, 16)
-    with pytest.warns(RayprobeWarning, match="write 8/255"):
+    with pytest.raises(RayprobeError, match="write 8/255"):
         evaluate(module, x, norm="linf", at=8, attack="deepfool")
     with pytest.raises(RayprobeError, match="not both"):
         evaluate(module, x, clip=False, bounds=(0, 1))
@@ -174,7 +179,7 @@ def test_witnesses_can_be_turned_off_and_are_restored_if_lost(tmp_path):
         evaluate(layer, x, witnesses=False, out=tmp_path / "lean").adversarial(9)
     assert not (tmp_path / "lean" / "points").exists()
     points = evaluate(layer, x, clip=False, out=tmp_path / "run").adversarial(9)[1]
-    (tmp_path / "run" / "points" / "00000.npz").unlink()
+    (tmp_path / "run" / "points" / "attacks" / "00000.npz").unlink()
     assert evaluate(layer, x, clip=False, out=tmp_path / "run").adversarial(9)[1].equal(points)
 
 
@@ -250,7 +255,7 @@ def test_a_defence_on_the_input_is_flagged_and_its_bound_tightened(defence):
         bare[-1].bias -= bare(x).mean(0)
     defended = Apply(lambda x, bare: bare(defence(x)), bare)
     assert words(analyze(defended, x, norm="linf", clip=True)).startswith(
-        f"Warning: These distances are {MASKED}"
+        f"Warning: The model is {MASKED}"
     )
     assert MASKED not in words(analyze(bare, x, norm="linf", clip=True))
     # Moving a pixel by half a step moves it by a whole one, and a whole step flips all of these.

@@ -1,1 +1,1 @@
-"""Run folders, the rows in them, and the statistics that follow from the rows."""
+"""The tables and statistics that follow from a run's records."""

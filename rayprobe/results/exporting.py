@@ -1,63 +1,121 @@
-"""Writes a run's adversarial points as arrays or as pictures."""
+"""Gives a run's adversarial points as a tensor, or writes them as arrays or as pictures."""
 
 import io
+import math
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from numpy.typing import NDArray
 from PIL import Image
 
+from rayprobe.attacks.quantising import from_bytes
 from rayprobe.common.errors import RayprobeError, warn
 from rayprobe.common.files import write_atomically
 from rayprobe.results import robustness
-from rayprobe.results.rows import Results, as_csv
+from rayprobe.results.doubts import doubts_about
+from rayprobe.results.reading import Results
+from rayprobe.results.spreadsheets import as_csv
+from rayprobe.schema.shapes import is_picture
 
 _MOST_BYTES = 4 * 2**30
 _OTHER_FILES = (".npy", ".png", ".jpg", ".pt", ".pth", ".csv", ".safetensors")
+# 8/255 is not quite the difference of two float32 pixels.
+_SAME_LEVEL = 1e-5
+_PIXEL_ROUNDING = 1e-7
 
 
-def export_points(results: Results, eps: float, path: Path, quantise: bool) -> tuple[int, int, int]:
-    """How many an attack made, how many were wrong as they were, and how many 8 bits lost."""
-    as_arrays = path.suffix.lower() == ".npz"
-    if path.suffix.lower() in _OTHER_FILES and not path.is_dir():
-        raise RayprobeError(f"Points go to a .npz file or to a folder of pictures, not to {path}.")
-    quantise = quantise or not as_arrays
-    inputs, lost = robustness.witnessed(results, eps, quantise)
-    distance = inputs.quantised_distance if quantise else inputs.witness_distance
+@dataclass(frozen=True)
+class Selection:
+    """The inputs that have a stored point within a budget.
+
+    Attributes:
+        table: For each, its `sample`, its own class as `label`, its point's `distance`, its
+            `source` file, and whether it was `attacked`. If not, it was wrong as it is.
+        lost: How many more had a point that no longer flips within the budget in 8 bits.
+    """
+
+    table: pd.DataFrame
+    is_quantised: bool
+    lost: int
+
+
+def select_points(results: Results, eps: float, quantise: bool) -> Selection:
+    if not results.settings.witnesses:
+        raise RayprobeError("This run kept no adversarial points. Run it again with witnesses.")
+    is_in_levels = results.settings.common_box and is_picture(results.record.model.input_shape)
+    if quantise and not is_in_levels:
+        raise RayprobeError(
+            "Points are kept in 8 bits only for pictures that were clipped to one range. Run with "
+            "--clip, or export arrays that are not quantised."
+        )
+    for doubt in doubts_about(results):
+        warn(doubt.text)
+
+    counted = robustness.attacked_population(results).counted
+    flipped = counted[counted.witness_distance <= eps]
+    kept = flipped
+    if quantise:
+        kept = flipped[flipped.quantised_distance <= eps * (1 + _SAME_LEVEL) + _PIXEL_ROUNDING]
     table = pd.DataFrame(
-        {"sample": inputs["sample"], "label": inputs.own_class.astype(int), "distance": distance}
+        {
+            "label": kept.own_class.astype(int),
+            "sample": kept["sample"],
+            "distance": kept.quantised_distance if quantise else kept.witness_distance,
+            "source": kept.path,
+            "attacked": kept.witness_distance > 0,
+        }
     )
-    try:
-        if as_arrays:
-            _write_arrays(results, table, path, quantise)
-        else:
-            _write_pictures(results, table.assign(source=inputs.path), path)
-    except OSError as error:
-        raise RayprobeError(f"Cannot write {path}: {error.strerror}.") from error
-    unchanged = int((inputs.witness_distance == 0).sum())
-    return len(table) - unchanged, unchanged, lost
+    return Selection(table, quantise, lost=len(flipped) - len(kept))
 
 
-def stacked_points(results: Results, samples: list[int], quantise: bool) -> np.ndarray:
-    shape = (len(samples), *results.info["model"]["input_shape"])
-    if 4 * np.prod(shape, dtype=float) > _MOST_BYTES:
+def stacked_points(results: Results, selection: Selection) -> NDArray[Any]:
+    samples = selection.table["sample"].tolist()
+    shape = (len(samples), *results.record.model.input_shape)
+    if math.prod(shape) * np.dtype(np.float32).itemsize > _MOST_BYTES:
         raise RayprobeError(
             f"Those points take more than {_MOST_BYTES >> 30} GiB. Export them to a folder of "
             "pictures."
         )
-    points = [point.numpy() for point in robustness.points(results, samples, quantise)]
-    return np.stack(points) if points else np.empty(shape, np.float32)
+    if not samples:
+        return np.empty(shape, np.float32)
+    name = "quantised" if selection.is_quantised else "witness"
+    by_sample = dict(results.arrays.points(samples, name))
+    points = np.stack([by_sample[sample] for sample in samples])
+    if not selection.is_quantised:
+        return points
+    assert results.settings.common_box is not None
+    return from_bytes(torch.from_numpy(points), *results.settings.common_box).numpy()
 
 
-def _write_arrays(results: Results, table: pd.DataFrame, path: Path, quantise: bool) -> None:
+def export_points(results: Results, eps: float, path: Path, quantise: bool) -> Selection:
+    if path.suffix.lower() in _OTHER_FILES and not path.is_dir():
+        raise RayprobeError(f"Points go to a .npz file or to a folder of pictures, not to {path}.")
+    as_arrays = path.suffix.lower() == ".npz"
+    selection = select_points(results, eps, quantise or not as_arrays)
+    try:
+        if as_arrays:
+            _write_arrays(results, selection, path)
+        else:
+            _write_pictures(results, selection.table, path)
+    except OSError as error:
+        raise RayprobeError(f"Cannot write {path}: {error.strerror}.") from error
+    return selection
+
+
+def _write_arrays(results: Results, selection: Selection, path: Path) -> None:
+    table = selection.table
     content = io.BytesIO()
-    x = stacked_points(results, table["sample"].tolist(), quantise)
     np.savez(
         content,
-        x=x,
+        x=stacked_points(results, selection),
         y=table.label.to_numpy(),
         samples=table["sample"].to_numpy(),
         distance=table.distance.to_numpy(),
+        attacked=table.attacked.to_numpy(),
     )
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, content.getvalue())
@@ -68,20 +126,16 @@ def _write_pictures(results: Results, table: pd.DataFrame, folder: Path) -> None
         raise RayprobeError(
             f"{folder} is not empty, and its files would mix with these. Choose another."
         )
-    low, high = map(float, results.info["settings"]["clip"])
-    if [low, high] != [*map(float, results.info["model"]["bounds"])]:
+    box = results.settings.common_box
+    if box is not None and box != results.record.model.bounds:
         warn(
-            f"In these pictures black is {low:g} and white is {high:g}, as in the run's bounds. "
-            "That is not the model's own range, so read them back on this scale."
+            f"In these pictures black is {box[0]:g} and white is {box[1]:g}, as in the run's "
+            "bounds. That is not the model's own range, so read them back on this scale."
         )
     folder.mkdir(parents=True, exist_ok=True)
-    table = table.assign(file=[f"{sample}.png" for sample in table["sample"]])
-    for sample, file in zip(table["sample"], table.file, strict=True):
-        levels = results.stored_point(sample, "quantised")
-        planes = levels.reshape(-1, *levels.shape[-2:])
-        Image.fromarray(planes[0] if len(planes) == 1 else np.moveaxis(planes, 0, -1)).save(
-            folder / file
-        )
-    write_atomically(
-        folder / "labels.csv", as_csv(table[["file", "label", "sample", "distance", "source"]])
-    )
+    for sample, levels in results.arrays.points(table["sample"].tolist(), "quantised"):
+        channels = levels.reshape(-1, *levels.shape[-2:])
+        pixels = channels[0] if len(channels) == 1 else np.moveaxis(channels, 0, -1)
+        Image.fromarray(pixels).save(folder / f"{sample}.png")
+    with_files = table.assign(file=[f"{sample}.png" for sample in table["sample"]])
+    write_atomically(folder / "labels.csv", as_csv(with_files[["file", *table.columns]]))

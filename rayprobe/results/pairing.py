@@ -1,223 +1,154 @@
-"""Pairs the rays of several runs, under one ε cap and one isotropic attack."""
+"""Pairs the rays and the inputs of several runs, under one end of ε and one attack."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rayprobe.common.errors import RayprobeError
-from rayprobe.rays.results import Guarantee, Status
-from rayprobe.results import robustness, statistics
-from rayprobe.results.rows import Results
-from rayprobe.schema.settings import NEAREST_RAY
+from rayprobe.results import comparability
+from rayprobe.results.comparability import refusal
+from rayprobe.results.measures import measured
+from rayprobe.results.reading import Results
+from rayprobe.schema.outcomes import Guarantee, Status
+from rayprobe.schema.settings import BASELINE_ATTACK, NEAREST_RAY
 
-_KEY = ["sample", "direction", "draw"]
 
+@dataclass(frozen=True)
+class Pair:
+    """The rows of one run, and the baseline's rows for the same rays or inputs, in one order."""
 
-def _refusal(reason: str) -> RayprobeError:
-    return RayprobeError(f"These runs are not comparable: {reason}")
+    own: pd.DataFrame
+    base: pd.DataFrame
 
 
 class Pairing:
     """Each run is paired with the baseline on its own, so a poor one shrinks no other's sample.
 
     Attributes:
-        pairs: For each run, its rays and the baseline's, in the same order.
-        rays: For each run, its side of those. The baseline's are all that any run shares.
-        shared: For each run in order, the inputs that all of them have.
+        directions: Those that all runs have.
+        attack: The one that all runs have, if there is one.
+        shared: For each run, its rows for the inputs that all of them have.
+        caps: For each run and direction, the ε at which paired rays end.
+        rays: For each run, its paired rays. The baseline's are all that any run shares with it.
+        nearest: The same for inputs. The column `nearest` is `inf` where no flip was found.
         caveats: Differences between the runs that a reader should allow for.
     """
 
     def __init__(self, runs: Mapping[str, Results], baseline: str) -> None:
         self.runs = runs
         self.baseline = baseline
-        self.caveats = list[str]()
-        self.base = base = runs[baseline]
+        self.base = runs[baseline]
+        self.others = [name for name in runs if name != baseline]
+        all_runs = list(runs.values())
         self.directions = [
-            d for d in base.directions if all(d in run.directions for run in runs.values())
+            name for name in self.base.directions if all(name in run.plans for run in all_runs)
         ]
-        self._require_same_threat()
-        self.shared = self._common([run.inputs for run in runs.values()], ["sample"])
-        if not len(self.shared[0]):
-            raise _refusal("they share no sample. Use the same data, selection and seed.")
-        self._require_same_inputs()
-        self.attack = self._common_attack()
-        if not self.directions and len({run.info["command"] for run in runs.values()}) == 1:
-            raise _refusal(f"they share no direction ({self._each('directions')}).")
-        self.caps = {name: self._caps(run, base) for name, run in runs.items()}
-        self.pairs = {name: self._paired(name) for name in runs if name != baseline}
-        self.nearest = {name: self._paired_inputs(name) for name in self.pairs}
-        if not any(len(own) for own, _ in (*self.pairs.values(), *self.nearest.values())):
-            raise _refusal("no shared input has a ray from the same class in two of them.")
-        self.caps[baseline] = {
-            d: max(self.caps[name][d] for name in self.pairs) for d in self.directions
-        }
-        rows = sorted({row for _, theirs in self.pairs.values() for row in theirs.index})
-        own = self._capped(base.rays.loc[rows], self.caps[baseline])
-        self.pairs[baseline] = own, own
-        inputs = pd.concat([theirs for _, theirs in self.nearest.values()]).drop_duplicates(
-            "sample"
-        )
-        self.nearest[baseline] = inputs, inputs
-        self.rays = {name: self.pairs[name][0] for name in runs}
-        self._note_differences()
+        self.attack = comparability.common_attack(all_runs)
 
-    def _require_same_threat(self) -> None:
-        for name in ("norm", "clip", "scale", "target"):
-            if self.differ(name):
-                raise _refusal(f"ε is not the same distance in them ({name}: {self._each(name)}).")
-        if self.differ("mask") and None in self.settings("mask"):
-            raise _refusal(f"ε is not the same distance in them (mask: {self._each('mask')}).")
-        if self.differ("mask"):
-            self.caveats.append(
-                f"The masks differ ({self._each('mask')}), and a larger region is easier to attack."
-            )
+        self.caveats = comparability.caveats_about_options(all_runs)
+        shared = _in_common([run.inputs for run in all_runs], ["sample"])
+        self.shared = dict(zip(runs, shared, strict=True))
+        if not len(shared[0]):
+            raise refusal("they share no sample. Use the same data, selection and seed.")
+        self.caveats += comparability.caveats_about_inputs(all_runs, shared)
+        self.caveats += comparability.caveats_about_attacks(all_runs)
+        self.caveats += comparability.caveats_about_each(runs, self.directions)
+        if not self.directions and len({run.record.command for run in all_runs}) == 1:
+            each = comparability.in_words(comparability.values_of(all_runs, "directions"))
+            raise refusal(f"they share no direction ({each}).")
 
-    def _caps(self, run: Results, base: Results) -> dict[str, float]:
+        self.caps = {name: self._caps_with(runs[name]) for name in self.others}
+        self.rays = {name: self._paired_rays(name) for name in self.others}
+        self.nearest = {name: self._paired_inputs(name) for name in self.others}
+        if not any(len(pair.own) for pair in (*self.rays.values(), *self.nearest.values())):
+            raise refusal("no shared input has a ray from the same class in two of them.")
+        self._pair_baseline_with_itself()
+        self.caveats += self._caveats_about_guarantees()
+
+    def by_attack(self, rows: pd.DataFrame) -> "pd.Series[float]":
+        """The distances that the shared attack found."""
+        if self.attack == BASELINE_ATTACK:
+            return rows.deepfool_margin
+        return rows.attack_margin
+
+    def _caps_with(self, run: Results) -> dict[str, float]:
         """Rays that have ends of their own are not capped."""
-        ends = (
-            [
-                course["eps_max"] or math.inf
-                for one in (run, base)
-                for course in one.info["plan"]["courses"]
-                if course["direction"] == name
-            ]
-            for name in self.directions
-        )
-        return dict(zip(self.directions, map(min, ends), strict=True))
+        caps = {}
+        for direction in self.directions:
+            ends = [one.plans[direction].eps_max or math.inf for one in (run, self.base)]
+            caps[direction] = min(ends)
+        return caps
 
-    def _paired(self, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-        tables = [statistics.measured(self.runs[one].rays) for one in (name, self.baseline)]
+    def _paired_rays(self, name: str) -> Pair:
+        tables = [measured(run.rays) for run in (self.runs[name], self.base)]
         tables = [rays[rays.direction.isin(self.directions)] for rays in tables]
-        own, theirs = (
-            self._capped(rays, self.caps[name])
-            for rays in self._common(tables, [*_KEY, "prediction"])
-        )
-        return own, theirs
+        own, base = _in_common(tables, ["sample", "direction", "draw", "prediction"])
+        return Pair(self._capped(own, self.caps[name]), self._capped(base, self.caps[name]))
 
-    def _paired_inputs(self, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """With `nearest`, by the shared attack and rays. It is `inf` where none found a flip."""
-        tables = []
-        for one, rays in zip((name, self.baseline), self.pairs[name], strict=True):
-            inputs = self.runs[one].inputs[: None if self.attack else 0]
-            inputs = inputs[
-                inputs.correct
-                & ~inputs.failed
-                & ~inputs.status.isin([Status.TIE, Status.AT_TARGET])
-            ]
-            by_ray = inputs["sample"].map(
-                rays[rays.direction != NEAREST_RAY].groupby("sample").realised.min()
-            )
-            tables.append(
-                inputs.assign(
-                    nearest=np.fmin(self.by_attack(inputs), by_ray.astype(float)).fillna(math.inf)
-                )
-            )
-        own, theirs = self._common(tables, ["sample", "prediction"])
-        return own, theirs
+    def _paired_inputs(self, name: str) -> Pair:
+        own = self._with_nearest(self.runs[name].inputs, self.rays[name].own)
+        base = self._with_nearest(self.base.inputs, self.rays[name].base)
+        return Pair(*_in_common([own, base], ["sample", "prediction"]))
 
-    def by_attack(self, rows: pd.DataFrame) -> Any:
-        return rows.deepfool_margin if self.attack == "deepfool" else rows.attack_margin
+    def _with_nearest(self, inputs: pd.DataFrame, rays: pd.DataFrame) -> pd.DataFrame:
+        """The inputs that have a distance, by the shared attack and the paired `rays`."""
+        has_a_distance = inputs.is_attacked & inputs.status.isna() & ~inputs.failed
+        inputs = inputs[has_a_distance & (self.attack is not None)]
+        shortest_ray = rays[rays.direction != NEAREST_RAY].groupby("sample").realised.min()
+        by_rays = inputs["sample"].map(shortest_ray).astype(float)
+        return inputs.assign(nearest=_least(self.by_attack(inputs), by_rays))
 
-    def settings(self, name: str) -> list[Any]:
-        return [run.info["settings"][name] for run in self.runs.values()]
-
-    def differ(self, name: str) -> bool:
-        return any(value != self.settings(name)[0] for value in self.settings(name))
-
-    def _each(self, name: str) -> str:
-        return " against ".join(
-            dict.fromkeys("none" if value is None else str(value) for value in self.settings(name))
-        )
-
-    @staticmethod
-    def _common(tables: list[pd.DataFrame], key: list[str]) -> list[pd.DataFrame]:
-        """The rows whose key is in every table, in one order. They keep their index."""
-        keys = reduce(pd.merge, (table[key] for table in tables))
-        return [keys.merge(table.reset_index()).set_index("index") for table in tables]
-
-    def _require_same_inputs(self) -> None:
-        def same(column: str) -> bool:
-            values = pd.concat(
-                [rays[column].reset_index(drop=True) for rays in self.shared], axis=1
-            )
-            known = values.dropna()
-            return bool(len(known)) and bool(known.eq(known.iloc[:, 0], axis=0).all(axis=None))
-
-        if not same("input_hash"):
-            if self.differ("data"):
-                raise _refusal("the same sample is a different input in each. Use the same data.")
-            self.caveats.append(
-                "The files are the same, but the inputs differ, as when models crop or "
-                "resize differently. ε is then not quite the same unit in each."
-            )
-        if all(rays.label.notna().any() for rays in self.shared) and not same("label"):
-            raise _refusal("the same sample has different labels in them.")
-
-    def _common_attack(self) -> str | None:
-        attacks = set(self.settings("isotropic"))
-        if None in attacks:
-            self.caveats.append(
-                "A run did not search for the nearest boundary, so there is no anisotropy."
-            )
-            return None
-        if len(attacks) > 1:
-            self.caveats.append(
-                "The attacks differ, so distances to the nearest boundary are DeepFool's, which "
-                "all ran. It is the loosest of them."
-            )
-        return attacks.pop() if len(attacks) == 1 else "deepfool"
+    def _pair_baseline_with_itself(self) -> None:
+        caps = {
+            direction: max(self.caps[name][direction] for name in self.others)
+            for direction in self.directions
+        }
+        rows = sorted({row for pair in self.rays.values() for row in pair.base.index})
+        rays = self._capped(self.base.rays.loc[rows], caps)
+        inputs = pd.concat([pair.base for pair in self.nearest.values()]).drop_duplicates("sample")
+        self.caps[self.baseline] = caps
+        self.rays[self.baseline] = Pair(rays, rays)
+        self.nearest[self.baseline] = Pair(inputs, inputs)
 
     def _capped(self, rays: pd.DataFrame, caps: Mapping[str, float]) -> pd.DataFrame:
+        """The rays as they would be if each had ended at its direction's cap."""
         cap = np.fmin(rays.direction.map(caps).astype(float), rays.eps_max)
-        within = rays.margin <= cap
-        realised = rays.realised.where(within, math.inf)
-        own_attack = self.by_attack(rays)
-        shortest = realised.groupby(rays["sample"]).transform("min")
-        nearest = own_attack.where(own_attack < shortest, shortest)
-        # Under clipping, this is a lower bound on the distance moved at the cap.
-        followed = rays.realised_max * cap / rays.eps_max
+        is_within = rays.margin <= cap
+        realised = rays.realised.where(is_within, math.inf)
+        shortest_ray = realised.groupby(rays["sample"]).transform("min")
+        nearest = _least(self.by_attack(rays), shortest_ray)
+        has_nearest = (
+            np.isfinite(nearest) & rays.isotropic_margin.notna() & (self.attack is not None)
+        )
         return rays.assign(
-            margin=rays.margin.where(within, math.inf),
+            margin=rays.margin.where(is_within, math.inf),
             realised=realised,
-            realised_max=followed,
-            status=rays.status.where(within, "censored"),
-            reenters=rays.reentry_eps <= cap,
-            isotropic_margin=nearest.where(np.isfinite(nearest)) if self.attack else math.nan,
+            # Under clipping, this is a lower bound on the distance moved at the cap.
+            realised_max=rays.realised_max * cap / rays.eps_max,
+            status=rays.status.where(is_within, Status.CENSORED.value),
+            reenters=rays.reenters & (rays.reentry_eps <= cap),
+            isotropic_margin=nearest.where(has_nearest),
         )
 
-    def _note_differences(self) -> None:
-        texts = {
-            "seed": "The seeds differ, so paired random rays point in different directions.",
-            "classes": "The models are restricted to different classes.",
-            "all_crossings": "Only some runs proved every crossing; the others miss narrow "
-            "re-entries.",
-            "probe": f"The probes differ ({self._each('probe')}), so depths mean different things.",
-            "taps": "The taps differ; depth is shown as a share of each model's own taps.",
-        }
-        if None in self.settings("probe"):
-            texts |= {"probe": "A run has no probes, so its depth is not shown.", "taps": ""}
-        self.caveats += [text for name, text in texts.items() if text and self.differ(name)]
+    def _caveats_about_guarantees(self) -> Iterator[str]:
         for name, run in self.runs.items():
-            if signs := robustness.masking_signs(run):
-                self.caveats.append(
-                    f"The gradients of {name} look masked, so its distances are probably too long: "
-                    f"{signs[0]}."
-                )
-            if run.info["verdict"]["random"]:
-                self.caveats.append(f"{name} is random, so its margins are single draws.")
-            if not run.complete:
-                self.caveats.append(f"{name} is a partial run.")
-            weaker = set(self.rays[name].guarantee) - {Guarantee.PROVED}
-            if weaker and run.info["command"] != "evaluate":
-                self.caveats.append(
+            weaker = set(self.rays[name].own.guarantee) - {Guarantee.PROVED}
+            if weaker and run.record.command != "evaluate":
+                yield (
                     f"Some margins of {name} are only {' or '.join(sorted(weaker))}: an earlier "
                     "flip may exist."
                 )
-            if extra := [d for d in run.directions if d not in self.directions]:
-                self.caveats.append(
-                    f"Only the shared directions count; {name} also has {', '.join(extra)}."
-                )
+
+
+def _least(first: "pd.Series[float]", second: "pd.Series[float]") -> "pd.Series[float]":
+    """A distance that is missing counts as infinite."""
+    return first.fillna(math.inf).clip(upper=second.fillna(math.inf))
+
+
+def _in_common(tables: Sequence[pd.DataFrame], key: list[str]) -> list[pd.DataFrame]:
+    """The rows whose key is in every table, in one order. They keep their index."""
+    keys = reduce(pd.merge, (table[key] for table in tables))
+    return [keys.merge(table.reset_index()).set_index("index") for table in tables]

@@ -1,315 +1,211 @@
-"""Reads a run folder's chunks into one table, and gives access to single rays."""
+"""Turns the evidence about an input into its row, and into a row for each of its rays."""
 
-import json
 import math
-import re
-from collections.abc import Mapping
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
-from pandas.api.types import is_object_dtype, is_string_dtype
-
-from rayprobe.common.errors import RayprobeError, suggest, warn
-from rayprobe.probes.ladder import Ladder
-from rayprobe.probes.rungs import NETWORK_RUNG
-from rayprobe.probes.scan import AFTER, BEFORE, NOT_SCANNED
-from rayprobe.rays.fan import Fan, Spoke
-from rayprobe.rays.results import MEASURED, Guarantee, Status
-from rayprobe.store.arrays import BULKY, Arrays, Record, rows_of, unpack
-from rayprobe.store.folder import BULK, CHUNKS, PLANES, Store
-
-_COLUMNS = {
-    "sample": "int64",
-    "label": "Int64",
-    "prediction": "Int64",
-    "direction": "object",
-    "draw": "int64",
-    "status": "object",
-    "margin": "float64",
-    "guarantee": "object",
-    "new_class": "Int64",
-    "crossings": "Int64",
-    "reenters": "boolean",
-    "eps_max": "float64",
-    "deepfool_margin": "float64",
-    "isotropic_margin": "float64",
-    "anisotropy": "float64",
-    "clean_depth": "Int64",
-    "clean_locks": "boolean",
-    "realised": "float64",
-    "realised_max": "float64",
-    "proved_to": "float64",
-    "crossings_proved": "boolean",
-    "reentry_eps": "float64",
-    "attack_margin": "float64",
-    "isotropic_from": "object",
-    "label_name": "object",
-    "prediction_name": "object",
-    "new_class_name": "object",
-    "path": "object",
-    "input_hash": "object",
-    "reason": "object",
-    "norm": "object",
-    "domain": "object",
-    "target": "Int64",
-    "fraction": "float64",
-    "outside": "float64",
-    "proof_passes": "float64",
-    "witness_distance": "float64",
-    "witness_class": "Int64",
-    "witness_outside": "float64",
-    "quantised_distance": "float64",
-    "attack_failed": "boolean",
-    "forms_at": "object",
-    "forms_no_earlier": "boolean",
-}
-NEAREST = "nearest boundary"
-_OF_THE_INPUT = ("x", f"{BULKY}x", f"{BULKY}x_range")
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+from rayprobe.results.evidence import Evidence, NearestBoundary
+from rayprobe.schema.outcomes import MEASURED, Status
+from rayprobe.schema.records import LadderRecord, RayRecord, Stage
+from rayprobe.schema.rows import RayRow
+from rayprobe.schema.run import DirectionPlan, RunRecord
 
 
-class Results:
-    """Attributes:
-    depths: For each ray, its depth at each of `BEFORE` and `AFTER` times its margin.
+@dataclass(frozen=True, kw_only=True)
+class InputRow:
+    """What statistics need to know of one input. Names that `rays.csv` has mean the same here.
+
+    Attributes:
+        status: Why no ray starts from it, if none does.
+        is_usable: Whether it could be read, and is finite.
+        is_attacked: Whether it has been through the stage of attacks.
+        correct: Whether the model gives it its label, or without one any class.
+        failed: Whether the model or the search failed on it, so that it is not known to be robust.
+        flips_at: The nearest known flip: 0 if it is wrong already, and `inf` if none was found.
     """
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self.info = store.read_info()
-        self.taps: list[str] = self.info["settings"]["taps"]
-        self.directions: list[str] = [
-            course["direction"] for course in self.info["plan"]["courses"]
-        ]
-        types = _COLUMNS | {
-            f"{kind}_{tap}": "float64" for kind in ("crossing", "reads") for tap in self.taps
-        }
-        tables = [pd.DataFrame(columns=list(types)).astype(types)]
-        places = []
-        depths = [np.empty((0, len(BEFORE + AFTER)), np.int16)]
-        self.chunks_read = 0
-        self.stopped = False
-        for index in range(self.info["plan"]["chunks"]):
-            if (arrays := store.read_chunk(self.info["id"], index)) is None:
-                continue
-            rows = rows_of(arrays)
-            tables.append(pd.DataFrame(rows, columns=list(types)).astype(types))
-            places += [(index, row) for row in range(len(rows))]
-            depths.append(np.full((len(rows), len(BEFORE + AFTER)), NOT_SCANNED, np.int16))
-            if "depth" in arrays:
-                depths[-1][arrays["depth_row"]] = arrays["depth"]
-            self.chunks_read += 1
-            self.stopped |= "stopped" in arrays
-        self.rays = pd.concat(tables[1:] or tables, ignore_index=True)
-        self.depths: NDArray[np.int16] = np.concatenate(depths)
-        self._places = places
-        self._last_read: dict[str, tuple[int, Arrays]] = {}
-        self.norm = self.info["settings"]["norm"]
-        self.domain = domain_of(self.info["settings"])
-        self.rays["norm"], self.rays["domain"] = (
-            pd.Series(text, self.rays.index, object) for text in (self.norm, self.domain)
-        )
-        if names := self.info["model"]["class_names"]:
-            for column in ("label", "prediction", "new_class"):
-                named = self.rays[column].astype(object).map(dict(enumerate(names)))
-                self.rays[f"{column}_name"] = named.astype(object)
-
-    @property
-    def complete(self) -> bool:
-        return self.chunks_read == self.info["plan"]["chunks"] and not self.stopped
-
-    @cached_property
-    def courses(self) -> Mapping[str, Mapping[str, Any]]:
-        """Where each ray has its own end, `eps_max` is the furthest and `least_end` the nearest."""
-        courses = {}
-        for course in self.info["plan"]["courses"]:
-            ends = self.rays.eps_max[self.rays.direction == course["direction"]].dropna()
-            least, most = (
-                course["eps_max"] or float(end)
-                for end in ((ends.min(), ends.max()) if len(ends) else (1, 1))
-            )
-            courses[course["direction"]] = course | {"eps_max": most, "least_end": least}
-        return courses
-
-    @cached_property
-    def inputs(self) -> pd.DataFrame:
-        """A row per input.
-
-        `flips_at` is 0 if it is wrong already, and `inf` if no flip was found.
-        """
-        rays = self.rays
-        inputs = rays.drop_duplicates("sample").set_index("sample", drop=False).rename_axis(None)
-        by_ray = rays.realised.where(np.isfinite(rays.realised)).groupby(rays["sample"]).min()
-        flips_at = (
-            inputs.witness_distance.fillna(inputs.isotropic_margin).fillna(by_ray).fillna(np.inf)
-        )
-        is_wrong = (inputs.label != inputs.prediction).fillna(False).astype(bool)
-        tried = rays.status.isin((*MEASURED, Status.TIE)).groupby(rays["sample"]).any()
-        tried |= bool(self.info["settings"]["isotropic"])
-        failed = (
-            inputs.prediction.isna()
-            | inputs.attack_failed.fillna(False).astype(bool)
-            | (~tried & ~is_wrong)
-        )
-        own_class = inputs.label.fillna(inputs.prediction)
-        return inputs.assign(
-            flips_at=flips_at.where(~is_wrong & (inputs.status != Status.TIE), 0),
-            correct=inputs.prediction.notna() & ~is_wrong,
-            failed=failed,
-            own_class=own_class,
-        )
-
-    @property
-    def finest(self) -> float:
-        """About the margins' absolute tolerance."""
-        return 1e-4 / (
-            math.sqrt(math.prod(self.info["model"]["input_shape"])) if self.norm == "linf" else 1
-        )
-
-    @property
-    def finest_level(self) -> float:
-        """Half a grey level of the model's range. Less than this outside it is not worth a word."""
-        low, high = map(float, self.info["model"]["bounds"])
-        return (high - low) / 510 if math.isfinite(high - low) else 0
-
-    def class_name(self, k: int) -> str:
-        names = self.info["model"]["class_names"]
-        return str(names[k] if names else k)
-
-    def find(self, sample: int, direction: str | None = None, draw: int = 0) -> int:
-        """The row of a ray that has a ladder. Without `direction`, the run's first is meant."""
-        row = self._row(sample, direction, draw)
-        if pd.isna(self.rays.crossings[row]):
-            raise RayprobeError(self._why_no_ray(row))
-        return row
-
-    def find_or_skip(self, sample: int, direction: str | None = None, draw: int = 0) -> int | None:
-        row = self._row(sample, direction, draw)
-        if pd.isna(self.rays.crossings[row]):
-            warn(f"{self._why_no_ray(row)} It is skipped.")
-            return None
-        return row
-
-    def _why_no_ray(self, row: int) -> str:
-        ray = self.rays.loc[row]
-        return f"Sample {ray['sample']} has no {ray.direction} ray: {ray.status}."
-
-    def _row(self, sample: int, direction: str | None, draw: int) -> int:
-        direction = direction or self.directions[0]
-        if direction not in self.directions:
-            raise RayprobeError(
-                f"The run has no direction {direction!r}. {suggest(direction, self.directions)}"
-            )
-        rays = self.rays
-        same = (rays["sample"] == sample) & (rays.direction == direction) & (rays.draw == draw)
-        if not same.any():
-            analysed = ", ".join(map(str, rays["sample"].unique()[:8]))
-            raise RayprobeError(
-                f"The run has no ray from sample {sample} with draw {draw}. Its samples begin "
-                f"{analysed}; rays.csv lists them all."
-            )
-        return int(same.to_numpy().argmax())
-
-    def _chunk(self, index: int, folder: str) -> Arrays | None:
-        if self._last_read.get(folder, (None,))[0] != index:
-            if (arrays := self.store.read_chunk(self.info["id"], index, folder)) is None:
-                return None
-            self._last_read[folder] = index, arrays
-        return self._last_read[folder][1]
-
-    @cached_property
-    def _first_rows(self) -> dict[int, int]:
-        firsts = self.rays.drop_duplicates("sample")
-        return dict(zip(firsts["sample"].tolist(), firsts.index.tolist(), strict=True))
-
-    def record(self, row: int, bulky: bool = False) -> Record:
-        """With the pictures of its input, which only the input's first ray stores."""
-        index, place = self._places[row]
-        if (arrays := self._chunk(index, CHUNKS)) is None:
-            raise RayprobeError(f"The ladders in {self.store.folder} have been removed or damaged.")
-        arrays = arrays | ((self._chunk(index, BULK) or {}) if bulky else {})
-        first = self._places[self._first_rows[int(self.rays["sample"][row])]][1]
-        shared = {
-            name: part
-            for name, part in unpack(arrays, first).arrays.items()
-            if name in _OF_THE_INPUT
-        }
-        record = unpack(arrays, place)
-        return Record(record.row, record.arrays | shared)
-
-    def stored_point(self, sample: int, name: str) -> NDArray[Any]:
-        """An input's `witness` or its `quantised` form."""
-        index, place = self._places[self._first_rows[sample]]
-        arrays = self._chunk(index, BULK) or {}
-        name = BULKY + name
-        if name not in arrays or place not in arrays[f"{name}_row"]:
-            raise RayprobeError(
-                f"The points in {self.store.folder} have been removed or damaged. The same command "
-                "restores them."
-            )
-        return arrays[name][arrays[f"{name}_row"] == place][0]
-
-    @cached_property
-    def planes(self) -> dict[int, dict[str, Any]]:
-        """By row."""
-        if not (path := self.store.folder / PLANES).exists():
-            return {}
-        try:
-            stored = json.loads(path.read_bytes())
-            planes = stored["planes"] if stored["id"] == self.info["id"] else []
-            return {self.find(one["sample"], one["direction"], one["draw"]): one for one in planes}
-        except RayprobeError:  # Their chunks are missing, which is said elsewhere.
-            return {}
-        except (OSError, ValueError, KeyError, TypeError):
-            warn(f"{path} is damaged, so the planes are left out.")
-            return {}
-
-    def fan(self, row: int) -> Fan:
-        stored = self.planes[row]
-        rays = (
-            Spoke(
-                one["angle"],
-                tuple(map(tuple, one["crossings"])),
-                one["guarantee"] and Guarantee(one["guarantee"]),
-            )
-            for one in stored["rays"]
-        )
-        return Fan(stored["extent"], stored["prediction"], tuple(rays))
-
-    def ladder(self, row: int) -> Ladder:
-        return self.record(row).ladder([*self.taps, NETWORK_RUNG])
+    sample: int
+    label: int | None
+    prediction: int | None
+    own_class: int | None
+    target: int | None
+    path: str | None
+    input_hash: str | None
+    status: str | None
+    is_usable: bool
+    is_attacked: bool
+    correct: bool
+    failed: bool
+    flips_at: float
+    deepfool_margin: float | None
+    attack_margin: float | None
+    isotropic_margin: float | None
+    isotropic_from: str | None
+    witness_distance: float | None
+    witness_outside: float | None
+    quantised_distance: float | None
+    clean_depth: int | None
 
 
-def domain_of(settings: Mapping[str, Any]) -> str:
-    """The threat, but for its norm, in a few words."""
-    box = settings["clip"]
-    parts = [
-        "unclipped"
-        if not box
-        else f"bounds {box}"
-        if isinstance(box, str)
-        else f"[{float(box[0]):g}, {float(box[1]):g}]"
-    ]
-    parts += [
-        f"{name} {settings[name]}"
-        for name in ("scale", "mask", "target")
-        if settings[name] is not None
-    ]
-    return "; ".join(parts)
+def input_row(evidence: Evidence, nearest: NearestBoundary, run: RunRecord) -> InputRow:
+    record = evidence.input
+    witness = evidence.witness
+    return InputRow(
+        sample=record.sample,
+        label=record.label,
+        prediction=record.prediction,
+        own_class=record.own_class,
+        target=record.target,
+        path=record.path,
+        input_hash=record.input_hash,
+        status=None if record.status is None else record.status.value,
+        is_usable=record.is_usable,
+        is_attacked=Stage.ATTACKS in evidence.stages,
+        correct=record.prediction is not None and not record.is_wrong,
+        failed=_has_failed(evidence, run),
+        flips_at=_flips_at(evidence, nearest),
+        deepfool_margin=nearest.by_baseline,
+        attack_margin=nearest.by_attack,
+        isotropic_margin=nearest.distance,
+        isotropic_from=nearest.source,
+        witness_distance=None if witness is None else witness.distance,
+        witness_outside=None if witness is None else witness.outside,
+        quantised_distance=None if witness is None else witness.quantised_distance,
+        clean_depth=None if evidence.depth is None else evidence.depth.depth,
+    )
 
 
-def as_csv(table: pd.DataFrame) -> bytes:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+def _has_failed(evidence: Evidence, run: RunRecord) -> bool:
+    if evidence.input.prediction is None:
+        return evidence.input.is_usable
+    if run.attack is not None:
+        return any(attack.failed for attack in evidence.attacks.values())
+    if evidence.input.status is not None:
+        return False
+    return all(ray.margin is None for ray in evidence.rays.values())
 
-    def as_text(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
-    text = {
-        str(name): table[name].map(as_text)
-        for name in table
-        if is_object_dtype(table[name]) or is_string_dtype(table[name])
-    }
-    content = table.assign(**text).to_csv(index=False, lineterminator="\r\n")
-    return content.encode(errors="backslashreplace")
+def _flips_at(evidence: Evidence, nearest: NearestBoundary) -> float:
+    statuses = [evidence.input.status, *(ray.status for ray in evidence.rays.values())]
+    if evidence.input.is_wrong or Status.TIE in statuses:
+        return 0.0
+    if evidence.witness is not None:
+        return evidence.witness.distance
+    if nearest.distance is not None:
+        return nearest.distance
+    along_rays = [ray.realised for ray in evidence.rays.values() if ray.realised is not None]
+    return min(along_rays, default=math.inf)
+
+
+def ray_rows(
+    evidence: Evidence, nearest: NearestBoundary, run: RunRecord, domain: str
+) -> Iterator[RayRow]:
+    """By direction and draw. A direction has rows once its stage is done, for all inputs alike."""
+    for plan in run.plan.directions:
+        stage = Stage.WITNESS_RAYS if plan.through_witness else Stage.MARGINS
+        if stage not in evidence.stages:
+            continue
+        for draw in range(plan.draws):
+            key = (evidence.input.sample, plan.direction, draw)
+            ray = evidence.rays.get(key) or _in_place_of_a_ray(evidence, plan, draw)
+            row = _row_of(ray, evidence, run, domain)
+            _add_nearest_boundary(row, evidence, nearest)
+            _add_layers(row, evidence, evidence.ladders.get(key))
+            if row.status in MEASURED and plan.path and ray.margin is not None and ray.eps_max:
+                row.fraction = ray.margin / ray.eps_max
+            yield row
+
+
+def _in_place_of_a_ray(evidence: Evidence, plan: DirectionPlan, draw: int) -> RayRecord:
+    """An input that no ray starts from gives its own status to each of its rows."""
+    record = evidence.input
+    assert record.status is not None
+    margin = 0.0 if record.status in (Status.TIE, Status.AT_TARGET) else None
+    return RayRecord(
+        sample=record.sample,
+        direction=plan.direction,
+        draw=draw,
+        status=record.status,
+        error=record.error,
+        eps_max=plan.eps_max,
+        margin=margin,
+        realised=margin,
+        guarantee=record.guarantee,
+    )
+
+
+def _row_of(ray: RayRecord, evidence: Evidence, run: RunRecord, domain: str) -> RayRow:
+    def name_of(k: int | None) -> str | None:
+        names = run.model.class_names
+        return None if k is None or not names else names[k]
+
+    record = evidence.input
+    return RayRow(
+        sample=record.sample,
+        label=record.label,
+        label_name=name_of(record.label),
+        prediction=record.prediction,
+        prediction_name=name_of(record.prediction),
+        path=record.path,
+        input_hash=record.input_hash,
+        norm=run.settings.norm,
+        domain=domain,
+        target=record.target,
+        direction=ray.direction,
+        draw=ray.draw,
+        status=ray.status,
+        reason=ray.error,
+        eps_max=ray.eps_max,
+        margin=ray.margin,
+        guarantee=ray.guarantee,
+        new_class=ray.new_class,
+        new_class_name=name_of(ray.new_class),
+        realised=ray.realised,
+        realised_max=ray.realised_max,
+        proved_to=ray.proved_to,
+        proof_passes=ray.proof_passes,
+        outside=ray.outside,
+    )
+
+
+def _add_nearest_boundary(row: RayRow, evidence: Evidence, nearest: NearestBoundary) -> None:
+    row.deepfool_margin = nearest.by_baseline
+    row.attack_margin = nearest.by_attack
+    row.isotropic_margin = nearest.distance
+    row.isotropic_from = nearest.source
+    if row.status in MEASURED and row.realised is not None and nearest.distance:
+        row.anisotropy = row.realised / nearest.distance
+
+    for attack in evidence.attacks.values():
+        if attack.failed:
+            row.attack_failed = True
+            row.reason = row.reason or attack.error
+
+    if evidence.witness is not None:
+        row.witness_distance = evidence.witness.distance
+        row.witness_class = evidence.witness.new_class
+        row.witness_outside = evidence.witness.outside
+        row.quantised_distance = evidence.witness.quantised_distance
+
+
+def _add_layers(row: RayRow, evidence: Evidence, ladder: LadderRecord | None) -> None:
+    depth = evidence.depth
+    if depth is not None and depth.error is not None:
+        row.reason = row.reason or depth.error
+    elif depth is not None:
+        row.clean_depth = depth.depth
+        row.clean_locks = depth.depth is not None
+
+    if ladder is None:
+        return
+    if ladder.error is not None:
+        row.reason = row.reason or ladder.error
+        return
+    row.crossings = ladder.crossings
+    row.crossings_proved = (row.proved_to or 0) >= (row.eps_max or math.inf)
+    row.reenters = ladder.reentry_eps is not None
+    row.reentry_eps = ladder.reentry_eps
+    row.crossing = ladder.tap_crossings
+    row.reads = ladder.reads
+    row.forms_at = ladder.forms_at
+    row.forms_no_earlier = ladder.forms_no_earlier

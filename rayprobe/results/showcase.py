@@ -6,25 +6,28 @@ from itertools import zip_longest
 import pandas as pd
 
 from rayprobe.common.errors import RayprobeError, suggest
-from rayprobe.rays.results import Status
-from rayprobe.results.rows import Results
-from rayprobe.results.statistics import measured
+from rayprobe.results.reading import Results
+from rayprobe.schema.outcomes import Status
 
 MOST_CHOSEN = 24
 
 
+def _with_ladders(results: Results) -> pd.DataFrame:
+    return results.rays.dropna(subset="crossings")
+
+
 def _telling(rays: pd.DataFrame) -> Iterator[tuple[int, str]]:
+    """Rows of one direction, each with the reason for showing it."""
     crossed = rays[rays.status == Status.CROSSED].sort_values("margin")
-    returning = crossed[crossed.reenters.astype(bool)]
     censored = rays[rays.status == Status.CENSORED]
-    # Where most rays never flip, the typical one does not either.
-    if len(rays):
-        yield (
-            (crossed.index[len(rays) // 2] if len(crossed) > len(rays) // 2 else censored.index[0]),
-            "typical",
-        )
+    middle = len(rays) // 2
+    if len(crossed) > middle:
+        yield crossed.index[middle], "typical"
+    elif len(censored):
+        yield censored.index[0], "typical"
     if len(crossed):
         yield crossed.index[0], "most fragile"
+    returning = crossed[crossed.reenters.astype(bool)]
     if len(returning):
         stays = (returning.reentry_eps - returning.margin).sort_values()
         yield stays.index[len(stays) // 2], "comes back"
@@ -35,26 +38,29 @@ def _telling(rays: pd.DataFrame) -> Iterator[tuple[int, str]]:
 
 def telling_rays(results: Results) -> dict[int, list[str]]:
     """Why each row is shown. Directions take turns, so that all appear within the bound."""
-    rays = measured(results.rays)
-    chosen = dict[int, list[str]]()
-    turns = zip_longest(*(_telling(rays[rays.direction == name]) for name in results.directions))
-    for row, why in [pick for turn in turns for pick in turn if pick][:MOST_CHOSEN]:
+    rays = _with_ladders(results)
+    by_direction = [_telling(rays[rays.direction == name]) for name in results.directions]
+    picks = [pick for turn in zip_longest(*by_direction) for pick in turn if pick is not None]
+    chosen: dict[int, list[str]] = {}
+    for row, why in picks[:MOST_CHOSEN]:
         chosen.setdefault(int(row), []).append(why)
     return chosen
 
 
-def by_rule(results: Results, fragile: int, of_class: int | str | None) -> list[int]:
-    """Each input's shortest ray, for the most `fragile` inputs of a class or of all."""
-    rays = measured(results.rays)
+def most_fragile(results: Results, inputs: int, of_class: int | str | None) -> list[int]:
+    """The row of the shortest ray of each of the most fragile inputs, of one class or of all."""
+    rays = _with_ladders(results)
     if of_class is not None:
-        names = {results.class_name(k): k for k in rays.prediction.unique().tolist()}
-        k = names.get(str(of_class), int(of_class) if str(of_class).isdecimal() else None)
-        if k not in names.values():
-            raise RayprobeError(
-                f"No ray starts from class {of_class!r}. {suggest(str(of_class), names)}"
-            )
-        rays = rays[rays.prediction == k]
-    order = rays.assign(nearest=rays["sample"].map(results.inputs.flips_at)).sort_values(
-        ["nearest", "realised"]
-    )
-    return order.drop_duplicates("sample").index[:fragile].tolist()
+        rays = rays[rays.prediction == _class_named(results, rays, str(of_class))]
+    rays = rays.assign(nearest=rays["sample"].map(results.inputs.flips_at))
+    shortest = rays.sort_values(["nearest", "realised"]).drop_duplicates("sample")
+    return shortest.index[:inputs].tolist()
+
+
+def _class_named(results: Results, rays: pd.DataFrame, text: str) -> int:
+    classes = {results.class_name(k): k for k in rays.prediction.unique().tolist()}
+    if text in classes:
+        return classes[text]
+    if text.isdecimal() and int(text) in classes.values():
+        return int(text)
+    raise RayprobeError(f"No ray starts from class {text!r}. {suggest(text, classes)}")

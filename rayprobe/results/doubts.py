@@ -1,0 +1,157 @@
+"""What goes with every figure of a run: what produced it, and what puts it in doubt."""
+
+import math
+from dataclasses import dataclass
+
+import pandas as pd
+
+from rayprobe.common.wording import count, listed
+from rayprobe.results.reading import Results
+from rayprobe.schema.records import Stage
+from rayprobe.schema.settings import BASELINE_ATTACK
+
+NO_TABLE_IF_RANDOM = (
+    "The model is random, so a lucky draw would count as a flip, and its robust accuracy would be "
+    "too low. Fix its randomness, as by drawing its noise once, or give its deterministic part."
+)
+
+# A sign of masked gradients must show on this share of the inputs that were tried for it.
+_TELLING_SHARE = 0.2
+_TELLING_SHARE_OF_RANDOM_RAYS = 0.05
+_LEAST_INPUTS_WITH_A_SIGN = 2
+_CLEARLY_SHORTER = 0.9
+
+_WHAT_A_STAGE_GIVES = {
+    Stage.MARGINS: "have their margins",
+    Stage.ATTACKS: "have been attacked",
+    Stage.LAYERS: "have been read layer by layer",
+}
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Something that changes the reading of every figure.
+
+    Attributes:
+        remedy: What the user can do about it. It is said in the summary, and not in each table.
+        is_unresolved: Whether the figures may flatter the model, so that they pass no check.
+    """
+
+    text: str
+    remedy: str = ""
+    is_unresolved: bool = False
+
+
+def doubts_about(results: Results) -> list[Doubt]:
+    of_the_model = [Doubt(text) for text in results.record.model.doubts]
+    found = [masking_doubt(results), _randomness(results), _unfinished(results)]
+    return [*of_the_model, *filter(None, found)]
+
+
+def doubts_in_words(results: Results) -> str:
+    return " ".join(doubt.text for doubt in doubts_about(results))
+
+
+def searches(results: Results) -> list[str]:
+    """Everything whose flips count towards the nearest boundary, the run's attack first."""
+    found = []
+    attack = results.record.attack
+    if attack is not None:
+        found.append(str(results.settings.attack))
+        if BASELINE_ATTACK not in (results.settings.attack, *attack.includes):
+            found.append(BASELINE_ATTACK)
+    directions = [name for name, plan in results.plans.items() if not plan.through_witness]
+    if directions:
+        found.append(f"rays along {listed(directions)}")
+    return found
+
+
+def masking_doubt(results: Results) -> Doubt | None:
+    attack = results.record.attack
+    if attack is None:
+        return None
+    signs = _signs_in_the_gradients(results)
+    of_random_rays = _sign_in_random_rays(results)
+    if signs and attack.allows_for_masking and not of_random_rays:
+        return Doubt(
+            f"The model's gradients are masked ({'; '.join(signs)}), so the attack "
+            f"{results.settings.attack} also searched without them.",
+            remedy="An attack that is made for this model may still need smaller changes.",
+        )
+    signs += of_random_rays
+    if not signs:
+        return None
+    remedy = "Use `--attack strong`, which allows for that."
+    if attack.allows_for_masking:
+        remedy = "It takes an attack that is made for this model."
+    return Doubt(
+        "The model is probably less robust than these figures say: its gradients look masked, so "
+        f"they mislead attacks ({'; '.join(signs)}).",
+        remedy,
+        is_unresolved=True,
+    )
+
+
+def _signs_in_the_gradients(results: Results) -> list[str]:
+    masking = results.record.masking
+    if masking is None:
+        return []
+    counts = {
+        "the gradient is zero or missing": masking.zero_gradient,
+        "restarts found a much nearer boundary": masking.restarts,
+        "moves that use no gradient did far better than it foretold": masking.gradient_free,
+    }
+    return [
+        f"{sign} on {shown:,} of {count(masking.inputs, 'input')}"
+        for sign, shown in counts.items()
+        if _is_telling(shown, masking.inputs, _TELLING_SHARE)
+    ]
+
+
+def _sign_in_random_rays(results: Results) -> list[str]:
+    """A random ray should never beat every attack that ran."""
+    rays = results.rays
+    directions = [name for name, plan in results.plans.items() if plan.random]
+    attacked = results.inputs[results.inputs.is_attacked & results.inputs.status.isna()]
+    random = rays[rays.direction.isin(directions) & rays["sample"].isin(attacked["sample"])]
+    random = random.dropna(subset="realised")
+    by_attacks = pd.concat([random.attack_margin, random.deepfool_margin], axis=1).min(axis=1)
+    beats_them = random.realised < _CLEARLY_SHORTER * by_attacks.fillna(math.inf)
+    shown = random["sample"][beats_them].nunique()
+    tried = random["sample"].nunique()
+    if not _is_telling(shown, tried, _TELLING_SHARE_OF_RANDOM_RAYS):
+        return []
+    return [f"a random ray beat the attack on {shown:,} of {count(tried, 'input')}"]
+
+
+def _is_telling(shown: int, tried: int, share: float) -> bool:
+    return shown > 0 and shown >= min(_LEAST_INPUTS_WITH_A_SIGN, tried) and shown >= share * tried
+
+
+def _randomness(results: Results) -> Doubt | None:
+    if not results.record.verdict.random:
+        return None
+    return Doubt(
+        "This model is random, so its margins are single draws: another pass may not flip there.",
+        remedy="For that reason no robust accuracy is given.",
+        is_unresolved=True,
+    )
+
+
+def _unfinished(results: Results) -> Doubt | None:
+    if results.stopped:
+        return Doubt(
+            "This run is partial: its proofs were stopped.", "The same command takes them up again."
+        )
+    if results.complete:
+        return None
+    progress = [
+        f"{results.inputs_done[stage]:,} {what}"
+        for stage, what in _WHAT_A_STAGE_GIVES.items()
+        if stage is not Stage.ATTACKS or results.record.attack is not None
+    ]
+    text = f"This run is partial. Of its {count(results.record.plan.samples, 'input')}, "
+    text += f"{listed(progress)}."
+    if results.record.written_as is not None:
+        return Doubt(f"{text} They are not a random share of the data.", is_unresolved=True)
+    return Doubt(text, "They were taken in random order, and the same command carries on.")

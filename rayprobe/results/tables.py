@@ -1,0 +1,42 @@
+"""A run's tables by name, each with the threat, the attack and the doubts that it holds under."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from rayprobe.common.errors import RayprobeError, suggest
+from rayprobe.results import robustness
+from rayprobe.results.doubts import doubts_in_words, searches
+from rayprobe.results.reading import Results
+from rayprobe.results.statistics import Statistics
+
+_AT_BUDGETS = {"robust_accuracy": robustness.table, "robust_accuracy_by_class": robustness.by_class}
+_OF_RAYS = ("by_direction", "by_class", "accuracy", "nearest_by_class", "direction_pairs")
+_OF_LAYERS = ("depth", "tap_crossings", "first_loss", "formation")
+
+
+def named_table(
+    results: Results, statistics: Statistics, name: str, budgets: Sequence[float] | None = None
+) -> pd.DataFrame:
+    if name in _AT_BUDGETS:
+        if budgets is None:
+            budgets = robustness.default_budgets(results)
+        table = _AT_BUDGETS[name](results, budgets)
+    elif name in _OF_RAYS:
+        table = getattr(statistics, name)
+    elif name in _OF_LAYERS:
+        table = getattr(statistics.layers, name)
+    else:
+        names = [*_AT_BUDGETS, *_OF_RAYS, *_OF_LAYERS]
+        raise RayprobeError(f"There is no table {name!r}. {suggest(name, names)}")
+    return table.assign(**provenance(results))
+
+
+def provenance(results: Results) -> dict[str, str]:
+    """The columns that end every table."""
+    return {
+        "norm": results.settings.norm,
+        "domain": results.domain,
+        "attack": " + ".join(searches(results)),
+        "doubts": doubts_in_words(results),
+    }
