@@ -1,52 +1,49 @@
 """The table of all rays, by column, for the report's script."""
 
+import math
 import shlex
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from rayprobe.results.rows import Results
+from rayprobe.report.encoding import Json, rounded
+from rayprobe.results.reading import Results
 
 _MOST_ROWS = 200_000
 
 
-def _coded(values: "pd.Series[Any]") -> dict[str, Any]:
+def _coded(values: "pd.Series[Any]") -> Json:
+    """Each different value once, and for each row its place among them; -1 if it has none."""
     codes, names = pd.factorize(values, sort=True)
     return {"names": [str(name) for name in names], "codes": codes.tolist()}
 
 
-def _rounded(values: "pd.Series[float]") -> list[float | None]:
+def _coded_classes(results: Results, classes: "pd.Series[Any]") -> Json:
+    coded = _coded(classes)
+    coded["names"] = [results.class_name(int(k)) for k in coded["names"]]
+    return coded
+
+
+def _distances(values: "pd.Series[float]") -> list[float | None]:
     """-1 stands for infinity, which JSON lacks."""
-    return [
-        None if np.isnan(value) else -1 if np.isinf(value) else float(f"{value:.4g}")
-        for value in values
-    ]
+    return rounded(values.replace(math.inf, -1))
 
 
-def input_table(results: Results) -> dict[str, Any]:
+def input_table(results: Results) -> Json:
     rays = results.rays[:_MOST_ROWS]
-
-    def classes(column: "pd.Series[Any]") -> dict[str, Any]:
-        coded = _coded(column)
-        return coded | {"names": [results.class_name(int(k)) for k in coded["names"]]}
-
+    wrong_answers = rays.prediction.where((rays.label != rays.prediction).fillna(False))
     return {
         "more": len(results.rays) - len(rays),
         "command": "rayprobe report DIR --ray",
         "quoted": {name: shlex.quote(name) for name in results.directions},
         "sample": rays["sample"].tolist(),
         "draw": rays.draw.tolist() if rays.draw.any() else None,
-        "class": classes(rays.label.fillna(rays.prediction)),
-        "becomes": classes(
-            rays.new_class.fillna(
-                rays.prediction.where((rays.label != rays.prediction).fillna(False))
-            )
-        ),
+        "class": _coded_classes(results, rays.label.fillna(rays.prediction)),
+        "becomes": _coded_classes(results, rays.new_class.fillna(wrong_answers)),
         "direction": _coded(rays.direction),
-        "status": _coded(rays.status.map(str)),
+        "status": _coded(rays.status),
         "guarantee": _coded(rays.guarantee),
         "file": _coded(rays.path) if rays.path.notna().any() else None,
-        "margin": _rounded(rays.margin),
-        "nearest": _rounded(rays.isotropic_margin),
+        "margin": _distances(rays.margin),
+        "nearest": _distances(rays.isotropic_margin),
     }

@@ -4,8 +4,13 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+Row = Mapping[Any, Any]
+"""One row of a table of statistics."""
+
 MISSING = "–"
-LEAST_RAYS = 6  # Fewer support no finding.
+_WHOLE_FROM = 99.95  # From here, three significant digits leave no decimal.
+_WHOLE_UP_TO = 1e9
+_SIGN_OF_A_RATIO = {"estimate": "", "at least": "> ", "at most": "< "}
 
 
 def number(value: float | None, cap: float | None = None) -> str:
@@ -13,49 +18,70 @@ def number(value: float | None, cap: float | None = None) -> str:
     if value is None or math.isnan(value):
         return MISSING
     if math.isinf(value):
-        return "∞" if cap is None or math.isinf(cap) else f"> {float(f'{cap:.3g}'):g}"
-    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+        if cap is None or math.isinf(cap):
+            return "∞"
+        return f"> {float(f'{cap:.3g}'):g}"
+    if _WHOLE_FROM <= abs(value) < _WHOLE_UP_TO:
+        return f"{value:,.0f}"
+    return f"{value:#.3g}"
+
+
+def at_most(value: float) -> str:
+    """A distance that a search found."""
+    if math.isfinite(value):
+        return f"≤ {number(value)}"
+    return "not found"
 
 
 def percent(share: float | None, digits: int = 1) -> str:
     """Never rounded to all or none."""
     if share is None or math.isnan(share):
         return MISSING
+    if not 0 < share < 1:
+        return f"{100 * share:.0f}%"
     step = 10.0**-digits
-    shown = min(max(100 * share, step), 100 - step) if 0 < share < 1 else 100 * share
-    return f"{shown:.{digits if 0 < share < 1 else 0}f}%"
+    shown = min(max(100 * share, step), 100 - step)
+    return f"{shown:.{digits}f}%"
 
 
-def interval(row: Mapping[Any, Any], name: str, cap: float | None = None) -> str:
+def accuracy(row: Row) -> str:
+    """Under an attack, it is an upper bound."""
+    if row["eps"] and row["n"]:
+        return f"≤ {percent(row['accuracy'])}"
+    return percent(row["accuracy"])
+
+
+def interval(row: Row, name: str, cap: float | None = None) -> str:
     low = row[f"{name}_low"]
     high = row[f"{name}_high"]
-    if math.isnan(low) or math.isinf(low):
+    if not math.isfinite(low):
         return number(low, cap)
     return f"{number(low)} to {number(high, cap)}"
 
 
-def share_interval(row: Mapping[Any, Any], name: str, digits: int = 1) -> str:
-    return f"{percent(row[f'{name}_low'], digits)} to {percent(row[f'{name}_high'], digits)}"
+def share_interval(row: Row, name: str, digits: int = 1) -> str:
+    low = percent(row[f"{name}_low"], digits)
+    high = percent(row[f"{name}_high"], digits)
+    return f"{low} to {high}"
 
 
-def ratio(row: Mapping[Any, Any]) -> str:
-    bound = {"estimate": "", "at least": "> ", "at most": "< "}
-    return (
-        MISSING if math.isnan(row["ratio"]) else f"{bound[row['ratio_is']]}{number(row['ratio'])}"
-    )
+def ratio(row: Row) -> str:
+    if math.isnan(row["ratio"]):
+        return MISSING
+    return _SIGN_OF_A_RATIO[row["ratio_is"]] + number(row["ratio"])
 
 
-def anisotropy(row: Mapping[Any, Any]) -> str:
+def anisotropy(row: Row) -> str:
     """It is a lower bound only if no margin can be shorter than it was found."""
-    bound = row["proved"] == 1 and not math.isnan(row["anisotropy"])
-    return "≥ " * bound + number(row["anisotropy"])
+    if row["proved"] == 1 and not math.isnan(row["anisotropy"]):
+        return f"≥ {number(row['anisotropy'])}"
+    return number(row["anisotropy"])
 
 
-def reentry(row: Mapping[Any, Any]) -> str:
-    if row["crossings_proved"] < 1 and not row["reenters"]:
+def reentry(row: Row) -> str:
+    """Unless every crossing is proved, more rays may come back than were seen to."""
+    if not row["crossings_proved"] < 1:
+        return percent(row["reenters"])
+    if not row["reenters"]:
         return "none seen"
-    return "≥ " * (row["crossings_proved"] < 1) + percent(row["reenters"])
-
-
-def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+    return f"≥ {percent(row['reenters'])}"

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jinja2
@@ -11,17 +12,19 @@ from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
 from rayprobe.plugging.interfaces import Section
-from rayprobe.report import tables
+from rayprobe.report import findings, notes, tables
 from rayprobe.report.explorer import explorer_data
-from rayprobe.report.findings import Findings
+from rayprobe.report.figures import figures
 from rayprobe.report.inputs import input_table
-from rayprobe.report.units import direction_meaning
+from rayprobe.report.subject import Reported
+from rayprobe.report.units import meanings_of
+from rayprobe.results.doubts import doubts_in_words
 
 _MOST_BYTES = 7_300_000  # For the script and the chosen rays, so that a report can be mailed.
 _MOST_FAULTS = 100
 
 
-def render(template: str, figures: Mapping[str, go.Figure], **content: Any) -> bytes:
+def render(template: str, drawn: Mapping[str, go.Figure], **content: Any) -> bytes:
     loader = jinja2.PackageLoader("rayprobe.report")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
@@ -29,7 +32,7 @@ def render(template: str, figures: Mapping[str, go.Figure], **content: Any) -> b
     environment.globals["asset"] = lambda name: loader.get_source(environment, name)[0]
     environment.filters["words"] = _with_code
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    plots = {name: json.loads(figure.to_json()) for name, figure in figures.items()}
+    plots = {name: json.loads(figure.to_json()) for name, figure in drawn.items()}
     page = environment.get_template(template).render(plotly=get_plotlyjs(), plots=plots, **content)
     return page.encode(errors="backslashreplace")
 
@@ -39,25 +42,21 @@ def _with_code(text: str) -> Markup:
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
 
 
-def run_page(
-    findings: Findings,
-    figures: Mapping[str, go.Figure],
-    sections: Sequence[Section],
-    added: Sequence[int],
-) -> bytes:
-    faults = findings.faults()
-    results = findings.results
+def run_page(run: Reported, sections: Sequence[Section], added: Sequence[int]) -> bytes:
+    """`added` are the rows of more rays for the explorer."""
+    results = run.results
     return render(
         "run.html.jinja",
-        figures,
-        info=results.info,
+        figures(run),
+        run=run,
+        say=partial(findings.sentences, run),
         findings=findings,
         tables=tables,
-        meanings={
-            name: meaning for name in results.directions if (meaning := direction_meaning(name))
-        },
-        faults=faults.head(_MOST_FAULTS),
-        more_faults=max(0, len(faults) - _MOST_FAULTS),
+        notes=notes,
+        doubts=doubts_in_words(results),
+        meanings=meanings_of(results.directions),
+        faults=run.faults.head(_MOST_FAULTS),
+        more_faults=max(0, len(run.faults) - _MOST_FAULTS),
         sections=sections,
         explorer=explorer_data(results, added, _MOST_BYTES - len(get_plotlyjs())),
         inputs=input_table(results),

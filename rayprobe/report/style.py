@@ -1,18 +1,29 @@
 """What all figures share."""
 
 import html
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import plotly.graph_objects as go
 from plotly.colors import qualitative
+from plotly.subplots import make_subplots
 
-from rayprobe.report.numbers import number, percent
+from rayprobe.report.numbers import percent
 
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", *qualitative.Dark2]
 INK = "#1d2433"
 MUTED = "#667085"
+DASHED = {"color": MUTED, "dash": "dash", "width": 1}
+DOTTED = {"color": MUTED, "dash": "dot", "width": 1}
+MOST_CLASSES = 24
+
+_POWERS_OF_TEN = range(-15, 16)
+_LONGEST_LABEL = 24
+_SHARE_OF_A_ROW = 0.6
 
 
 def colour(name: str, names: Sequence[str]) -> str:
@@ -39,23 +50,27 @@ def styled(figure: go.Figure, height: int = 380, **layout: Any) -> go.Figure:
 
 
 def log_axis(title: str) -> dict[str, Any]:
-    ticks = [float(f"{digit}e{power}") for power in range(-8, 9) for digit in (1, 2, 5)]
+    ticks = [float(f"{digit}e{power}") for power in _POWERS_OF_TEN for digit in (1, 2, 5)]
     return {"title": title, "type": "log", "tickvals": ticks, "tickformat": "~g"}
 
 
-def hovers(values: Any, cap: float | None = None) -> list[str]:
-    return [text(number(value, cap)) for value in values]
+def symbols(medians: Any) -> list[str]:
+    """A triangle points past the end of the rays."""
+    return np.where(np.isinf(medians), "triangle-right", "circle").tolist()
 
 
-def symbols(medians: Any, censored: str) -> list[str]:
-    return np.where(np.isinf(medians), censored, "circle").tolist()
-
-
-def label(name: object, longest: int = 24) -> str:
+def label(name: object) -> str:
+    """A long one loses its middle."""
     shown = str(name)
-    return text(
-        shown if len(shown) <= longest else f"{shown[: longest // 2]}…{shown[1 - longest // 2 :]}"
-    )
+    if len(shown) > _LONGEST_LABEL:
+        half = _LONGEST_LABEL // 2
+        shown = f"{shown[:half]}…{shown[1 - half :]}"
+    return text(shown)
+
+
+def offset_in_row(place: int, series: int) -> float:
+    """Spreads the dots of several series, so that they do not hide one another."""
+    return _SHARE_OF_A_ROW * ((place + 0.5) / series - 0.5)
 
 
 def rows_axis(labels: Sequence[str]) -> dict[str, Any]:
@@ -67,18 +82,36 @@ def rows_axis(labels: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def whiskers(table: Any, name: str) -> tuple[list[float], dict[str, Any]]:
-    """A column's values and error bars, with what is censored drawn at the cap."""
-    cap = table["eps_max"].fillna(np.inf) if "eps_max" in table else np.inf
-    middle, low, high = (np.minimum(table[name + end], cap) for end in ("", "_low", "_high"))
-    above, below = (
-        gap.where(np.isfinite(gap), 0).tolist() for gap in (high - middle, middle - low)
-    )
-    return middle.tolist(), {"array": above, "arrayminus": below, "thickness": 1.3, "width": 3}
+@dataclass(frozen=True)
+class Whiskers:
+    """Values, and their intervals as Plotly's error bars."""
+
+    values: list[float]
+    bars: dict[str, Any]
 
 
-def depth_curves(figure: go.Figure, curve: Any, name: object, line: dict[str, Any]) -> None:
-    """Mean depth in the first row, and the share that never locks in the second."""
+def whiskers(table: pd.DataFrame, name: str, cap: Any = math.inf) -> Whiskers:
+    """From a column and its interval. What is censored is drawn at the `cap`."""
+
+    def capped(column: str) -> Any:
+        return np.minimum(table[column].astype(float), cap)
+
+    def drawable(lengths: Any) -> list[float]:
+        return lengths.where(np.isfinite(lengths), 0).tolist()
+
+    middle = capped(name)
+    above = drawable(capped(f"{name}_high") - middle)
+    below = drawable(middle - capped(f"{name}_low"))
+    bars = {"array": above, "arrayminus": below, "thickness": 1.3, "width": 3}
+    return Whiskers(middle.tolist(), bars)
+
+
+def depth_figure() -> go.Figure:
+    """Mean depth goes in its first row, and the share that never locks in its second."""
+    return make_subplots(2, shared_xaxes=True, row_heights=[0.65, 0.35], vertical_spacing=0.05)
+
+
+def add_depth_curves(figure: go.Figure, curve: Any, name: object, line: dict[str, Any]) -> None:
     rays = " to ".join(f"{n:,}" for n in dict.fromkeys([curve.rays.max(), curve.rays.min()]))
     label = f"{text(name)} (n = {rays}; {percent(curve.censored.iloc[0])} never flip)"
     for side, points in curve.groupby("side", sort=False):
@@ -98,8 +131,8 @@ def depth_curves(figure: go.Figure, curve: Any, name: object, line: dict[str, An
             figure.add_trace(trace, row=row, col=1)
 
 
-def depth_axes(figure: go.Figure, title: str, top: float) -> go.Figure:
-    figure.add_vline(1, line={"color": MUTED, "dash": "dash", "width": 1})
+def with_depth_axes(figure: go.Figure, title: str, top: float) -> go.Figure:
+    figure.add_vline(1, line=DASHED)
     figure.update_yaxes(title=title, range=[-0.03 * top, top], row=1)
     figure.update_yaxes(title="never locks", tickformat=".0%", range=[-0.03, 1.03], row=2)
     figure.update_xaxes(title="ε / margin (the flip is at 1)", row=2)

@@ -7,75 +7,89 @@ import pandas as pd
 
 from rayprobe.common.errors import printable
 from rayprobe.plugging.interfaces import Section
-from rayprobe.report import tables
-from rayprobe.report.findings import Findings
+from rayprobe.report import findings, notes, tables
+from rayprobe.report.findings import sentences
+from rayprobe.report.subject import Reported
 
 _WIDTH = 100
-_MOST_FINDINGS = 5
 _MOST_WARNINGS = 4
 _LONGEST_WARNING = 380
+WARNING = "Warning: "
 
 
-def bullets(sentences: Iterable[str], mark: str = "- ") -> str:
+def paragraphs(texts: Iterable[str], mark: str = "") -> str:
+    """Each starts on a line of its own, after the `mark`."""
     wrapper = textwrap.TextWrapper(
-        _WIDTH, mark, "  " * bool(mark), break_long_words=False, break_on_hyphens=False
+        _WIDTH,
+        initial_indent=mark,
+        subsequent_indent="  " if mark else "",
+        break_long_words=False,
+        break_on_hyphens=False,
     )
-    return "\n".join(wrapper.fill(printable(sentence)) for sentence in sentences)
+    return "\n".join(wrapper.fill(printable(text)) for text in texts if text)
 
 
-def text_table(table: pd.DataFrame) -> str:
-    """The first column to the left, the rest to the right."""
-    rows = [
-        [printable(str(cell)) for cell in row]
-        for row in (list(table.columns), *table.to_numpy(object).tolist())
-    ]
+def bullets(texts: Iterable[str]) -> str:
+    return paragraphs(texts, "- ")
+
+
+def text_table(table: pd.DataFrame, note: str = "") -> str:
+    """The first column to the left, the rest to the right, and the note under them."""
+    if not len(table.columns):
+        return ""
+    rows = [list(table.columns), *table.to_numpy(object).tolist()]
+    rows = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in rows
-        if row
+    lines = []
+    for first, *others in rows:
+        cells = [first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]
+        lines.append("  ".join(cells).rstrip())
+    if note:
+        lines.append(paragraphs([note]))
+    return "\n".join(lines)
+
+
+def blocks(texts: Iterable[str]) -> str:
+    return "\n\n".join(text for text in texts if text)
+
+
+def run_text(run: Reported, sections: Sequence[Section]) -> str:
+    model = run.record.model
+    brief = findings.BRIEF_EVALUATION if run.is_evaluation else findings.BRIEF_ANALYSIS
+    return blocks(
+        [
+            paragraphs(sentences(run, findings.ALARMS), WARNING),
+            paragraphs([model.name, *model.notes, run.units.definition()]),
+            *_tables(run),
+            bullets(sentences(run, brief)),
+            paragraphs(_first_warnings(run), WARNING),
+            *(_section_text(section) for section in sections if section.in_summary),
+        ]
     )
 
 
-def _brief(findings: Findings) -> list[str]:
-    if findings.is_evaluation:
-        found = [findings.nearest(), findings.weakest(), findings.bound()]
-    else:
-        found = [
-            findings.accuracy(),
-            findings.nearest(),
-            findings.weakest(),
-            " ".join(findings.guarantees()),
-            *findings.layers.sentences()[:1],
-            *findings.left_out(),
-        ]
-    return [sentence for sentence in found if sentence][:_MOST_FINDINGS]
+def _tables(run: Reported) -> list[str]:
+    shown = []
+    if not run.is_evaluation:
+        shown.append(text_table(tables.directions(run), notes.on_directions(run)))
+    if run.has_robust_accuracy and (run.is_evaluation or run.settings.at):
+        shown.append(text_table(tables.robust_accuracy(run), notes.on_robust_accuracy(run)))
+    return shown
 
 
-def run_text(findings: Findings, sections: Sequence[Section]) -> str:
-    model = findings.info["model"]
-    warnings = findings.warnings()
+def _first_warnings(run: Reported) -> list[str]:
+    warnings = sentences(run, findings.WARNINGS)
     shown = [
         textwrap.shorten(warning, _LONGEST_WARNING, placeholder=" …")
         for warning in warnings[:_MOST_WARNINGS]
     ]
-    shown += [f"{len(warnings) - len(shown)} more are in the report."] * (
-        len(warnings) > len(shown)
-    )
-    measured = [tables.directions(findings)] * (not findings.is_evaluation)
-    measured += [tables.robust_accuracy(findings)] * bool(
-        findings.is_evaluation or findings.info["settings"]["at"]
-    )
-    blocks = [
-        bullets(findings.alarms(), "Warning: "),
-        bullets([model["name"], *model["notes"], findings.units.definition()], ""),
-        *map(text_table, measured),
-        bullets(_brief(findings)),
-        bullets(shown, "Warning: "),
-    ]
-    for section in (section for section in sections if section.in_summary):
-        table = "" if section.table is None else text_table(section.table)
-        blocks.append(
-            "\n".join(filter(None, [bullets([section.title, section.text], "").strip(), table]))
-        )
-    return "\n\n".join(filter(None, blocks))
+    if len(warnings) > len(shown):
+        shown.append(f"{len(warnings) - len(shown)} more are in the report.")
+    return shown
+
+
+def _section_text(section: Section) -> str:
+    text = paragraphs([section.title, section.text])
+    if section.table is None:
+        return text
+    return f"{text}\n{text_table(section.table)}".strip("\n")

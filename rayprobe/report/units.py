@@ -1,12 +1,17 @@
 """Says what ε measures, in terms that can be pictured."""
 
 import math
+from collections.abc import Iterable
 
-from rayprobe.rays.norms import NORMS
 from rayprobe.report.numbers import number
-from rayprobe.results.rows import Results
-from rayprobe.store.arrays import is_picture
+from rayprobe.results.reading import Results
+from rayprobe.schema.shapes import is_picture
 
+_GREY_LEVELS = 255
+_SAME_LEVEL = 1e-9
+_BUDGET_DIGITS = 4
+# How a change is scaled, by the first word of the scale's description.
+_SCALES = {"std": "each in its standard deviations", "range": "each as a share of its range"}
 _DIRECTIONS = {
     "mfgm": "M-FGM, the margin fast gradient method: the way that lifts the runner-up class "
     "fastest",
@@ -26,25 +31,26 @@ _DIRECTIONS = {
 }
 
 
-def direction_meaning(label: str) -> str | None:
-    return _DIRECTIONS.get(label.partition(":")[0])
+def meanings_of(directions: Iterable[str]) -> dict[str, str]:
+    """For those of these directions that are built in, what each is."""
+    names = {label: label.partition(":")[0] for label in directions}
+    return {label: _DIRECTIONS[name] for label, name in names.items() if name in _DIRECTIONS}
 
 
 class Units:
+    """The words for one run's ε."""
+
     def __init__(self, results: Results) -> None:
-        model = results.info["model"]
-        self._settings = results.info["settings"]
-        self.symbol = NORMS[results.norm].symbol
-        self._is_l2 = results.norm == "l2"
-        self._values = math.prod(model["input_shape"])
-        self.is_picture = is_picture(model["input_shape"])
-        clip = self._settings["clip"]
-        self.low, self.high = map(float, clip if isinstance(clip, list) else model["bounds"])
-        # A model's bounds are only a default, unless the inputs were seen to lie within them.
-        rays = results.rays
-        seen = bool(clip) or rays.outside.notna().any() or rays.witness_outside.notna().any()
-        unscaled = self._settings["scale"] is None and math.isfinite(self.high - self.low)
-        self._has_levels = self.is_picture and unscaled and (seen or "written_as" in results.info)
+        model = results.record.model
+        self._settings = results.settings
+        self._norm = results.norm
+        self._features = math.prod(model.input_shape)
+        self._scale_kind = (self._settings.scale or "").partition(" ")[0]
+        self.symbol = results.norm.symbol
+        self.is_picture = is_picture(model.input_shape)
+        self.low, self.high = self._settings.common_box or model.bounds
+        is_unscaled = self._settings.scale is None and math.isfinite(self.high - self.low)
+        self._has_levels = self.is_picture and is_unscaled and _lies_within_bounds(results)
 
     @property
     def range(self) -> str:
@@ -52,69 +58,71 @@ class Units:
 
     @property
     def axis(self) -> str:
+        """It names a threat that is not clipped, as readers would take the field's for granted."""
+        if self._settings.clip is None:
+            return f"size of the change, ε ({self.symbol}, not clipped)"
         return f"size of the change, ε ({self.symbol})"
 
     def definition(self) -> str:
-        settings = self._settings
-        thing = "pixel value" if self.is_picture else "feature"
-        how = (
-            f"the root of the summed squares of the changes to all {self._values:,} {thing}s"
-            if self._is_l2
-            else f"the largest change to any one {thing}"
-        )
-        scale = str(settings["scale"])
-        unit = (
-            f", on a scale of {self.range}"
-            if self._has_levels
-            else ", in the model's own units"
-            if settings["scale"] is None
-            else ", each in its standard deviations"
-            if scale.startswith("std ")
-            else ", each as a share of its range"
-            if scale.startswith("range ")
-            else ", each divided by its given scale"
-        )
-        limits = [
-            "Values are not clipped"
-            if not settings["clip"]
-            else (
-                "Values stay within "
-                f"{self.range if isinstance(settings['clip'], list) else 'their own bounds'}"
-            ),
-            *[f"only the mask {settings['mask']} may change"] * (settings["mask"] is not None),
-            *[f"only reaching the target {settings['target']} counts"]
-            * (settings["target"] is not None),
-        ]
+        noun = "pixel value" if self.is_picture else "feature"
+        how = self._norm.definition(self._features, noun)
         return (
-            f"ε is the size of a change to an input, in the {self.symbol} norm: {how}{unit}. "
-            f"{'; '.join(limits)}."
+            f"ε is the size of a change to an input, in the {self.symbol} norm: {how}, "
+            f"{self._unit()}. {self.limits()}"
         )
+
+    def _unit(self) -> str:
+        if self._has_levels:
+            return f"on a scale of {self.range}"
+        if self._settings.scale is None:
+            return "in the model's own units"
+        return _SCALES.get(self._scale_kind, "each divided by its given scale")
+
+    def limits(self) -> str:
+        """The rest of the threat model, as a sentence."""
+        settings = self._settings
+        if settings.clip is None:
+            limits = ["Values are not clipped"]
+        elif settings.common_box is None:
+            limits = ["Values stay within their own bounds"]
+        else:
+            limits = [f"Values stay within {self.range}"]
+        if settings.mask is not None:
+            limits.append(f"only the mask {settings.mask} may change")
+        if settings.target is not None:
+            limits.append(f"only reaching the target {settings.target} counts")
+        return f"{'; '.join(limits)}."
 
     def pictured(self, eps: float) -> str:
         """A phrase that can follow the number."""
-        each = eps / math.sqrt(self._values) if self._is_l2 else eps
+        each = self._norm.per_feature(eps, self._features)
         if self._has_levels:
-            levels = f"{number(255 * each / (self.high - self.low))} grey levels (of 255)"
-            return (
-                f"an aimed change, as large as {levels} up or down on every pixel"
-                if self._is_l2
-                else f"at most {levels} on any pixel"
-            )
-        unit = " standard deviations" if str(self._settings["scale"]).startswith("std ") else ""
-        return (
-            f"an aimed change, as large as {number(each)}{unit} up or down on every feature"
-            if self._is_l2
-            else f"at most {number(each)}{unit} on any feature"
-        )
+            levels = number(_GREY_LEVELS * each / (self.high - self.low))
+            return self._norm.pictured(f"{levels} grey levels (of {_GREY_LEVELS})", "pixel")
+        if self._scale_kind == "std":
+            return self._norm.pictured(f"{number(each)} standard deviations", "feature")
+        return self._norm.pictured(number(each), "feature")
 
     def budget(self, eps: float) -> str:
         """8/255 where that is what it is."""
-        levels = 255 * eps
-        is_level = not self._is_l2 and abs(levels - round(levels)) < 1e-9 and round(eps, 4) != eps
-        return f"{round(levels)}/255" if is_level else f"{eps:.4g}"
+        levels = round(_GREY_LEVELS * eps)
+        is_whole = levels > 0 and abs(_GREY_LEVELS * eps - levels) < _SAME_LEVEL
+        is_short_decimal = round(eps, _BUDGET_DIGITS) == eps
+        if self._norm.limits_each_feature and is_whole and not is_short_decimal:
+            return f"{levels}/{_GREY_LEVELS}"
+        return f"{eps:.{_BUDGET_DIGITS}g}"
 
     @property
     def random_anisotropy(self) -> float | None:
-        """What theory expects of a random ray. It holds only for plain L2."""
-        plain = self._is_l2 and self._settings["mask"] is None and self._settings["target"] is None
-        return math.sqrt(self._values) if plain else None
+        """What theory expects of a random ray, if it speaks of this threat."""
+        is_free = self._settings.mask is None and self._settings.target is None
+        if self._norm.is_euclidean and is_free:
+            return math.sqrt(self._features)
+        return None
+
+
+def _lies_within_bounds(results: Results) -> bool:
+    """A model's bounds are only a default, unless the inputs were seen to lie within them."""
+    if results.settings.clip is not None or results.record.written_as == 1:
+        return True
+    return bool(results.rays.outside.notna().any() or results.rays.witness_outside.notna().any())

@@ -1,0 +1,50 @@
+"""What a run found, in plain words.
+
+A finding is a function that yields its sentences, or none if the run does not support it. The page
+and the terminal choose from the same ones.
+"""
+
+from collections.abc import Callable, Iterable
+
+from rayprobe.report.findings import cautions, layers, margins, robustness, trust
+from rayprobe.report.subject import Reported
+
+Finding = Callable[[Reported], Iterable[str]]
+
+ALARMS: list[Finding] = [cautions.doubts]
+WARNINGS: list[Finding] = [
+    cautions.given_while_running,
+    cautions.outside_the_range,
+    cautions.no_flip_found,
+    cautions.first_faults,
+    cautions.earlier_release,
+]
+
+HEADLINE: list[Finding] = [robustness.nearest]
+ACCURACY: list[Finding] = [robustness.clean_accuracy, robustness.at_budgets]
+WEAKEST: list[Finding] = [robustness.weakest_class]
+UPPER_BOUND: list[Finding] = [trust.upper_bound]
+GUARANTEES: list[Finding] = [trust.guarantees]
+LINEARITY: list[Finding] = [trust.linearity]
+DIRECTIONS: list[Finding] = [
+    margins.by_direction,
+    margins.pairs,
+    margins.anisotropy,
+    margins.clipping,
+    margins.left_out,
+]
+PROBES: list[Finding] = [layers.probes]
+LAYERS: list[Finding] = [layers.where_it_changes]
+
+BRIEF_EVALUATION: list[Finding] = [*HEADLINE, *WEAKEST, *UPPER_BOUND]
+BRIEF_ANALYSIS: list[Finding] = [
+    robustness.clean_accuracy,
+    *HEADLINE,
+    *WEAKEST,
+    *GUARANTEES,
+    layers.first_finding,
+]
+
+
+def sentences(run: Reported, findings: Iterable[Finding]) -> list[str]:
+    return [sentence for finding in findings for sentence in finding(run)]

@@ -1,0 +1,109 @@
+"""Findings about the layer at which the answer changes. Each sentence carries its own caveat."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+
+from rayprobe.common.wording import count
+from rayprobe.graph.network import INPUT_TAP
+from rayprobe.report.numbers import interval, number, percent, share_interval
+from rayprobe.report.subject import Reported
+from rayprobe.results.intervals import LEAST_INPUTS
+
+_DIRECTIONS_TOLD = 2
+_MOST_WITHOUT_A_SAY = 0.5  # If the probes are silent on more of the rays, they support no finding.
+
+
+def where_it_changes(run: Reported) -> Iterator[str]:
+    if not run.results.taps:
+        return
+    if run.record.written_as == 1:
+        yield (
+            "This run did not measure which probes can read a ray, so it supports no finding about "
+            "layers."
+        )
+        return
+    for row in run.ranked_with_rays[:_DIRECTIONS_TOLD]:
+        yield from _formation(run, row["direction"])
+        yield from _first_loss(run, row["direction"])
+
+
+def first_finding(run: Reported) -> Iterator[str]:
+    return islice(where_it_changes(run), 1)
+
+
+def _formation(run: Reported, direction: str) -> Iterator[str]:
+    table = run.statistics.layers.formation
+    taps = table[table.direction == direction]
+    if taps.rays.iloc[0] < LEAST_INPUTS:
+        return
+    if taps.unreadable.min() > _MOST_WITHOUT_A_SAY:
+        yield (
+            f"Along {direction}, the probes cannot read most rays' classes, so they support no "
+            "finding about layers."
+        )
+        return
+
+    top, *others = taps.sort_values("share", ascending=False).to_dict("records")
+    rays = count(top["rays"], "ray")
+    if not top["share"] or (others and others[0]["share_high"] >= top["share_low"]):
+        yield (
+            f"Along {direction}, no one layer stands out as where the wrong answer is first read "
+            f"({rays})."
+        )
+        return
+
+    sentence = (
+        f"Along {direction}, the wrong answer is most often first read at {top['tap']}: on "
+        f"{percent(top['share'], 0)} of {rays} (95% interval {share_interval(top, 'share', 0)})."
+    )
+    if top["tap"] == run.results.taps[0] and top["tap"] != INPUT_TAP:
+        sentence += " That is the first layer read, so it may form earlier."
+    elif top["no_earlier"] < 1:
+        sentence += (
+            f" The layer before is unreadable on {percent(1 - top['no_earlier'], 0)} of those, so "
+            "it may form earlier."
+        )
+    yield sentence
+
+
+def _first_loss(run: Reported, direction: str) -> Iterator[str]:
+    table = run.statistics.layers.first_loss
+    (row,) = table[table.direction == direction].to_dict("records")
+    if row["rays"] < LEAST_INPUTS or not math.isfinite(row["ratio"]):
+        return
+    if row["unreadable"] + row["wrong_at_start"] > _MOST_WITHOUT_A_SAY:
+        return
+
+    sentence = (
+        f"Along {direction}, the first readable probe loses the right answer at "
+        f"{number(row['ratio'])} times the margin (median of {count(row['rays'], 'ray')}; 95% "
+        f"interval {interval(row, 'ratio')}), and before the flip on {percent(row['early'], 0)} of "
+        "them."
+    )
+    if row["early"]:
+        sentence += " A probe's own errors can make it seem early."
+    if row["unreadable"]:
+        sentence += f" No probe can read another {percent(row['unreadable'], 0)} of the rays."
+    if row["wrong_at_start"]:
+        sentence += (
+            f" On another {percent(row['wrong_at_start'], 0)}, every readable probe is wrong from "
+            "the start."
+        )
+    yield sentence
+
+
+def probes(run: Reported) -> Iterator[str]:
+    about = run.record.probes
+    if about is None:
+        return
+    inputs = f"{about.fitted_on:,} other clean inputs"
+    if about.made:
+        inputs += f" and {about.made:,} crops, flips and mixtures of them"
+    first = about.taps[0]
+    last = about.taps[-1]
+    yield (
+        f"The probes ({run.settings.probe}) were fitted on {inputs}. Their held-out agreement with "
+        f"the model is {percent(first.agreement)} at {first.tap} and {percent(last.agreement)} at "
+        f"{last.tap} (n = {first.agreement_n:,})."
+    )

@@ -1,0 +1,94 @@
+"""Findings about how far the figures can be trusted."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from rayprobe.rays.effort import duration
+from rayprobe.report.subject import Reported
+from rayprobe.results.doubts import masking_doubt
+from rayprobe.results.measures import measured
+from rayprobe.schema.outcomes import Guarantee
+
+_MEANINGS = {
+    Guarantee.PROVED: (
+        "proved: no earlier flip exists along that one line, which says nothing of other directions"
+    ),
+    Guarantee.LOCATED: (
+        "located: the flip is solved exactly, but an earlier one may have been missed"
+    ),
+    Guarantee.BRACKETED: (
+        "bracketed: a flip that is reported is real, but an earlier one may have been missed"
+    ),
+}
+_DIRECTIONS_PRICED = 2
+
+
+def upper_bound(run: Reported) -> Iterator[str]:
+    if run.record.attack is None:
+        yield "No attack was run, so other directions may flip the answer far sooner."
+        return
+    sentence = (
+        "A search, called an attack, really found each of these changes. A stronger one could find "
+        "smaller ones, so the robustness here is an upper bound, not a certificate."
+    )
+    if run.record.masking is not None and masking_doubt(run.results) is None:
+        sentence += " There was no sign that the model's gradients misled it."
+    yield sentence
+
+
+def guarantees(run: Reported) -> Iterator[str]:
+    rays = measured(run.results.rays)
+    if len(rays):
+        yield " ".join([*_counts_of_guarantees(run, rays), *_price_of_proofs(run, rays)])
+
+
+def _counts_of_guarantees(run: Reported, rays: pd.DataFrame) -> Iterator[str]:
+    for guarantee, meaning in _MEANINGS.items():
+        n = int((rays.guarantee == guarantee).sum())
+        if not n:
+            continue
+        if run.record.verdict.random:
+            meaning = "bracketed in a single draw of a random model"
+        if len(rays) == 1:
+            yield f"The margin is {meaning}."
+        elif n == len(rays):
+            yield f"All {n:,} margins are {meaning}."
+        else:
+            yield f"{n:,} of {len(rays):,} margins are {meaning}."
+
+
+def _price_of_proofs(run: Reported, rays: pd.DataFrame) -> Iterator[str]:
+    work_of_a_pass = run.record.model.work
+    passes = rays.proof_passes.dropna().groupby(rays.direction, sort=False).sum().to_dict()
+    if not passes or work_of_a_pass is None or not run.record.verdict.piecewise_linear:
+        return
+    if len(passes) > _DIRECTIONS_PRICED:
+        passes = {f"{len(passes)} directions": sum(passes.values())}
+    prices = [f"{duration(n * work_of_a_pass)} for {name}" for name, n in passes.items()]
+    yield (
+        "A margin is proved when no earlier flip can exist: `--prove always` would take about "
+        f"{' and '.join(prices)}, on two cores."
+    )
+
+
+def linearity(run: Reported) -> Iterator[str]:
+    verdict = run.record.verdict
+    if verdict.piecewise_linear:
+        yield (
+            "The model is verified piecewise linear: it is made of straight pieces, which allows "
+            "exact margins and proofs."
+        )
+    elif verdict.provable:
+        yield (
+            "The model is not piecewise linear, but its curves can be bounded, which allows proofs."
+        )
+    else:
+        yield "The model is not verified piecewise linear, so no margin can be proved."
+
+    errors = run.record.jacobian_error
+    if errors is not None and None not in (errors.finite_differences, errors.autograd):
+        yield (
+            f"Analytic Jacobian: relative error {errors.finite_differences:.0e} against finite "
+            f"differences, {errors.autograd:.0e} against autograd."
+        )

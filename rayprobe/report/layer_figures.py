@@ -1,0 +1,102 @@
+"""The figures of what a run's probes read. Each is `None` if the run has nothing for it."""
+
+import plotly.graph_objects as go
+
+from rayprobe.report import style
+from rayprobe.report.style import DASHED, MUTED, colour, log_axis, styled, text, whiskers
+from rayprobe.report.subject import Reported
+
+_SCORES = {"accuracy": "accuracy on labels", "agreement": "agreement with the model"}
+
+
+def probe_accuracy(run: Reported) -> go.Figure | None:
+    if run.record.probes is None:
+        return None
+    figure = go.Figure()
+    taps = [tap.model_dump() for tap in run.record.probes.taps]
+    layers = [text(tap["tap"]) for tap in taps]
+    for score, name in _SCORES.items():
+        inputs = taps[0][f"{score}_n"]
+        if not inputs:
+            continue
+        shade = colour(score, list(_SCORES))
+        figure.add_scatter(
+            x=layers,
+            y=[tap[score] for tap in taps],
+            name=f"{name} (n = {inputs:,})",
+            line={"color": shade},
+            mode="lines+markers",
+        )
+        if taps[0][f"control_{score}"] is not None:
+            figure.add_scatter(
+                x=layers,
+                y=[tap[f"control_{score}"] for tap in taps],
+                name=f"{name}, shuffled control",
+                line={"color": shade, "dash": "dot"},
+                mode="lines",
+            )
+    shares = {"title": "held out", "tickformat": ".0%"}
+    return styled(figure, 320, xaxis={"type": "category"}, yaxis=shares)
+
+
+def _has_crossed_rays(run: Reported) -> bool:
+    return bool(run.results.taps) and bool(run.statistics.layers.depth.rays.any())
+
+
+def formation(run: Reported) -> go.Figure | None:
+    table = run.statistics.layers.formation
+    if not _has_crossed_rays(run) or not table.share.fillna(0).any():
+        return None
+    figure = go.Figure()
+    for name, taps in table[table.rays > 0].groupby("direction", sort=False):
+        shares = whiskers(taps, "share")
+        layers = [text(tap) for tap in taps.tap]
+        shade = colour(str(name), run.results.directions)
+        figure.add_bar(
+            x=layers,
+            y=shares.values,
+            error_y=shares.bars | {"color": MUTED},
+            name=f"{text(name)} (n = {taps.rays.iloc[0]:,})",
+            marker_color=shade,
+        )
+        if taps.unreadable.any():
+            figure.add_scatter(
+                x=layers,
+                y=taps.unreadable.tolist(),
+                name=f"unreadable on {text(name)}",
+                mode="lines",
+                line={"color": shade, "dash": "dot", "width": 1.5},
+            )
+    of_rays = {"title": "share of rays", "tickformat": ".0%"}
+    return styled(figure, 340, xaxis={"type": "category"}, yaxis=of_rays)
+
+
+def depth(run: Reported) -> go.Figure | None:
+    if not _has_crossed_rays(run):
+        return None
+    figure = style.depth_figure()
+    for name, curve in run.statistics.layers.depth.groupby("direction", sort=False):
+        if curve.rays.any():
+            line = {"color": colour(str(name), run.results.directions)}
+            style.add_depth_curves(figure, curve, name, line)
+    return style.with_depth_axes(figure, "mean depth, where it locks", len(run.results.taps))
+
+
+def tap_crossings(run: Reported) -> go.Figure | None:
+    if not _has_crossed_rays(run):
+        return None
+    figure = go.Figure()
+    for name, taps in run.statistics.layers.tap_crossings.groupby("direction", sort=False):
+        ratios = whiskers(taps, "ratio")
+        figure.add_scatter(
+            x=[text(tap) for tap in taps.tap],
+            y=ratios.values,
+            error_y=ratios.bars,
+            name=text(name),
+            mode="lines+markers",
+            line={"color": colour(str(name), run.results.directions)},
+            customdata=taps.rays.tolist(),
+            hovertemplate="%{y:.3g} (n = %{customdata})",
+        )
+    figure.add_hline(1, line=DASHED)
+    return styled(figure, xaxis={"type": "category"}, yaxis=log_axis("probe's flip / margin"))

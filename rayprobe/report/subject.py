@@ -1,0 +1,66 @@
+"""The run that a summary or a page reports on."""
+
+from functools import cached_property
+
+import pandas as pd
+
+from rayprobe.report.numbers import Row
+from rayprobe.report.units import Units
+from rayprobe.results import robustness
+from rayprobe.results.reading import Results
+from rayprobe.results.statistics import Statistics
+from rayprobe.schema.outcomes import Status
+
+
+class Reported:
+    """A run's results, with all that more than one finding, table or figure derives from them."""
+
+    def __init__(self, results: Results) -> None:
+        self.results = results
+        self.record = results.record
+        self.settings = results.settings
+        self.statistics = Statistics(results)
+        self.units = Units(results)
+        self.is_evaluation = self.record.command == "evaluate"
+
+    @cached_property
+    def ranked(self) -> list[Row]:
+        """The statistics of each direction, the best aimed first."""
+        table = self.statistics.by_direction.sort_values("median", kind="stable")
+        return list(table.to_dict("records"))
+
+    @property
+    def ranked_with_rays(self) -> list[Row]:
+        return [row for row in self.ranked if row["rays"]]
+
+    @cached_property
+    def population(self) -> robustness.Population:
+        return robustness.attacked_population(self.results)
+
+    @property
+    def has_robust_accuracy(self) -> bool:
+        return robustness.has_robust_accuracy(self.results) and len(self.population.counted) > 0
+
+    @cached_property
+    def budgets(self) -> list[float]:
+        """Those of its table of robust accuracy."""
+        if not self.has_robust_accuracy:
+            return []
+        return robustness.default_budgets(self.results)
+
+    def robust_row(self, eps: float) -> Row:
+        return robustness.row(self.population.counted, eps, self.population.number_left_out)
+
+    @cached_property
+    def faults(self) -> pd.DataFrame:
+        """The rays that have a reason to give."""
+        rays = self.results.rays.dropna(subset="reason").drop_duplicates(["sample", "reason"])
+        return pd.DataFrame(
+            {
+                "sample": rays["sample"],
+                "file": rays.path.fillna(""),
+                "direction": rays.direction.where(rays.status != Status.UNREADABLE, ""),
+                "status": rays.status,
+                "why": rays.reason,
+            }
+        )
