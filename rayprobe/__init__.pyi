@@ -1,14 +1,14 @@
 from .api.analysis import analyze as analyze
 from .api.analysis import evaluate as evaluate
+from .api.boundaries import nearest as nearest
 from .api.comparison import Comparison as Comparison
 from .api.comparison import compare as compare
+from .api.linearity import jacobian as jacobian
+from .api.linearity import pieces as pieces
+from .api.linearity import verify as verify
+from .api.margins import margin as margin
 from .api.planes import Plane as Plane
 from .api.planes import plane as plane
-from .api.questions import jacobian as jacobian
-from .api.questions import margin as margin
-from .api.questions import nearest as nearest
-from .api.questions import pieces as pieces
-from .api.questions import verify as verify
 from .api.run import Run as Run
 from .api.run import load as load
 from .common.errors import RayprobeError as RayprobeError
@@ -30,12 +30,12 @@ from .plugging.interfaces import Tap as Tap
 from .plugging.interfaces import digest as digest
 from .plugging.models import load_model as load_model
 from .probes.ladder import Ladder as Ladder
-from .rays.results import Guarantee as Guarantee
 from .rays.results import Margins as Margins
 from .rays.results import Nearest as Nearest
 from .rays.results import Pieces as Pieces
-from .rays.results import Status as Status
 from .rays.threat import Threat as Threat
+from .schema.outcomes import Guarantee as Guarantee
+from .schema.outcomes import Status as Status
 from .zoo.checkpoints import load_weights as load_weights
 
 __version__: str

@@ -309,7 +309,7 @@ def test_masked_gradients_do_not_shorten_the_median_distance_to_the_boundary():
     masked = Apply(lambda x, inner: inner((4 * x).round() / 4), module)
     run = analyze(masked, data[0], directions=["gaussian"], eps_max=1.5)
     assert run.info["summary"]["nearest"]["median"] == "inf"
-    assert "gradients may be masked" in " ".join(run.summary().split())
+    assert "gradients look masked" in " ".join(run.summary().split())
 
 
 def test_one_feature_and_a_final_softmax_change_nothing():

@@ -14,6 +14,7 @@ from torch.nn import functional
 import rayprobe
 import rayprobe_captum
 import rayprobe_lenet_mnist
+from networks import unit
 from rayprobe import Context, Model, RayprobeError
 from rayprobe.plugging.choices import choose
 from rayprobe_lenet_mnist.mnist import read_split
@@ -128,7 +129,7 @@ def test_saliency_gives_a_linear_models_closed_form_margin():
 
 def test_saliency_is_mfgm(digits):
     expected = mfgm(digits[1], context_for(*digits))
-    torch.testing.assert_close(aim("saliency", *digits).direction, expected)
+    torch.testing.assert_close(unit(aim("saliency", *digits).direction), expected)
 
 
 def test_the_logit_target_leaves_out_the_rival():

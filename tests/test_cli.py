@@ -65,7 +65,7 @@ def test_taps_lists_the_candidates_and_marks_the_defaults(rayprobe_command):
         (["analyze", *LENET, "--data", "."], "no pictures"),
         (["analyze", *LENET, "--samples", "many"], "whole number, or 'all'"),
         (["analyze", *LENET, "--indices", "3;x"], "such as 3,17"),
-        (["analyze", *LENET, "--eps-max", "far"], "a number or 'auto'"),
+        (["analyze", *LENET, "--eps-max", "far"], "number, or 'auto'"),
         (["analyze", *LENET, "--class-map", "none.json"], "class map"),
         (["analyze", *LENET, "--tap", "conv3"], "No layer matches"),
         (["report", "."], "not a run folder"),
@@ -83,8 +83,8 @@ def test_progress_goes_to_standard_error_and_warnings_stay_with_the_summary(tmp_
     np.savez("inverted.npz", x=x, y=labels)
     done = cli("analyze", *LENET, "--data", "inverted.npz", "--probe", "none", "--samples", 4)
     assert done.returncode == 0 and done.stdout.rstrip().endswith("report.html")
-    assert "NEAR CHANCE" in done.stderr and "Following rays" in done.stderr
-    assert "NEAR CHANCE" in done.stdout and "Following rays" not in done.stdout
+    assert "NEAR CHANCE" in done.stderr and "Finding margins" in done.stderr
+    assert "NEAR CHANCE" in done.stdout and "Finding margins" not in done.stdout
 
 
 def test_a_class_map_names_the_models_classes(tmp_path, rayprobe_command):

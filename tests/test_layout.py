@@ -1,39 +1,78 @@
 import ast
+import subprocess
+import sys
 from pathlib import Path
-
-import pytest
 
 import rayprobe
 
 ROOT = Path(__file__).parent.parent
-LAYERS = [
-    "cli testing scaffold __main__",
-    "analysis comparison questions planes run series study zoo",
+PACKAGE = ROOT / "rayprobe"
+# A part imports only from itself and from the parts after it.
+PARTS = [
+    "__init__",
+    "__main__",
+    "cli",
+    "scaffold",
+    "testing",
+    "api",
     "report",
-    "results",
     "runs",
+    "results",
+    "store",
     "probes",
     "data",
     "attacks",
+    "zoo",
+    "plugging",
     "rays",
     "graph",
+    "schema",
+    "common",
 ]
-DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 
 
 def imported(file):
     for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
         if isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from ([*alias.name.split("."), ""] for alias in node.names)
 
 
-@pytest.mark.parametrize("part", DEPTH)
-def test_imports_point_one_way(part):
-    home = ROOT / "rayprobe"
-    for file in [*home.glob(f"{part}/**/*.py"), *home.glob(f"{part}.py")]:
-        for package, name, *_ in imported(file):
-            assert not package.startswith("rayprobe_"), file
-            assert package != "rayprobe" or DEPTH.get(name, 99) >= DEPTH[part], (file, name)
+def misplaced(package):
+    """A sentence for each module that belongs to no part, and each import that points upwards."""
+    for file in sorted(package.rglob("*.py")):
+        name = file.relative_to(package)
+        part = name.parts[0].removesuffix(".py")
+        if part not in PARTS:
+            yield f"{name} has no place"
+            continue
+        for top, inner, *_ in imported(file):
+            if top.startswith("rayprobe_"):
+                yield f"{name} imports a plugin"
+            if top == "rayprobe" and inner in PARTS[: PARTS.index(part)]:
+                yield f"{name} imports {inner}"
+
+
+def test_every_module_has_a_place_and_imports_point_one_way():
+    assert not list(misplaced(PACKAGE))
+
+
+def test_a_stray_module_and_an_upward_import_are_noticed(tmp_path):
+    (tmp_path / "helpers.py").touch()
+    (tmp_path / "results").mkdir()
+    (tmp_path / "results" / "rows.py").write_text("from rayprobe.runs import plan")
+    assert list(misplaced(tmp_path)) == ["helpers.py has no place", "results/rows.py imports runs"]
+
+
+def test_no_package_shadows_a_public_name():
+    assert not set(PARTS) & set(rayprobe.__all__)
+
+
+def test_the_schema_needs_no_torch():
+    modules = [f"rayprobe.schema.{file.stem}" for file in (PACKAGE / "schema").glob("[a-z]*.py")]
+    code = f"import sys, {', '.join(modules)}; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_plugins_use_only_the_public_api():
@@ -41,6 +80,9 @@ def test_plugins_use_only_the_public_api():
         own = file.relative_to(ROOT / "plugins").parts[0]
         for package, name, *deeper in imported(file):
             if package == "rayprobe":
-                assert name in rayprobe.__all__ or (name == "zoo" and len(deeper) < 2), (file, name)
+                assert name in ("", *rayprobe.__all__) or (name == "zoo" and len(deeper) < 2), (
+                    file,
+                    name,
+                )
             else:
                 assert package == own or not package.startswith("rayprobe_"), (file, package)

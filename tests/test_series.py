@@ -80,7 +80,7 @@ def test_an_untrained_checkpoint_shrinks_no_others_sample(
     np.testing.assert_allclose(series["robust accuracy at 2.52"], [0, 0, 10 / 21, 1])
     assert {"accuracy_by_step", "margin_by_step"} <= comparison.figures().keys()
 
-    chunk = tmp_path / "series" / "v2-step90" / "ladders" / "00000.npz"
+    chunk = tmp_path / "series" / "v2-step90" / "stages" / "layers" / "00000.npz"
     written = chunk.stat().st_mtime_ns
     assert rayprobe_command(*arguments)[0] == 0 and chunk.stat().st_mtime_ns == written
 

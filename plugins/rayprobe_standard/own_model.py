@@ -47,8 +47,8 @@ def load(
         notes = load_weights(model.module, weights, key=weights_key)
         model = dataclasses.replace(model, notes=(*model.notes, *notes))
     elif not isinstance(built, Model):
-        note = "No --weights were given: the weights are those that the factory set."
-        model = dataclasses.replace(model, notes=(note,))
+        doubt = "No --weights were given: the weights are those that the factory set."
+        model = dataclasses.replace(model, doubts=(doubt,))
     return with_options(
         model,
         input_shape=input_shape,

@@ -4,19 +4,19 @@ import shutil
 import tempfile
 import weakref
 from pathlib import Path
-from typing import Any
 
 from torch import nn
 
 from rayprobe.api.run import Run, finish
 from rayprobe.plugging.interfaces import Model
 from rayprobe.plugging.models import as_model
+from rayprobe.runs.executors import Executor
 from rayprobe.runs.study import executed
-from rayprobe.schema.options import taking
+from rayprobe.schema.options import with_options_as_arguments
 from rayprobe.schema.settings import Evaluation, Settings
 
 
-@taking(Settings)
+@with_options_as_arguments(Settings)
 def analyze(module: nn.Module | Model, settings: Settings) -> Run:
     """Follows rays from a sample of inputs, and reads every layer along them.
 
@@ -34,7 +34,7 @@ def analyze(module: nn.Module | Model, settings: Settings) -> Run:
     return _run(as_model(module), settings)
 
 
-@taking(Evaluation)
+@with_options_as_arguments(Evaluation)
 def evaluate(module: nn.Module | Model, settings: Evaluation) -> Run:
     """Measures robust accuracy at every budget at once. It is an upper bound on the true one.
 
@@ -45,24 +45,25 @@ def evaluate(module: nn.Module | Model, settings: Evaluation) -> Run:
 
 
 def _run(model: Model, settings: Settings) -> Run:
+    """Without `out`, a finished run's folder lasts as long as the run. An unfinished one stays."""
     if settings.out is not None:
         return analyze_into(model, settings)
-    scratch = tempfile.mkdtemp(prefix="rayprobe-")
+    temporary = Path(tempfile.mkdtemp(prefix="rayprobe-"))
     try:
-        with executed(model, settings, Path(scratch)) as store:
+        with executed(model, settings, temporary) as store:
             run = finish(store)
-    except BaseException:
-        shutil.rmtree(scratch, ignore_errors=True)
-        raise
-    weakref.finalize(store, shutil.rmtree, scratch, ignore_errors=True)
+    finally:
+        if not any(temporary.iterdir()):
+            temporary.rmdir()
+    weakref.finalize(store, shutil.rmtree, temporary, ignore_errors=True)
     return run
 
 
 def analyze_into(
-    model: Model, settings: Settings, parent: Path = Path(), client: Any = None
+    model: Model, settings: Settings, parent: Path = Path(), executor: Executor | None = None
 ) -> Run:
     """Without `out`, the run gets a folder in `parent` that is named by its settings."""
-    with executed(model, settings, parent, client) as store:
+    with executed(model, settings, parent, executor) as store:
         run = finish(store)
         run.report()
     return run

@@ -1,7 +1,6 @@
 """Compares runs of different models on the same inputs."""
 
 import os
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,8 @@ from rayprobe.api.run import Run, load
 from rayprobe.common.errors import RayprobeError, suggest
 from rayprobe.report import comparison, comparison_figures
 from rayprobe.results.differences import Differences
+from rayprobe.results.reading import Results
+from rayprobe.results.tables import provenance
 from rayprobe.store.folder import write_report
 
 if TYPE_CHECKING:
@@ -34,17 +35,18 @@ class Comparison:
         return list(self._differences.caveats)
 
     def table(self, name: str = "by_direction") -> pd.DataFrame:
-        """Statistics for each run.
+        """Statistics for each run, with its threat, its attack and any doubts about it.
 
         `by_direction`, `by_class`, `accuracy`, `robust_accuracy`, `depth`, `worse` (the inputs that
         got worse) or `series` (each run against its step).
         """
         if name not in _TABLES:
             raise RayprobeError(f"There is no table {name!r}. {suggest(name, _TABLES)}")
-        base = self._differences.base
-        domain = {run: results.domain for run, results in self._differences.runs.items()}
         table = getattr(self._differences, name)
-        return table.assign(norm=base.norm, domain=table["run"].map(domain) if len(table) else "")
+        if not len(table):
+            return table.assign(**provenance(self._differences.base))
+        by_run = {run: provenance(results) for run, results in self._differences.runs.items()}
+        return table.join(pd.DataFrame.from_dict(by_run, orient="index"), on="run")
 
     def figures(self) -> "dict[str, Figure]":
         """The report's Plotly figures, by name."""
@@ -69,17 +71,20 @@ def compare(*runs: Run | str | os.PathLike[str]) -> Comparison:
     """
     if len(runs) < 2:
         raise RayprobeError("Give at least two runs to compare.")
-    opened = [run if isinstance(run, Run) else load(run) for run in runs]
-    names = [run.info["model"]["name"] for run in opened]
-    if max(Counter(names).values()) > 1:
-        names = [run.folder.resolve().name for run in opened]
-    if max(Counter(names).values()) > 1:
-        names = [f"{name} ({place})" for place, name in enumerate(names, 1)]
-    steps = [run.info["model"]["facts"].get("step") for run in opened]
-    order = (
-        list(range(len(runs))) if None in steps else sorted(range(len(runs)), key=steps.__getitem__)
-    )
-    baseline = names[order[0 if None in steps else -1]]
-    return Comparison(
-        Differences({names[place]: opened[place]._results for place in order}, baseline)
-    )
+    results = [(run if isinstance(run, Run) else load(run))._results for run in runs]
+    by_name = dict(zip(_distinct_names(results), results, strict=True))
+    steps = {name: run.record.model.facts.get("step") for name, run in by_name.items()}
+    if None in steps.values():
+        return Comparison(Differences(by_name, baseline=next(iter(by_name))))
+    names = sorted(by_name, key=lambda name: steps[name] or 0)
+    return Comparison(Differences({name: by_name[name] for name in names}, baseline=names[-1]))
+
+
+def _distinct_names(runs: list[Results]) -> list[str]:
+    """Those of the models, or else those of the folders, or else those with their places."""
+    of_models = [run.record.model.name for run in runs]
+    of_folders = [run.store.folder.resolve().name for run in runs]
+    for names in (of_models, of_folders):
+        if len(set(names)) == len(runs):
+            return names
+    return [f"{name} ({place})" for place, name in enumerate(of_folders, 1)]

@@ -1,41 +1,39 @@
-"""The plane through an input: on request, and for the rays that a run's report shows."""
+"""`plane`: the classes on a plane through an input."""
 
-import json
 import math
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor, nn
 
-from rayprobe.api.questions import Batch, opened
-from rayprobe.attacks.aiming import Scene, choose_attack
+from rayprobe.api.batches import Batch, network_for
+from rayprobe.attacks.aiming import Aimer
 from rayprobe.attacks.nearest import nearest_boundary
-from rayprobe.common.errors import RayprobeError, describe, warn
-from rayprobe.common.faults import stop_if_of_the_machine
-from rayprobe.common.progress import track
+from rayprobe.common.errors import RayprobeError
+from rayprobe.graph.network import Network
+from rayprobe.plugging.choices import choose
 from rayprobe.plugging.interfaces import Model
 from rayprobe.plugging.models import as_model
 from rayprobe.rays import inputs
-from rayprobe.rays.effort import NO_PROOF, Effort
-from rayprobe.rays.fan import Fan, axes, fan_out
-from rayprobe.rays.threat import Threat, unit_in
+from rayprobe.rays.effort import Effort
+from rayprobe.rays.fan import Fan
+from rayprobe.rays.faults import clean_logits
+from rayprobe.rays.mapping import Mapper, angle_of, axes
+from rayprobe.rays.provers.choice import Provers
+from rayprobe.rays.results import Nearest
+from rayprobe.rays.threat import Threat
+from rayprobe.rays.threat_options import build_threat
 from rayprobe.rays.vectors import as_tensor
 from rayprobe.report.planes import plane_figure
-from rayprobe.results.rows import Results
-from rayprobe.results.showcase import telling_rays
-from rayprobe.runs.directions import is_nearest
-from rayprobe.runs.job import Job
-from rayprobe.runs.plan import Plan
-from rayprobe.store.folder import PLANES, Store
+from rayprobe.results.reading import NEAREST, Results
+from rayprobe.schema import values
+from rayprobe.schema.defaults import PROOF_CELLS
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-# By whether the model is heavy.
-_RAYS = {False: 56, True: 16}
-_RAYS_IN_A_RUN = {False: 32, True: 16}
-_PLANES = {False: 4, True: 0}
+_RAYS = values.whole_number(8, 10_000)
+_PAST_THE_BOUNDARY = 5  # The default extent, as a multiple of the distance to it.
 
 
 @dataclass(frozen=True)
@@ -84,137 +82,66 @@ def plane(
     """
     model = as_model(module)
     batch = inputs.as_batch(as_tensor(x, "x")[None], "x")
-    given = [as_tensor(one, "A direction") for one in (u, v) if one is not None]
-    if any(one.shape != batch.shape[1:] for one in given):
-        raise RayprobeError(f"u and v must have the shape of x, {tuple(batch.shape[1:])}.")
-    if not (extent is None or 0 < extent < math.inf) or rays not in (None, *range(8, 10_001)):
-        raise RayprobeError(
-            "extent must be a positive number, and rays a whole one from 8 to 10,000."
-        )
-    with opened(model, batch, clip=clip, scale=scale) as (network, threat):
+    first = _checked_direction(u, batch)
+    second = None if v is None else _checked_direction(v, batch)
+    if extent is not None and not 0 < extent < math.inf:
+        raise RayprobeError(f"extent must be a positive number, not {extent!r}.")
+    if rays is not None:
+        rays = _RAYS.checked("rays", rays)
+    threat = build_threat(batch.shape, model.bounds, clip=clip, scale=scale)
+
+    with network_for(model, batch, threat) as network:
         inputs.warn_of_verdict(network.verdict, require_exact=False)
-        if v is None or extent is None:
-            attack = choose_attack("best" if network.graph else "strong")
-            found = nearest_boundary(
-                Scene(network, model), threat, attack, batch, network.logits(batch).double(), [0]
-            )
-            if not found.distance > 0:
-                raise RayprobeError("No boundary was found near x. Give both v and extent.")
-            given = [*given, found.direction[0]]
-            extent = extent or 5 * float(found.distance)
-        if (basis := axes(threat, *given[:2])) is None:
+        if second is None or extent is None:
+            found = _nearest_boundary(network, model, threat, batch)
+            second = found.direction[0] if second is None else second
+            extent = extent or _PAST_THE_BOUNDARY * float(found.distance)
+        basis = axes(threat, first, second)
+        if basis is None:
             raise RayprobeError("u and v span no plane: they are parallel, zero or not finite.")
-        marks = {
-            "u": 0.0,
-            "nearest boundary" if v is None else "v": _angle(threat, basis, given[1]),
-        }
-        effort = NO_PROOF if network.is_heavy else Effort(every=True)
-        fan = fan_out(
-            network,
-            threat,
-            batch[0],
-            basis,
-            extent,
-            rays or _RAYS[network.is_heavy],
-            effort,
-            max(marks.values()),
-        )
+        angle = angle_of(threat, basis, second)
+        provers = None
+        if network.defaults.proves_planes:
+            provers = Provers(network, Effort(cells=PROOF_CELLS, all_crossings=True))
+        mapper = Mapper(network, threat, batch[0], basis, extent, provers)
+        fan = mapper.fan(rays or network.defaults.plane_rays, angle)
+
+    marks = {"u": 0.0, NEAREST if v is None else "v": angle}
     names = {k: str(model.class_names[k] if model.class_names else k) for k in _classes(fan)}
     return Plane(fan.extent, fan.prediction, fan.rays, marks, names)
+
+
+def _checked_direction(values: Batch, batch: Tensor) -> Tensor:
+    direction = as_tensor(values, "A direction")
+    if direction.shape != batch.shape[1:]:
+        raise RayprobeError(f"u and v must have the shape of x, {tuple(batch.shape[1:])}.")
+    return direction
+
+
+def _nearest_boundary(network: Network, model: Model, threat: Threat, batch: Tensor) -> Nearest:
+    # A model that has no graph may have no gradient either.
+    attack = choose("attack", "strong" if network.graph is None else "best")
+    clean = clean_logits(network, batch)
+    found = nearest_boundary(Aimer(network, model), threat, attack, batch, clean, [0])
+    if not found.distance > 0:
+        raise RayprobeError("No boundary was found near x. Give both v and extent.")
+    return found
 
 
 def _classes(fan: Fan) -> set[int]:
     return {fan.prediction, *(k for ray in fan.rays for _, k in ray.crossings)}
 
 
-def _angle(threat: Threat, basis: Tensor, vector: Tensor) -> float:
-    scaled = basis * vector.cpu().double() / (1 if threat.scale is None else threat.scale**2)
-    across, up = scaled.flatten(1).sum(1).tolist()
-    return math.atan2(up, across)
-
-
-def add_planes(plan: Plan, job: Job, store: Store) -> None:
-    """Each holds a ray and the way to its input's witness. A plane that fails is only left out."""
-    wanted = (
-        _PLANES[plan.network.is_heavy] if plan.settings.planes is None else plan.settings.planes
-    )
-    if (
-        not wanted
-        or not job.witnesses
-        or (plan.settings.planes is None and (store.folder / PLANES).exists())
-    ):
-        return
-    results = Results(store)
-    planes = []
-    rows = [row for row in telling_rays(results) if results.rays.witness_distance[row] > 0][:wanted]
-    for row in track(rows, "Mapping planes", len(rows), plan.settings.progress):
-        try:
-            planes.append(_of_ray(plan, job, results, row))
-        except Exception as error:
-            stop_if_of_the_machine(error)
-            warn(
-                f"The plane of sample {results.rays['sample'][row]} is left out: {describe(error)}"
-            )
-    store.write(PLANES, json.dumps({"id": plan.id, "planes": list(filter(None, planes))}).encode())
-
-
-def _of_ray(plan: Plan, job: Job, results: Results, row: int) -> dict[str, Any] | None:
-    network = plan.network
-    ray: Any = results.rays.loc[row]
-    task = plan.task([int(ray["sample"])])
-    direction = job.directions[ray.direction]
-    x = task.batch.x
-    flat = replace(task.threat, norm="l2", target=None)
-    to_nearest = torch.tensor(results.stored_point(int(ray["sample"]), "witness")).double() - x[0]
-    u = to_nearest[None]
-    if not is_nearest(direction):
-        u = job.scene(network).aim(task.threat, direction, x, task.batch.samples, int(ray.draw))[0]
-    u = unit_in(task.threat, u)[0]
-    # A ray that points at the nearest boundary needs some other direction beside it.
-    other = torch.randn(u.shape, generator=torch.Generator().manual_seed(0))
-    basis = axes(flat, to_nearest, u)
-    if (basis := axes(flat, to_nearest, other) if basis is None else basis) is None:
-        return None
-    angle = _angle(flat, basis, u)
-    stride = float(flat.distance(u[None]))
-    extent = max(
-        1.3 * stride * min(ray.margin, ray.eps_max / 1.3),
-        2.5 * float(flat.distance(to_nearest[None])),
-    )
-    effort = NO_PROOF if network.is_heavy else replace(job.effort, every=True, prove="auto")
-    fan = fan_out(
-        network, flat, x[0], basis, extent, _RAYS_IN_A_RUN[network.is_heavy], effort, angle
-    )
-    kept = job.classes.kept
-    spokes = [
-        asdict(replace(one, crossings=tuple((at, kept[k]) for at, k in one.crossings)))
-        for one in fan.rays
-    ]
-    about = {
-        "sample": int(ray["sample"]),
-        "direction": ray.direction,
-        "draw": int(ray.draw),
-        "angle": angle,
-        "stride": stride,
-    }
-    return about | {"extent": extent, "prediction": kept[fan.prediction], "rays": spokes}
-
-
 def stored_plane(results: Results, row: int) -> Plane:
-    if row not in (planes := results.planes):
-        mapped = (
-            ", ".join(f"{plane['sample']}:{plane['direction']}" for plane in planes.values())
-            or "none"
-        )
+    """The one that a run mapped for this row's ray."""
+    if row not in results.planes:
+        mapped = [f"{plane.sample}:{plane.direction}" for plane in results.planes.values()]
         raise RayprobeError(
-            f"The run mapped no plane for that ray, only for: {mapped}. `rayprobe.plane` maps any."
+            f"The run mapped no plane for that ray, only for: {', '.join(mapped) or 'none'}. "
+            "`rayprobe.plane` maps any."
         )
-    fan = results.fan(row)
-    marks = {"nearest boundary": 0.0, planes[row]["direction"]: planes[row]["angle"]}
-    return Plane(
-        fan.extent,
-        fan.prediction,
-        fan.rays,
-        marks,
-        {k: results.class_name(k) for k in _classes(fan)},
-    )
+    stored = results.planes[row]
+    fan = Fan.of(stored)
+    marks = {NEAREST: 0.0, stored.direction: stored.angle}
+    names = {k: results.class_name(k) for k in _classes(fan)}
+    return Plane(fan.extent, fan.prediction, fan.rays, marks, names)

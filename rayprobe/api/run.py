@@ -1,9 +1,9 @@
 """A finished or partial run, as Python users meet it."""
 
+import copy
 import os
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import product, starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,45 +12,27 @@ import torch
 from torch import Tensor
 
 from rayprobe.api.planes import Plane, stored_plane
-from rayprobe.common.errors import RayprobeError, describe, suggest, warn
+from rayprobe.common.errors import describe, warn
 from rayprobe.plugging import registry
 from rayprobe.plugging.interfaces import Section
 from rayprobe.probes.ladder import Ladder
-from rayprobe.report import figures, page, terminal
-from rayprobe.report.findings import Findings
-from rayprobe.report.tables import ROBUST_FILES, robust_files
-from rayprobe.results import robustness
-from rayprobe.results.exporting import stacked_points
-from rayprobe.results.rows import Results, as_csv
-from rayprobe.results.showcase import by_rule
-from rayprobe.results.statistics import Statistics
-from rayprobe.schema.options import budget, budgets
-from rayprobe.store.folder import (
-    BULK,
-    CHUNKS,
-    PLANES,
-    REPORT,
-    TABLE,
-    Store,
-    chunk_name,
-    write_report,
-)
+from rayprobe.report import figures, page, papers, terminal
+from rayprobe.report.ray_figure import ray_figure
+from rayprobe.report.subject import Reported
+from rayprobe.results import exporting
+from rayprobe.results.reading import Results
+from rayprobe.results.showcase import most_fragile
+from rayprobe.results.spreadsheets import as_csv
+from rayprobe.results.tables import named_table
+from rayprobe.schema.base import plain
+from rayprobe.schema.run import StoredSection, StoredTable
+from rayprobe.schema.values import budget, budgets
+from rayprobe.store.folder import REPORT, TABLE, Store, as_info, write_report
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-_TABLES = (
-    "by_direction",
-    "by_class",
-    "accuracy",
-    "depth",
-    "tap_crossings",
-    "nearest_by_class",
-    "direction_pairs",
-    "first_loss",
-    "formation",
-)
-_ROBUST = {"robust_accuracy": robustness.table, "robust_accuracy_by_class": robustness.by_class}
+_FRAGILE_OF_A_CLASS = 10
 
 
 class Run:
@@ -58,7 +40,7 @@ class Run:
 
     def __init__(self, store: Store) -> None:
         self._results = Results(store)
-        self._statistics = Statistics(self._results)
+        self._reported = Reported(self._results)
 
     def __repr__(self) -> str:
         return self.summary()
@@ -68,10 +50,10 @@ class Run:
         """Where the run lies. Without `out`, that is a temporary folder until `save`."""
         return self._results.store.folder
 
-    @property
+    @cached_property
     def info(self) -> dict[str, Any]:
         """The content of `run.json`."""
-        return self._results.info
+        return as_info(self._results.record)
 
     @property
     def complete(self) -> bool:
@@ -84,7 +66,7 @@ class Run:
         return self._results.rays.copy()
 
     def table(self, name: str, at: Any = None) -> pd.DataFrame:
-        """Statistics, with the norm and the domain that they hold for.
+        """Statistics, with the threat and the attack that they hold for, and any doubts about them.
 
         Args:
             name: `robust_accuracy`, `robust_accuracy_by_class`, `accuracy`, `by_direction`,
@@ -92,16 +74,8 @@ class Run:
                 `first_loss` or `formation`.
             at: Other budgets for robust accuracy. An attack has tried hardest at the run's own.
         """
-        if name in _ROBUST:
-            chosen = robustness.default_budgets(self._results) if at is None else budgets(at)
-            table = _ROBUST[name](self._results, chosen)
-        elif name in _TABLES:
-            table = getattr(self._statistics, name)
-        else:
-            raise RayprobeError(
-                f"There is no table {name!r}. {suggest(name, [*_TABLES, *_ROBUST])}"
-            )
-        return table.assign(norm=self._results.norm, domain=self._results.domain)
+        chosen = None if at is None else budgets(at)
+        return named_table(self._results, self._reported.statistics, name, chosen)
 
     def adversarial(self, eps: float | str, quantise: bool = False) -> tuple[Tensor, Tensor]:
         """The samples that are not robust at `eps`, and for each a point that shows it.
@@ -109,46 +83,49 @@ class Run:
         A misclassified input is its own point. With `quantise`, the points are on the 256 levels of
         an 8-bit picture; a warning counts those that then no longer flip within `eps`.
         """
-        inputs, lost = robustness.witnessed(self._results, budget(eps), quantise)
-        if lost:
-            warn(f"{lost:,} points do not flip within the budget in 8 bits, and are left out.")
-        samples = inputs["sample"].tolist()
-        return torch.tensor(samples).long(), torch.from_numpy(
-            stacked_points(self._results, samples, quantise)
-        )
+        selection = exporting.select_points(self._results, budget(eps), quantise)
+        if selection.lost:
+            warn(
+                f"{selection.lost:,} points do not flip within the budget in 8 bits, and are left "
+                "out."
+            )
+        samples = torch.tensor(selection.table["sample"].tolist(), dtype=torch.long)
+        return samples, torch.from_numpy(exporting.stacked_points(self._results, selection))
 
     def plane(self, sample: int, direction: str | None = None, draw: int = 0) -> Plane:
         """The plane through one of the rays that the run mapped, and the nearest boundary."""
-        return stored_plane(self._results, self._results.find(sample, direction, draw))
+        return stored_plane(self._results, self._results.row(sample, direction, draw))
 
     def ladder(self, sample: int, direction: str | None = None, draw: int = 0) -> Ladder:
         """One ray's ladder. Without `direction`, the run's first is meant."""
-        return self._results.ladder(self._results.find(sample, direction, draw))
+        results = self._results
+        row = results.row_with_ladder(sample, direction, draw)
+        return results.arrays.of_ray(results.key(row)).ladder(results.taps)
 
     def figures(self) -> "dict[str, Figure]":
         """The report's Plotly figures, by name."""
-        return figures.figures(self._results, self._statistics)
+        return figures.figures(self._reported)
 
     def ray_figure(self, sample: int, direction: str | None = None, draw: int = 0) -> "Figure":
         """One ray's two ladders and its depth staircase."""
-        return figures.ray_figure(self.ladder(sample, direction, draw))
+        return ray_figure(self.ladder(sample, direction, draw))
 
     @property
     def sections(self) -> list[Section]:
         """What plugins added when the run finished."""
-        return [
-            Section(
-                one["title"],
-                one["text"],
-                one["table"] and pd.DataFrame(**one["table"]),
-                one.get("in_summary", True),
-            )
-            for one in (self.info.get("sections", []) if self.complete else [])
-        ]
+        if not self.complete:
+            return []
+        sections = []
+        for stored in self._results.record.sections:
+            table = None
+            if stored.table is not None:
+                table = pd.DataFrame(stored.table.data, columns=stored.table.columns)
+            sections.append(Section(stored.title, stored.text, table, stored.in_summary))
+        return sections
 
     def summary(self) -> str:
         """What the command line prints."""
-        return terminal.run_text(Findings(self._results, self._statistics), self.sections)
+        return terminal.run_text(self._reported, self.sections)
 
     def report(
         self,
@@ -167,12 +144,16 @@ class Run:
             fragile: Adds the rays of this many of the most fragile inputs.
             of_class: Takes those from one class; ten, unless `fragile` says otherwise.
         """
-        added = [row for ray in rays if (row := self._results.find_or_skip(*ray)) is not None]
+        added = []
+        for ray in rays:
+            row = self._results.row(*ray)
+            if reason := self._results.why_no_ladder(row):
+                warn(f"{reason} It is skipped.")
+            else:
+                added.append(row)
         if fragile or of_class is not None:
-            added += by_rule(self._results, fragile or 10, of_class)
-        content = page.run_page(
-            Findings(self._results, self._statistics), self.figures(), self.sections, added
-        )
+            added += most_fragile(self._results, fragile or _FRAGILE_OF_A_CLASS, of_class)
+        content = page.run_page(self._reported, self.sections, added)
         return write_report(self.folder / REPORT if path is None else Path(path), content)
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
@@ -181,46 +162,46 @@ class Run:
         target = Store(Path(folder).expanduser())
         if target.folder.resolve() != source.folder.resolve():
             with target.locked():
-                target.earlier_run(self.info["settings"])
-                target.write_info(self.info)
-                chunks = product(range(self.info["plan"]["chunks"]), (BULK, CHUNKS))
-                for name in (*starmap(chunk_name, chunks), TABLE, PLANES, *ROBUST_FILES.values()):
-                    if (source.folder / name).exists():
-                        target.write(name, (source.folder / name).read_bytes())
-            self._results.store = target
+                target.same_run(self._results.settings)
+                source.copy_to(target, also=list(papers.FILES))
+            self._results.move_to(target)
         self.report()
         return target.folder
 
 
 def finish(store: Store) -> Run:
-    """Writes what follows from the chunks."""
+    """Writes the tables, the summary and the plugins' sections, which follow from the stages."""
     run = Run(store)
-    store.write(TABLE, as_csv(run.rays))
-    if run.info["command"] == "evaluate" or run.info["settings"]["at"]:
-        for name, content in robust_files(run._results, *map(run.table, _ROBUST)).items():
-            store.write(name, content)
-    run.info.update(complete=run.complete, summary=run._statistics.summary())
-    run.info["sections"] = [
-        section for name in registry.names("section") if (section := _section(run, name))
-    ]
-    store.write_info(run.info)
-    run._results.info = store.read_info()
-    vars(run).pop("rays")  # A section may have changed its copy.
+    results = run._results
+    reported = run._reported
+    store.write(TABLE, as_csv(results.rays))
+    if reported.is_evaluation or results.settings.at:
+        for name, content_of in papers.FILES.items():
+            store.write(name, content_of(reported))
+
+    summary = plain(reported.statistics.summary())
+    results.record = results.record.having(complete=results.complete, summary=summary)
+    # Each section gets a copy, so that none can change what the next one or the user sees.
+    sections = [_section(copy.copy(run), name) for name in registry.names("section")]
+    results.record = results.record.having(sections=list(filter(None, sections)))
+    store.write_record(results.record)
     return run
 
 
-def _section(run: Run, name: str) -> dict[str, Any] | None:
+def _section(run: Run, name: str) -> StoredSection | None:
     try:
         section: Section | None = registry.load("section", name)(run)
         if section is None:
             return None
-        table = None if section.table is None else section.table.to_dict("split", index=False)
-        return {
-            "title": str(section.title),
-            "text": str(section.text),
-            "table": table,
-            "in_summary": bool(section.in_summary),
-        }
+        table = None
+        if section.table is not None:
+            table = StoredTable(**plain(section.table.to_dict("split", index=False)))
+        return StoredSection(
+            title=str(section.title),
+            text=str(section.text),
+            table=table,
+            in_summary=bool(section.in_summary),
+        )
     except Exception as error:
         warn(f"The section {name!r} failed and is left out: {describe(error)}")
         return None

@@ -8,7 +8,7 @@ import typer
 
 import rayprobe
 from rayprobe.cli.shared import RUNS, ModelName, Plugin, option, with_flags
-from rayprobe.common.errors import RayprobeError
+from rayprobe.common.errors import RayprobeError, printable
 from rayprobe.schema.settings import Evaluation, Settings
 
 if TYPE_CHECKING:
@@ -57,7 +57,8 @@ def evaluate(
         float | None,
         option(
             "Result",
-            "Exit with 1 if robust accuracy at any --at is below this share, such as 0.4.",
+            "Exit with 1 if robust accuracy at any --at is below this share, such as 0.4, or is in "
+            "doubt.",
             metavar="SHARE",
         ),
     ] = None,
@@ -83,14 +84,25 @@ def evaluate(
         _show(runs, settings.as_settings())
     else:
         _print_table(runs, form)
-    for run in runs if fail_under is not None else ():
+    if fail_under is not None:
+        _check(runs, fail_under)
+
+
+def _check(runs: "list[Run]", least_share: float) -> None:
+    """Exits with 1 unless every run is known to reach this robust accuracy at every budget."""
+    from rayprobe.results.doubts import doubts_about
+
+    for run in runs:
+        name = run._results.record.model.name
         worst = run.table("robust_accuracy").iloc[-1]
-        if not worst.accuracy >= fail_under or not worst.correct:
-            typer.echo(
-                f"{run.info['model']['name']}: {worst.robust} of {worst.n} inputs are robust at ε "
-                f"= {worst.eps:.4g}, which is under {fail_under:g}.",
-                err=True,
-            )
+        failures = [doubt.text for doubt in doubts_about(run._results) if doubt.is_unresolved]
+        if not worst.accuracy >= least_share or not worst.correct:
+            failures = [
+                f"{worst.robust} of {worst.n} inputs are robust at ε = {worst.eps:.4g}, which is "
+                f"under {least_share:g}."
+            ]
+        if failures:
+            typer.echo(printable(f"{name} fails the check: {' '.join(failures)}"), err=True)
             raise typer.Exit(1)
 
 
@@ -123,22 +135,13 @@ def _show(runs: "list[Run]", settings: Settings) -> None:
 
 
 def _print_table(runs: "list[Run]", form: Format) -> None:
-    from rayprobe.report.tables import ROBUST_FILES, robust_series
-    from rayprobe.results.robustness import masking_signs
+    from rayprobe.report import papers
+    from rayprobe.results.doubts import doubts_about
 
-    if len(runs) == 1:
-        content = (runs[0].folder / ROBUST_FILES[form]).read_bytes()
-    else:
-        # Without --at, each run would choose budgets of its own.
-        at = runs[-1].table("robust_accuracy").eps
-        content = robust_series(
-            {run._results: run.table("robust_accuracy", at) for run in runs}, form
-        )
+    write = papers.models_as_csv if form is Format.CSV else papers.models_as_latex
+    content = write([run._reported for run in runs])
     typer.echo("\n".join(content.decode().splitlines()))
     for run in runs:
-        if signs := masking_signs(run._results):
-            typer.echo(
-                f"Warning: The figures for {run.info['model']['name']} are probably too high: its "
-                f"gradients look masked ({'; '.join(signs)}).",
-                err=True,
-            )
+        name = run._results.record.model.name
+        for doubt in doubts_about(run._results):
+            typer.echo(printable(f"Warning: {name}: {doubt.text}"), err=True)

@@ -38,8 +38,10 @@ def verify(
         typer.echo(f"{loaded.name} is verified piecewise linear.")
     else:
         typer.echo(f"{loaded.name} is not verified piecewise linear:")
-    provable = ["Its margins can still be proved."] * (verdict.provable and not verdict)
-    for line in (*verdict.reasons, *provable, *verdict.notes):
+    lines = list(verdict.reasons)
+    if verdict.provable and not verdict.piecewise_linear:
+        lines.append("Its margins can still be proved.")
+    for line in (*lines, *verdict.notes):
         typer.echo(f"- {line}")
     raise typer.Exit(0 if verdict else 1)
 
@@ -48,13 +50,14 @@ def taps(
     plugin: Plugin, model: ModelName = None, weights: Weights = None, data: DataPath = None
 ) -> None:
     """List the layers that --tap can name, in the order in which they run."""
-    from rayprobe.graph.network import open_network
+    from rayprobe.plugging.models import open_model
     from rayprobe.probes.taps import choose_taps
 
     loaded = rayprobe.load_model(plugin, model, weights)
-    with open_network(loaded.module, _example(loaded, data)) as network:
+    with open_model(loaded, _example(loaded, data)) as network:
         defaults = choose_taps(network, loaded, loaded.defaults.get("taps"))
     width = max(map(len, network.layers))
     for name, shape in network.layers.items():
         size = "×".join(map(str, shape)) or "1"
-        typer.echo(f"{name:<{width}}  {size:<16}{'default' * (name in defaults)}".rstrip())
+        mark = "default" if name in defaults else ""
+        typer.echo(f"{name:<{width}}  {size:<16}{mark}".rstrip())

@@ -1,4 +1,4 @@
-"""`rayprobe report` and `rayprobe compare`: commands on run folders."""
+"""`rayprobe report`, `export` and `compare`: commands on run folders."""
 
 import re
 from pathlib import Path
@@ -9,6 +9,7 @@ import typer
 import rayprobe
 from rayprobe.cli.shared import RUNS
 from rayprobe.common.errors import RayprobeError
+from rayprobe.common.wording import count
 
 # A direction's own options contain colons, but never a bare number after one.
 _RAY = re.compile(r"(\d+)(?::(.+?))?(?::(\d+))?")
@@ -72,16 +73,21 @@ def export(
 ) -> None:
     """Save the adversarial point of every input that is not robust at a budget."""
     from rayprobe.results.exporting import export_points
-    from rayprobe.schema.options import budget
+    from rayprobe.schema.values import budget
 
-    made, unchanged, lost = export_points(
-        rayprobe.load(folder)._results, budget(at), to.expanduser(), quantise
-    )
-    beside = f", and {unchanged:,} unchanged inputs that were already wrong," * bool(unchanged)
-    typer.echo(f"Wrote {made:,} adversarial points{beside} to {to}.")
-    if lost:
+    results = rayprobe.load(folder)._results
+    selection = export_points(results, budget(at), to.expanduser(), quantise)
+    attacked = int(selection.table.attacked.sum())
+    typer.echo(f"Wrote {count(attacked, 'adversarial point')} to {to}.")
+    if unchanged := len(selection.table) - attacked:
         typer.echo(
-            f"Left out {lost:,} that do not flip within the budget once they are rounded to 8 bits."
+            f"It also holds {count(unchanged, 'unchanged input')} that the model already gets "
+            "wrong, with `attacked` false."
+        )
+    if selection.lost:
+        typer.echo(
+            f"Left out {selection.lost:,} that do not flip within the budget once they are rounded "
+            "to 8 bits."
         )
 
 

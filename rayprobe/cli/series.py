@@ -11,7 +11,7 @@ from rayprobe.api.run import Run
 from rayprobe.common.errors import RayprobeError
 from rayprobe.common.progress import say
 from rayprobe.plugging.models import load_model
-from rayprobe.runs.study import cluster_for
+from rayprobe.runs.executors import executor_for
 from rayprobe.schema.settings import Settings
 
 _NUMBER = re.compile(r"(\d+)")
@@ -20,21 +20,21 @@ _STEP = re.compile(r"(?:step|iter(?:ation)?|epoch|checkpoint|ckpt)s?[=_-]?(\d+)"
 
 def checkpoints(patterns: Sequence[str]) -> list[Path]:
     """In natural order, so that step 900 comes before step 1000."""
-    found: list[Path] = []
-    for pattern in (Path(text).expanduser() for text in patterns):
-        is_pattern = not pattern.exists() and glob.escape(str(pattern)) != str(pattern)
-        matches = (
-            list(map(Path, glob.glob(str(pattern), recursive=True))) if is_pattern else [pattern]
-        )
-        if not matches or not matches[0].exists():
-            raise RayprobeError(f"There is no weights file {pattern}.")
-        found += matches
-    return sorted(
-        set(found),
-        key=lambda path: [
-            int(part) if part.isdecimal() else part for part in _NUMBER.split(str(path))
-        ],
-    )
+    found = {path for text in patterns for path in _matches(Path(text).expanduser())}
+    return sorted(found, key=_natural_order)
+
+
+def _matches(pattern: Path) -> list[Path]:
+    if pattern.exists():  # Its name may hold brackets that are no pattern.
+        return [pattern]
+    matches = glob.glob(str(pattern), recursive=True)
+    if not matches:
+        raise RayprobeError(f"There is no weights file {pattern}.")
+    return list(map(Path, matches))
+
+
+def _natural_order(path: Path) -> list[int | str]:
+    return [int(part) if part.isdecimal() else part for part in _NUMBER.split(str(path))]
 
 
 def _names(paths: Sequence[Path]) -> list[str]:
@@ -44,7 +44,8 @@ def _names(paths: Sequence[Path]) -> list[str]:
         for path in paths
     ]
     for depth in range(1, max(map(len, parts)) + 1):
-        if len(set(names := ["-".join(one[-depth:]) for one in parts])) == len(paths):
+        names = ["-".join(one[-depth:]) for one in parts]
+        if len(set(names)) == len(paths):
             return names
     return [f"{place}-{path.name}" for place, path in enumerate(paths, 1)]
 
@@ -63,10 +64,10 @@ def analyze_series(
 ) -> Iterator[Run]:
     """With `out`, each run lies in a folder of its checkpoint's name there."""
     names = _names(paths)
-    with cluster_for(settings) as client:
+    with executor_for(settings) as executor:
         for place, (path, own, step) in enumerate(zip(paths, names, _steps(names), strict=True), 1):
             say(f"{own} ({place} of {len(paths)})", settings.progress)
             model = load_model(plugin, name, path)
             model = replace(model, name=own, facts={**model.facts, "step": step})
             out = settings.out and Path(settings.out, own)
-            yield analyze_into(model, replace(settings, out=out), parent, client)
+            yield analyze_into(model, replace(settings, out=out), parent, executor)

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
+from rayprobe.schema.options import Option
+
 RUNS = Path("rayprobe-runs")
 
 
@@ -17,20 +19,33 @@ def option(panel: str, text: str, *names: str, metavar: str | None = None) -> An
     )
 
 
+def _help(declared: Option, default: Any) -> str:
+    sentences = [declared.help]
+    if declared.repeats:
+        sentences.append("Repeat it for several.")
+    is_on_or_off = any("/" in flag for flag in declared.flags or ())
+    if is_on_or_off:
+        sentences.append("Default: yes." if default else "Default: no.")
+    elif declared.metavar and default is not None:
+        sentences.append(f"Default: {default}.")
+    return " ".join(sentences)
+
+
 def _parameter(field: Field[Any]) -> inspect.Parameter:
-    declared = field.metadata["option"]
-    default = field.default
-    stated = f" Default: {default}." if declared.metavar and default is not None else ""
-    if declared.flags and "/" in declared.flags[0]:
-        stated = f" Default: {'yes' if default else 'no'}."
-    text = declared.help + " Repeat it for several." * declared.repeats + stated
+    """Its default is `None`, so that a flag that was not given leaves the setting's own default."""
+    declared: Option = field.metadata["option"]
+    kind: Any = str
+    if declared.repeats:
+        kind = list[str]
+    elif declared.metavar is None:
+        kind = bool
     flags = declared.flags or [f"--{field.name.replace('_', '-')}"]
-    kind: Any = list[str] if declared.repeats else str if declared.metavar else bool
-    annotation = Annotated[
-        kind | None, option(declared.panel, text, *flags, metavar=declared.metavar)
-    ]
+    flag = option(declared.panel, _help(declared, field.default), *flags, metavar=declared.metavar)
     return inspect.Parameter(
-        field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+        field.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[kind | None, flag],
     )
 
 
@@ -40,10 +55,11 @@ def with_flags(settings: Any) -> Callable[[Callable[..., None]], Callable[..., N
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         def run(**given: Any) -> None:
-            texts = [(field, given.pop(field.name)) for field in flagged]
-            values = {
-                f.name: f.metadata["option"].parse(t) for f, t in texts if t not in (None, [])
-            }
+            values = {}
+            for field in flagged:
+                text = given.pop(field.name)
+                if text not in (None, []):
+                    values[field.name] = field.metadata["option"].parse(text)
             command(settings(**values), **given)
 
         _, *own = inspect.signature(command).parameters.values()

@@ -7,9 +7,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from rayprobe.attacks.aiming import Scene
-from rayprobe.graph.network import open_network
+from rayprobe.attacks.aiming import Aimer
 from rayprobe.plugging.interfaces import Aim, Context, References
+from rayprobe.plugging.models import open_model
 from rayprobe.rays.threat import Threat
 from rayprobe.testing import evidence
 from rayprobe.testing.evidence import Failure
@@ -29,14 +29,14 @@ class DirectionChecks(Suite):
         self, rows: Sequence[int] = range(BATCH), seed: int = 0, dtype: torch.dtype = torch.float32
     ) -> Iterator[tuple[Tensor, Context]]:
         model = self.subject.on or small_model(dtype)
-        with open_network(model.module, self.inputs[0]) as network:
+        with open_model(model, self.inputs[0]) as network:
             x = network.place(self.inputs[list(rows)])
             generators = [evidence.generator(seed * BATCH + row) for row in rows]
             others = References(
                 self.inputs.flip(-1), torch.arange(BATCH) % network.classes, range(BATCH)
             )
-            scene = Scene(network, model, references=others)
-            context = scene.context(Threat(), x, rows, generators)
+            aimer = Aimer(network, model, references=others)
+            context = aimer.context(Threat(), x, rows, generators)
             with torch.enable_grad():
                 yield x, context
 

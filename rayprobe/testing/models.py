@@ -15,6 +15,7 @@ from rayprobe.graph.borrow import borrowed, watching
 from rayprobe.graph.logits import Logits, look_like_probabilities
 from rayprobe.graph.network import INPUT_TAP
 from rayprobe.plugging.interfaces import Model
+from rayprobe.runs.completing import completed
 from rayprobe.schema.settings import Settings
 from rayprobe.testing import evidence
 from rayprobe.testing.evidence import Failure
@@ -177,4 +178,4 @@ class ModelChecks(Suite):
     @check("`defaults` holds arguments of `analyze`, and `facts` holds JSON values.")
     def settings(self) -> None:
         json.dumps(dict(self.model.facts))
-        Settings().completed(self.model)
+        completed(Settings(), self.model)

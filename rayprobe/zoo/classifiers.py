@@ -76,7 +76,10 @@ def classifier(
                 f"{class_names} names {len(synonyms)} classes, but {name} has {classes}."
             )
     synonyms = with_synsets(synonyms)
-    notes = [] if pretrained else ["The weights are random (pretrained=false), with a fixed seed."]
+    notes = []
+    doubts = []
+    if weights is None and not pretrained:
+        doubts.append("The weights are random (pretrained=false), with a fixed seed.")
     if weights is not None:
         try:
             notes = load_weights(module, weights, key=weights_key)
@@ -95,4 +98,5 @@ def classifier(
         prepare_image=preprocessing,
         defaults={"features": "pool:channel_axis=-1"} if channels_last else {},
         notes=notes,
+        doubts=doubts,
     )

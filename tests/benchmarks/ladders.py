@@ -4,6 +4,7 @@ import warnings
 
 import torch
 from measuring import Row, bare_speed, essay_model, race, test_data
+from rayprobe.rays.provers.base import Proof
 from searches import essay_rays
 from sklearn.linear_model import LogisticRegression
 
@@ -13,7 +14,6 @@ from rayprobe.graph.network import open_network
 from rayprobe.probes.rungs import Probes, Rungs
 from rayprobe.probes.scan import Points
 from rayprobe.rays.geometry import Rays
-from rayprobe.rays.provers.base import Proof
 from rayprobe.rays.search import Search
 from rayprobe.rays.threat import Threat
 from rayprobe_lenet_mnist.mnist import read_split
