@@ -9,7 +9,7 @@ from typing import Any
 from safetensors.torch import load_file
 
 from rayprobe.common.errors import RayprobeError, describe
-from rayprobe.zoo.checkpoints import legacy, pickles
+from rayprobe.zoo.checkpoints import archives, legacy, pickles
 
 _MOST_INDEX_BYTES = 1 << 26
 # In order of preference, since a folder often holds the same weights in two formats.
@@ -42,7 +42,7 @@ def read(path: Path) -> Any:
             path = _only_checkpoint(path)
         if not path.is_file():
             raise RayprobeError(f"There is no weights file {path}.")
-        return _read_shards(path) if path.suffix.lower() == ".json" else _read_file(path)
+        return _read_shards(path) if path.suffix.lower() == ".json" else read_file(path)
     except OSError as error:
         raise RayprobeError(f"Cannot read {path}: {error.strerror}.") from error
 
@@ -73,19 +73,20 @@ def _read_shards(index: Path) -> dict[str, Any]:
     for name in map(str, shards):
         if Path(name).name != name or not (index.parent / name).is_file():
             raise RayprobeError(f"{index} names the shard {name!r}, which is not in its folder.")
-        shard = _read_file(index.parent / name)
+        shard = read_file(index.parent / name)
         if not isinstance(shard, Mapping) or merged.keys() & shard.keys():
             raise RayprobeError(f"The shard {name!r} does not belong with the others in {index}.")
         merged.update(shard)
     return merged
 
 
-def _read_file(path: Path) -> Any:
+def read_file(path: Path) -> Any:
+    """The content of one file of safetensors, or of `torch.save` in either format."""
     with path.open("rb") as file:
         start = file.read(512)
     try:
-        if start.startswith(b"PK\x03\x04"):
-            return pickles.read(path)
+        if start.startswith(archives.MAGIC):
+            return archives.read(path)
         if legacy.MAGIC in start[:32]:
             return legacy.read(path)
         if start[8:9] == b"{":
@@ -93,7 +94,7 @@ def _read_file(path: Path) -> Any:
     except RayprobeError:
         raise
     except Exception as error:
-        # Later sentences of torch's messages advise turning the safety check off.
+        # Later sentences of a library's message are advice for its own callers.
         cause = describe(error).partition(". ")[0][:200]
         raise RayprobeError(
             f"{path} is damaged or cut short ({cause}). Download or save it again."
