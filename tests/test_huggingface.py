@@ -8,7 +8,7 @@ from PIL import Image
 from safetensors.torch import save_model
 
 import rayprobe
-from rayprobe import RayprobeError, RayprobeWarning
+from rayprobe import RayprobeError
 
 if torch.__version__ < (2, 6):
     pytest.skip("transformers needs torch 2.6", allow_module_level=True)
@@ -164,7 +164,10 @@ def test_code_in_a_folder_is_never_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_pickle_in_a_folder_is_read_restricted(tmp_path, monkeypatch):
+@pytest.mark.filterwarnings("error::rayprobe.RayprobeWarning")
+def test_a_pickle_in_a_folder_runs_no_code(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "load", lambda *_, **__: pytest.fail("torch.load was called"))
+
     class MakesFolder:
         def __reduce__(self):
             return (tmp_path / "ran").mkdir, ()
@@ -176,9 +179,7 @@ def test_a_pickle_in_a_folder_is_read_restricted(tmp_path, monkeypatch):
         load(tmp_path)
     assert not (tmp_path / "ran").exists()
     torch.save(plain.state_dict(), tmp_path / "pytorch_model.bin")
-    monkeypatch.setattr(torch, "__version__", "2.8.0")
-    with pytest.warns(RayprobeWarning, match="CVE-2026-24747"):
-        assert torch.equal(load(tmp_path).module.classifier[1].weight, plain.classifier[1].weight)
+    assert torch.equal(load(tmp_path).module.classifier[1].weight, plain.classifier[1].weight)
 
 
 def test_what_is_no_trained_image_classifier_is_refused(tmp_path):

@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 import re
 
@@ -8,7 +9,7 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file, save_model
 
-from rayprobe import RayprobeError, RayprobeWarning
+from rayprobe import RayprobeError
 from rayprobe.zoo.stages import choose_taps
 from rayprobe_standard.readers import folders
 from rayprobe_standard.readers.classes import class_indices
@@ -219,13 +220,51 @@ def test_a_border_has_timms_colour(timm_folder):
     torch.testing.assert_close(logits, plain(transform(picture)[None]))
 
 
-def test_timms_fallback_to_a_pickle_names_the_advisory(timm_folder, monkeypatch):
-    name, plain = timm_folder(pickled=True)
-    monkeypatch.setattr(torch, "__version__", "2.9.0")
-    load = torch.load
-    with pytest.warns(RayprobeWarning, match="CVE-2026-24747"):
-        assert torch.equal(from_timm(name, None).module.fc.weight, plain.fc.weight)
+@pytest.fixture
+def without_torchs_unpickler(monkeypatch):
+    def load(*_, **__):
+        pytest.fail("torch.load was called")
+
+    monkeypatch.setattr(torch, "load", load)
+    yield
     assert torch.load is load
+
+
+class MakesFolder:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+@pytest.mark.usefixtures("without_torchs_unpickler")
+@pytest.mark.filterwarnings("error::rayprobe.RayprobeWarning")
+def test_timms_fallback_to_a_pickle_runs_no_code(timm_folder, tmp_path):
+    name, plain = timm_folder(pickled=True)
+    assert torch.equal(from_timm(name, None).module.fc.weight, plain.fc.weight)
+    torch.save({"weight": MakesFolder(tmp_path / "ran")}, tmp_path / "pytorch_model.bin")
+    with pytest.raises(RayprobeError, match=r"never run.*safetensors"):
+        from_timm(name, None)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.usefixtures("without_torchs_unpickler")
+@pytest.mark.parametrize("zipped", [True, False])
+def test_torchvisions_download_runs_no_code(tmp_path, monkeypatch, zipped):
+    monkeypatch.setattr(torch.hub, "get_dir", lambda: str(tmp_path))
+    url = torchvision.models.SqueezeNet1_1_Weights.DEFAULT.url
+    cached = tmp_path / "checkpoints" / url.rpartition("/")[2]
+    cached.parent.mkdir()
+    plain = torchvision.models.squeezenet1_1()
+    torch.save(plain.state_dict(), cached, _use_new_zipfile_serialization=zipped)
+    module = from_torchvision("squeezenet1_1", None).module
+    assert torch.equal(module.features[0].weight, plain.features[0].weight)
+    hostile = {"weight": MakesFolder(tmp_path / "ran")}
+    torch.save(hostile, cached, _use_new_zipfile_serialization=zipped)
+    with pytest.raises(RayprobeError, match=r"never run.*safetensors"):
+        from_torchvision("squeezenet1_1", None)
+    assert not (tmp_path / "ran").exists()
 
 
 def test_a_transformers_model_is_sent_to_its_plugin(timm_folder, tmp_path):
