@@ -176,7 +176,9 @@ def _parameters(attribution: Any) -> dict[str, inspect.Parameter]:
 
 
 def _snake_case(attribution: Any, core: Any) -> str:
-    words = type(attribution).__name__ + type(core).__name__ * (core is not attribution)
+    words = type(attribution).__name__
+    if core is not attribution:
+        words += type(core).__name__
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", words).lower()
 
 

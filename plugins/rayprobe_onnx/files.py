@@ -52,8 +52,10 @@ def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield graph
     for node in graph.node:
         for attribute in node.attribute:
-            for inner in (*attribute.graphs, *[attribute.g] * attribute.HasField("g")):
+            for inner in attribute.graphs:
                 yield from graphs(inner)
+            if attribute.HasField("g"):
+                yield from graphs(attribute.g)
 
 
 def _require_standard_operators(graph: onnx.GraphProto, path: Path) -> None:

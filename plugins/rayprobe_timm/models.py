@@ -118,7 +118,13 @@ def _synonyms(module: Any) -> list[list[str]]:
         labels = [by_index.get(str(index), str(index)) for index in range(classes)]
         described = config.get("label_descriptions")
         described = described if isinstance(described, Mapping) else {}
-        return [[label, *[str(described.get(label))] * (label in described)] for label in labels]
+        synonyms = []
+        for label in labels:
+            names = [label]
+            if label in described:
+                names.append(str(described[label]))
+            synonyms.append(names)
+        return synonyms
     subset = infer_imagenet_subset({"num_classes": classes})
     if subset is None:
         return []

@@ -86,10 +86,10 @@ def _candidates(
         raise RayprobeError(f"{path} has over {_MOST_READINGS:,} sets of tensors. Save just one.")
     if not found:
         entries = list(map(str, content)) if isinstance(content, Mapping) else []
-        raise RayprobeError(
-            f"{path} holds no tensors with names. Save model.state_dict()."
-            + f" Its entries are: {some(entries)}" * bool(entries)
-        )
+        message = f"{path} holds no tensors with names. Save model.state_dict()."
+        if entries:
+            message += f" Its entries are: {some(entries)}"
+        raise RayprobeError(message)
 
     def overlap(reading: Reading) -> int:
         return len(reading.state.keys() & current.keys())
