@@ -17,7 +17,10 @@ Kind = Literal["gradient", "contribution"]
 
 
 class AttributionDirection(ABC):
-    """Explains inputs one by one, since Captum's draws and max-pool rule mix a batch's rows."""
+    """The base of the directions that follow an attribution's map.
+
+    It explains inputs one by one, since Captum's draws and max-pool rule mix a batch's rows.
+    """
 
     name: str
     kind: Kind
@@ -32,7 +35,7 @@ class AttributionDirection(ABC):
         return context.module
 
     def reference(self, x: Tensor, context: Context) -> Tensor | float:
-        """What contributions are measured from."""
+        """The input from which contributions are measured."""
         return context.model.baseline
 
     def prepare(self, explained: Explained, x: Tensor) -> None:

@@ -13,7 +13,7 @@ Target = Literal["margin", "logit"]
 
 
 class Explained(nn.Module):
-    """One column: the margin, or the logit, of the classes of the selected input.
+    """A module whose one output is the margin, or the logit, of the selected input's classes.
 
     Attributes:
         may_split: False for a method that hooks layers, as it would see only the last chunk.

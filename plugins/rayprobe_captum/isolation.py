@@ -47,7 +47,10 @@ def _holds_hooks(name: str, value: object) -> bool:
 
 @contextmanager
 def seeded_from(source: torch.Generator, device: torch.device) -> Iterator[None]:
-    """Captum takes no generator; it draws from the global ones of torch, NumPy and Python."""
+    """Seeds the global random generators from `source`, and restores them afterwards.
+
+    Captum takes no generator; it draws from the global ones of torch, NumPy and Python.
+    """
     seed = int(torch.randint(2**32, (), generator=source))
     with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())

@@ -103,7 +103,7 @@ def _watch(
 
 
 def _channels_last(shape: torch.Size, inputs: torch.Size) -> bool:
-    """True of Swin's (N, 7, 7, 768) for a square picture."""
+    """Whether a layer's output has its channels last, as Swin's (N, 7, 7, 768) has."""
     four_axes = len(shape) == len(inputs) == 4
     return four_axes and inputs[2] == inputs[3] and shape[1] == shape[2] != shape[3]
 

@@ -171,7 +171,7 @@ class _Wrapped(AttributionDirection):
 
 
 def _parameters(attribution: Any) -> dict[str, inspect.Parameter]:
-    """Those of `attribute`, after the inputs."""
+    """The parameters of the attribution's `attribute` method, after its inputs."""
     return dict(list(inspect.signature(attribution.attribute).parameters.items())[1:])
 
 

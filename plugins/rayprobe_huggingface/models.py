@@ -90,7 +90,10 @@ def load(
 
 
 def _pretrained_folder(weights: Path | None) -> str | None:
-    """transformers renames weights as it saves and loads them, so it must read its own files."""
+    """The folder of `save_pretrained` that `weights` stands for, if any.
+
+    transformers renames weights as it saves and loads them, so it must read its own files.
+    """
     if weights and weights.is_file():
         present = [name for name in _SAVED_AS if weights.with_name(name).is_file()]
         weights = weights.parent if present[:1] == [weights.name] else None
@@ -171,7 +174,10 @@ def _synonyms(config: Any) -> list[list[str]]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """What matters in transformers' report on loading becomes an error here."""
+    """Hides transformers' log and progress bars while a model loads.
+
+    What matters in its report on loading becomes an error in `_pretrained`.
+    """
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     # Downloads keep their bars, which are the Hub client's.

@@ -53,7 +53,7 @@ def preprocessing(
 
 @dataclass(frozen=True)
 class _OwnResize:
-    """The processor's whole work, with its scaling undone."""
+    """Resizes a picture by running the whole image processor and undoing its normalisation."""
 
     processor: Any
     shape: tuple[int, ...]

@@ -77,7 +77,9 @@ def free_batch(network: Network, example: Tensor) -> None:
 
 
 def _follow_the_batch(network: Network, reshapes: list[_ReshapeEach], example: Tensor) -> None:
-    """Frees the axis of each reshape that holds the batch, which attention moves and merges.
+    """Frees the axis that holds the batch in each reshape.
+
+    Attention moves that axis, and merges it with others.
 
     One pass is at the file's batch size. In a second, at twice that, the axis that grew shows.
     """

@@ -17,7 +17,7 @@ def tidy(graph: onnx.GraphProto, output: str) -> None:
 
 
 def live_values(graph: onnx.GraphProto, source: str) -> set[str]:
-    """Those that depend on the numbers in `source`, and not only on its shape."""
+    """The names of the values that depend on the numbers in `source`, not only on its shape."""
     live = {source}
     for node in graph.node:
         if node.op_type not in ("Shape", "Size") and live.intersection(reads(node)):
@@ -26,7 +26,7 @@ def live_values(graph: onnx.GraphProto, source: str) -> set[str]:
 
 
 def reads(node: onnx.NodeProto) -> set[str]:
-    """Its inputs, and what the graphs inside it read from outside."""
+    """The names of a node's inputs, and of the values that the graphs inside it read."""
     inner = [part for each in node.attribute if each.HasField("g") for part in graphs(each.g)]
     return {*node.input, *(name for part in inner for step in part.node for name in step.input)}
 
@@ -44,7 +44,10 @@ def _keep_only(graph: onnx.GraphProto, output: str) -> None:
 
 
 def _gather_weights(graph: onnx.GraphProto) -> None:
-    """The converter looks for weights among the initializers, but exporters also use nodes."""
+    """Moves the weights that nodes hold into the initializers.
+
+    The converter looks for weights among the initializers, but exporters also use nodes.
+    """
     weights = {tensor.name: tensor for tensor in graph.initializer}
     gathered = []
     for at, node in enumerate(graph.node):
@@ -63,7 +66,10 @@ def _gather_weights(graph: onnx.GraphProto) -> None:
 
 
 def _rename(graph: onnx.GraphProto) -> None:
-    """Layers are named after their outputs, where `.` and `#` would read as a tap's syntax."""
+    """Gives every value a unique name of letters, digits and underscores.
+
+    Layers are named after their outputs, where `.` and `#` would read as a tap's syntax.
+    """
     names = {"": ""}
     taken = {""}
 

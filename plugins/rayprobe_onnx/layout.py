@@ -37,7 +37,10 @@ def match(declared: Declared, wanted: tuple[int, ...] | None, path: Path) -> Lay
 
 
 def advice(shape: tuple[int, ...]) -> list[str]:
-    """Pictures are read channels first, and files from TensorFlow take them last."""
+    """A note that suggests an `input_shape`, if the file seems to take its channels last.
+
+    Pictures are read channels first, and files from TensorFlow take them last.
+    """
     if len(shape) == 3 and shape[2] in (1, 3) and min(shape[:2]) > 4:
         first = f"({shape[2]},{shape[0]},{shape[1]})"
         return [f"The file takes its channels last. For pictures, set input_shape={first}."]

@@ -103,7 +103,10 @@ def _converted(source: onnx.ModelProto, output: str, reference: Reference, path:
 
 
 def _drop_softmax(network: Network, reference: Reference) -> list[str]:
-    """Only one over the classes can go: then the outputs, as probabilities, add up to 1."""
+    """Removes a final softmax over the classes, and returns a note if it did.
+
+    A softmax is over the classes if each input's probabilities add up to 1.
+    """
     last = network.nodes[-1]
     if last.op_type not in ("Softmax", "LogSoftmax") or reference.outputs.shape[1] < 2:
         return []

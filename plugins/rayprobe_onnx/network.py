@@ -17,7 +17,7 @@ from rayprobe import RayprobeError
 
 
 class _Gather(nn.Module):
-    """The converter's own takes a negative axis for the first."""
+    """ONNX's Gather operator. It replaces the converter's, which reads a negative axis as 0."""
 
     def __init__(self, axis: int) -> None:
         super().__init__()
@@ -85,7 +85,10 @@ class Network(ConvertModel):  # type: ignore[misc]
 
 @contextmanager
 def naming_the_operator(path: Path, problem: str, remedy: str = "") -> Iterator[None]:
-    """The converter's errors do not say where they arose, but its frames do."""
+    """Turns an error inside into a `RayprobeError` that names the operator at fault.
+
+    The converter's errors do not say where they arose, but its frames do.
+    """
     try:
         yield
     except RayprobeError:

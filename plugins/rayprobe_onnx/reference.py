@@ -47,7 +47,10 @@ class Reference:
         self.outputs = torch.cat([each.reshape(self.batch, -1) for each in outputs])
 
     def require(self, outputs: Tensor, problem: str) -> None:
-        """`outputs` are those for the first of `inputs`."""
+        """Refuses outputs that differ from ONNX Runtime's.
+
+        `outputs` may cover only the first rows of `inputs`.
+        """
         expected = self.outputs[: len(outputs)]
         if outputs.shape != expected.shape:
             raise RayprobeError(f"{self._path} {problem} Its output has another shape.")

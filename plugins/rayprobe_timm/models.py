@@ -95,7 +95,10 @@ def _create(name: str, download: bool, num_classes: int | None) -> Any:
 
 
 def _require_classes(name: str, published: Mapping[str, Any]) -> None:
-    """timm gives a projection to an embedding the same place as a classifier's head."""
+    """Refuses a model that returns an embedding.
+
+    timm gives a projection to an embedding the same place as a classifier's head.
+    """
     width = published.get("num_classes", 0)
     # No set of classes in timm's own list has such a round size. A stranger's may.
     listed = ":" not in name or ":timm/" in name

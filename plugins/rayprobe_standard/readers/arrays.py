@@ -26,7 +26,10 @@ _LARGEST_STANDARDISED = 16
 
 @dataclass(frozen=True)
 class _Items:
-    """`white` is None for values that are already in the model's units."""
+    """Reads one input of an array by its index.
+
+    `white` is None for values that are already in the model's units.
+    """
 
     array: Array
     model: Model
@@ -71,7 +74,10 @@ def array_split(
     white: float | None,
     notes: list[str],
 ) -> Split:
-    """`key` is the name of `x` within `file`, if it has one."""
+    """Makes a split of the inputs `x` and the labels `y`.
+
+    `key` is the name of `x` within `file`, if it has one.
+    """
     title = f"{key!r} in {file.name}" if key else file.name
     if x.dtype.kind not in "biuf" or x.ndim < 2 or x.size == 0:
         raise RayprobeError(

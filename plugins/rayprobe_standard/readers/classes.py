@@ -44,7 +44,7 @@ def listed_class_indices(
     source: Path,
     notes: list[str],
 ) -> Tensor:
-    """The same for data that numbers its classes, and may list a name for each number."""
+    """The class of each label, for data that numbers its classes and may list their names."""
     if not listed:
         return class_indices(labels, model, source)
     used = {label for label in labels if label not in (None, str(NO_LABEL))}
@@ -72,7 +72,7 @@ def listed_class_indices(
 
 
 def note_unlabelled(labels: Tensor, title: str, notes: list[str]) -> Tensor | None:
-    """The labels, or None if there is not one."""
+    """Notes how many rows have no label. Returns the labels, or None if no row has one."""
     missing = int((labels == NO_LABEL).sum())
     if missing:
         notes.append(

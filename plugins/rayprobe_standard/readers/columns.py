@@ -26,7 +26,7 @@ _DATE = re.compile(r"(.* )?(date|datetime|timestamp)|day")
 
 @dataclass(frozen=True)
 class Columns:
-    """Positions in the header."""
+    """The positions in the header of the label, the split and the features."""
 
     label: int | None
     split: int | None
@@ -98,7 +98,10 @@ def assign(
     notes: list[str],
     indexes: Collection[str] = (),
 ) -> Columns:
-    """`indexes` names the columns that the file itself declares to be an index."""
+    """Decides which columns are the label, the split and the features.
+
+    `indexes` names the columns that the file itself declares to be an index.
+    """
     dropped, asked = (_positions(header, names, title) for names in (drop, features))
     label_at = label_column(header, label, title, notes, {*dropped, *asked})
     split_at = split_column(header)
@@ -133,7 +136,10 @@ def assign(
 
 
 def listed(names: Names) -> list[Name]:
-    """`a,b` and `(a,b)` are not Python literals, so they arrive as text."""
+    """The column names that an option gives, as a list.
+
+    `a,b` and `(a,b)` are not Python literals, so they arrive as text.
+    """
     if not isinstance(names, str):
         return list(names) if isinstance(names, tuple | list) else [names]
     inner = names[1:-1] if names[:1] + names[-1:] in ("()", "[]") else names

@@ -85,7 +85,10 @@ def _find_header(sheet: Sheet, named: Sequence[Name]) -> Line | None:
     known = {*LABEL_HEADERS, "id", *(key(name) for name in named if not looks_numeric(str(name)))}
 
     def names_a_column(line: Line) -> bool:
-        """Columns may be called by numbers, such as wavelengths. A class's name recurs below."""
+        """Whether a line holds a known name of a column that does not recur below it.
+
+        Columns may be called by numbers, such as wavelengths. A class's name recurs below.
+        """
         below = [other.cells for other in sheet.head if other.number > line.number]
         return any(
             key(cell) in known and not any(cells[i : i + 1] == [cell] for cells in below)
@@ -103,13 +106,16 @@ def _find_header(sheet: Sheet, named: Sequence[Name]) -> Line | None:
 
 
 def _counts_columns(cells: Sequence[str]) -> bool:
-    """pandas calls columns without names 0, 1, 2, after an empty cell for the index."""
+    """Whether a line only numbers the columns.
+
+    pandas calls columns without names 0, 1, 2, after an empty cell for the index.
+    """
     names = cells[1:] if cells[0] == "" else cells
     return len(cells) > 2 and list(names) == [str(i) for i in range(len(names))]
 
 
 def _names(top: Line | None, body: Sequence[Line]) -> list[str]:
-    """Without the empty columns that a spreadsheet adds on the right."""
+    """The columns' names, without the empty columns that a spreadsheet adds on the right."""
     lines = [top, *body] if top else body[:1]
     width = max(i + 1 for line in lines for i, cell in enumerate(line.cells) if cell)
     if top is None:
@@ -155,7 +161,10 @@ class _Rows:
             )
 
     def _lines(self) -> Iterator[Line]:
-        """Each is held back until the next, since only the last can be a row of totals."""
+        """The table's rows, without a last row of totals.
+
+        Each row is held back until the next is read, since only the last can hold totals.
+        """
         width = len(self.header)
         held = None
         for line in self.sheet.lines_after(self.header_line):
@@ -170,7 +179,10 @@ class _Rows:
             yield held
 
     def _holds_totals(self, last: Line) -> bool:
-        """A class may be called so too, but then it has other rows."""
+        """Whether the last line is a row of totals.
+
+        A class may be called "total" too, but then it has other rows.
+        """
         above = [line for line in self.sheet.head if self.header_line < line.number < last.number]
         marks = {cell for cell in last.cells if folded(cell).rstrip(":") in _TOTALS}
         return bool(marks.difference(*(line.cells for line in above)))

@@ -42,7 +42,10 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """`classes` has a name for each label that is a number, if the file lists them."""
+    """A table of features, whose rows come in blocks.
+
+    `classes` has a name for each label that is a number, if the file lists them.
+    """
 
     path: Path
     names: Sequence[str]

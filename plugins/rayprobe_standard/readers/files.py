@@ -75,7 +75,7 @@ def parquet_files(path: Path) -> list[Path]:
 
 
 def stamp(file: Path) -> tuple[int, int] | None:
-    """Changes when the file does. None if it cannot be reached, as with a broken link."""
+    """A file's size and time of change. None if it cannot be reached, as with a broken link."""
     try:
         status = file.stat()
     except OSError:

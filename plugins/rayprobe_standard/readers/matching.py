@@ -113,7 +113,7 @@ class _Finder:
         return []
 
     def _leads_here(self, front: Parts) -> bool:
-        """False if the folders in front of a name are plainly others than the table's."""
+        """Whether the folders in front of a row's file name can mean the table's folder."""
         here = _parts(str(self.folder))[-len(front) :]
         if front == here:
             return True

@@ -32,7 +32,10 @@ def is_missing(cell: str) -> bool:
 
 
 def number(cell: str, mark: Mark) -> float | None:
-    """NaN for a missing value, and None for anything that is not a number with this mark."""
+    """The number in a cell, read with the decimal mark `mark`.
+
+    It is NaN for a missing value, and None for anything that is not such a number.
+    """
     own, other = _SIGNS[mark]
     text = unicodedata.normalize("NFKC", cell).replace("−", "-")
     if grouped := _GROUPED[mark].fullmatch(text):
@@ -54,14 +57,14 @@ def numbers(cells: Sequence[str], mark: Mark) -> list[float | None]:
 
 
 def is_ambiguous(cell: str) -> bool:
-    """True of 1,234 and 1.234, which are a thousand times larger with one mark than the other."""
+    """Whether a cell's value depends on the decimal mark, as with 1,234 and 1.234."""
     point = number(cell, "point")
     comma = number(cell, "comma")
     return point is not None and comma is not None and abs(point - comma) > 0
 
 
 def find_mark(rows: Iterable[tuple[int, Sequence[str]]], delimiter: str, title: str) -> Mark:
-    """The first number that can be read in only one way decides for the table."""
+    """The table's decimal mark, as told by the first number that can be read in only one way."""
     doubt = None
     for line, cells in rows:
         for cell in cells:

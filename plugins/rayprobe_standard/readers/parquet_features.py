@@ -70,7 +70,10 @@ def _is_number(kind: Any) -> bool:
 
 
 def _by_rows(shard: Shard, names: Sequence[str]) -> Iterator[tuple[slice, Array]]:
-    """The columns are laid out on disk one after another, and read back side by side."""
+    """The values of the columns `names`, in blocks of rows.
+
+    The columns are laid out on disk one after another, and read back side by side.
+    """
     for name in names:
         if not _is_number(kind := shard.schema.field(name).type):
             raise RayprobeError(f"Column {name!r} of {shard.file} holds {kind}, and not numbers.")

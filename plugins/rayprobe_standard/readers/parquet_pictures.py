@@ -117,7 +117,7 @@ class _Group(NamedTuple):
 
 
 class _Store:
-    """The bytes of any row. What it keeps is only ever a row group that was read to its end."""
+    """Reads the bytes of any row's picture. It keeps only row groups that were read to the end."""
 
     def __init__(self, shards: Sequence[Shard], column: str) -> None:
         self.column = column

@@ -100,7 +100,10 @@ def _full_scale(image: Image.Image) -> int:
 
 @contextmanager
 def _opened(name: str, content: Path | BinaryIO) -> Iterator[Image.Image]:
-    """Any failure is the picture's own, and keeps its cause: an errno tells a passing fault."""
+    """Opens a picture, and reports any failure as that picture's.
+
+    The error keeps its cause, whose errno tells a passing fault.
+    """
     # Pillow goes by content, and would hand PostScript under any name to an interpreter.
     formats = sorted(
         {kind for end, kind in Image.registered_extensions().items() if end in SUFFIXES}
@@ -139,7 +142,7 @@ def as_shown(image: Image.Image) -> Image.Image:
 
 
 def takes_pictures(model: Model) -> bool:
-    """False only if the model rules them out."""
+    """Whether the model may take pictures: true unless its input shape rules them out."""
     shape = model.input_shape
     return model.prepare_image is not None or not shape or (len(shape) == 3 and shape[0] in (1, 3))
 
@@ -153,7 +156,7 @@ def require_picture_model(model: Model, source: Path) -> None:
 
 
 def to_input(image: Image.Image, model: Model, white: float = 255) -> Tensor:
-    """`image` is as `as_shown` gives it."""
+    """Turns a picture, as `as_shown` gives it, into an input of the model."""
     if white != 255 and (image.mode != "F" or model.prepare_image is not None):
         # Stretched first, so that resizing does not round a few levels away.
         image = _as_bytes(image, white)

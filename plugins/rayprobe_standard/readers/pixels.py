@@ -25,7 +25,7 @@ def extremes(model: Model) -> tuple[float, float]:
 
 
 def fingerprint(stored: str, model: Model, white: object = None) -> str:
-    """That of the stored data, changed by an unusual `white` or by bounds that rescale pixels."""
+    """The stored data's fingerprint, changed by an unusual `white` or by rescaling bounds."""
     bounds = [torch.as_tensor(bound, dtype=torch.float64) for bound in model.bounds]
     usual = not white and bool((bounds[0] == 0).all() and (bounds[1] == 1).all())
     return stored if usual else digest(stored, white, *bounds)
@@ -36,7 +36,7 @@ def has_finite_range(model: Model) -> bool:
 
 
 def to_model_range(levels: Tensor, white: float, model: Model) -> Tensor:
-    """Black becomes the model's lower bound, and white its upper one."""
+    """Rescales pixels, so that black is the model's lower bound and white its upper one."""
     if not has_finite_range(model):
         return levels / white
     low, high = (torch.as_tensor(bound).to(levels) for bound in model.bounds)
@@ -52,7 +52,10 @@ def to_model_range(levels: Tensor, white: float, model: Model) -> Tensor:
 
 
 def note_model_range(model: Model, notes: list[str]) -> None:
-    """Bounds other than the two usual ranges of pixels may not mean black and white."""
+    """Adds a note if the model's bounds are neither 0 to 1 nor 0 to 255.
+
+    Other bounds may not mean black and white.
+    """
     low, high = extremes(model)
     if not has_finite_range(model):
         notes.append(

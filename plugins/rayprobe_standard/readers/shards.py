@@ -27,7 +27,10 @@ _HUB_NAME = re.compile(r"(.+?)-\d{5}-of-\d{5}.*")
 
 @dataclass(frozen=True)
 class Shard:
-    """`split` is what the file's name or folder says, if anything."""
+    """One Parquet file of a data set.
+
+    `split` is what the file's name or folder says, if anything.
+    """
 
     file: Path
     name: str
@@ -37,7 +40,7 @@ class Shard:
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
-        """No handle outlives a read, so one that failed leaves nothing behind."""
+        """Opens the file for one read, so that a read that fails leaves no handle behind."""
         with _blamed(self.file), self.file.open("rb") as stream:
             # Without a buffer, pyarrow reads a row group's whole column at once.
             yield pq.ParquetFile(
@@ -45,7 +48,10 @@ class Shard:
             )
 
     def batches(self, columns: Sequence[str], size: int, group: int | None = None) -> Iterator[Any]:
-        """All of one column, then all of the next: each open column costs pyarrow megabytes."""
+        """Streams all of one column, then all of the next.
+
+        Each open column costs pyarrow megabytes.
+        """
         groups = range(self.metadata.num_row_groups) if group is None else [group]
         with self._opened() as content:
             for column, one in product(columns, groups):
@@ -74,12 +80,12 @@ class Shard:
         return found
 
     def class_names(self, column: str) -> list[str]:
-        """As the Hugging Face Hub lists them."""
+        """The names of a column's classes, if the Hugging Face Hub listed them in the file."""
         names = self._noted(b"huggingface", "info", "features", column, "names")
         return [str(name) for name in names] if isinstance(names, list) else []
 
     def index_columns(self) -> list[str]:
-        """As pandas lists them."""
+        """The columns that pandas marked as the index."""
         return [n for n in self._noted(b"pandas", "index_columns") or () if isinstance(n, str)]
 
 

@@ -27,7 +27,7 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Sheet:
-    """`head` is the first of the lines, by which the layout is judged."""
+    """A CSV or TSV file. `head` holds its first lines, by which the layout is judged."""
 
     path: Path
     delimiter: str
@@ -39,7 +39,7 @@ class Sheet:
                 yield line
 
     def fitted(self, line: Line, width: int, least: int) -> list[str]:
-        """Exactly `width` cells, of which the line itself must have `least`."""
+        """A line's cells, padded or cut to `width`. The line itself must have at least `least`."""
         count = len(line.cells)
         if count < least or any(line.cells[width:]):
             raise RayprobeError(
@@ -99,7 +99,7 @@ def _lines(path: Path, delimiter: str) -> Iterator[Line]:
 
 
 def _require_closed_quotes(line: Line, delimiter: str, path: Path) -> None:
-    """A stray quote makes one cell of the rows below it."""
+    """Refuses a line with a stray quote, which makes one cell of the rows below it."""
     continued = (part for cell in line.cells for part in cell.split("\n")[1:])
     if any(part.count(delimiter) >= max(len(line.cells) - 1, 1) for part in continued):
         raise RayprobeError(f"Line {line.number} of {path} opens a quote that it does not close.")

@@ -21,12 +21,18 @@ class Spool:
         return group in self._offsets
 
     def has_room(self, size: int) -> bool:
-        """For a copy that only saves time, which must leave the disk mostly to others."""
+        """Whether `size` more bytes fit.
+
+        The copy only saves time, so it must leave the disk mostly to others.
+        """
         free = shutil.disk_usage(tempfile.gettempdir()).free
         return self._end + size <= min(MAX_OPTIONAL_BYTES, free // 4)
 
     def keep(self, group: int, contents: Iterable[bytes]) -> None:
-        """The group is known only once all of it is written, so a failure can be tried again."""
+        """Writes a group's byte strings to the file.
+
+        The group is known only once all of it is written, so a failure can be tried again.
+        """
         offsets = [self._end]
         try:
             if self._file is None:

@@ -49,7 +49,7 @@ def find(content: Any, current: Mapping[str, Any]) -> Iterator[Reading]:
 
 
 def is_bookkeeping(name: str, value: Tensor) -> bool:
-    """A counter, or a part of the loss: neither has a say in the logits."""
+    """Whether a tensor is a counter or a part of the loss, which have no say in the logits."""
     return _is_counter(value) or bool(_LOSS.match(name))
 
 
@@ -79,7 +79,7 @@ def _dictionaries(content: Any) -> Iterator[tuple[tuple[str, ...], Mapping[Any, 
 
 
 def _prefixes(names: Mapping[str, str], own: Mapping[str, str]) -> Iterator[str]:
-    """Those in front of the module's first or last name, or of its longest."""
+    """The prefixes that the file puts before the module's first, last or longest name."""
     anchors = [*list(own)[:1], *list(own)[-1:], max(own, key=len, default="")]
     for bare in names.values():
         yield from (bare.removesuffix(name) for name in anchors if bare.endswith(f".{name}"))
