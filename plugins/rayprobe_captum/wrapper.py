@@ -171,12 +171,14 @@ class _Wrapped(AttributionDirection):
 
 
 def _parameters(attribution: Any) -> dict[str, inspect.Parameter]:
-    """Those of `attribute`, after the inputs."""
+    """The parameters of the attribution's `attribute` method, after its inputs."""
     return dict(list(inspect.signature(attribution.attribute).parameters.items())[1:])
 
 
 def _snake_case(attribution: Any, core: Any) -> str:
-    words = type(attribution).__name__ + type(core).__name__ * (core is not attribution)
+    words = type(attribution).__name__
+    if core is not attribution:
+        words += type(core).__name__
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", words).lower()
 
 

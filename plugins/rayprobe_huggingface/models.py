@@ -11,7 +11,7 @@ import transformers
 from torch import Tensor, nn
 
 from rayprobe import Model, RayprobeError
-from rayprobe.zoo import classifier, downloading, seeded
+from rayprobe.zoo import checkpoints, classifier, downloading, seeded
 from rayprobe_huggingface.pictures import preprocessing
 
 # Naming the attention also overrules a config that would fetch a kernel from the Hub.
@@ -63,7 +63,7 @@ def load(
     source = folder or home
     published = bool(folder) or (pretrained and weights is None)
 
-    with _quiet(), seeded(), downloading(source):
+    with _quiet(), seeded(), downloading(source), checkpoints.replacing_torch_load():
         config = _config(source, needs_head=published)
         if num_classes is not None and not published:
             config.num_labels = num_classes
@@ -90,7 +90,10 @@ def load(
 
 
 def _pretrained_folder(weights: Path | None) -> str | None:
-    """transformers renames weights as it saves and loads them, so it must read its own files."""
+    """The folder of `save_pretrained` that `weights` stands for, if any.
+
+    transformers renames weights as it saves and loads them, so it must read its own files.
+    """
     if weights and weights.is_file():
         present = [name for name in _SAVED_AS if weights.with_name(name).is_file()]
         weights = weights.parent if present[:1] == [weights.name] else None
@@ -171,7 +174,10 @@ def _synonyms(config: Any) -> list[list[str]]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """What matters in transformers' report on loading becomes an error here."""
+    """Hides transformers' log and progress bars while a model loads.
+
+    What matters in its report on loading becomes an error in `_pretrained`.
+    """
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     # Downloads keep their bars, which are the Hub client's.

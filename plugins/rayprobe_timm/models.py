@@ -12,7 +12,7 @@ from timm.data.transforms_factory import create_transform
 from torchvision.transforms import Compose
 
 from rayprobe import Model, RayprobeError
-from rayprobe.zoo import Preprocessing, classifier, downloading, require_known, seeded
+from rayprobe.zoo import Preprocessing, checkpoints, classifier, downloading, require_known, seeded
 
 
 def load(
@@ -82,7 +82,7 @@ def load(
 def _create(name: str, download: bool, num_classes: int | None) -> Any:
     if not download and ":" not in name:
         return timm.create_model(name, num_classes=num_classes)
-    with downloading(name):
+    with downloading(name), checkpoints.replacing_torch_load():
         try:
             return timm.create_model(name, pretrained=download, num_classes=num_classes)
         except KeyError as error:
@@ -95,7 +95,10 @@ def _create(name: str, download: bool, num_classes: int | None) -> Any:
 
 
 def _require_classes(name: str, published: Mapping[str, Any]) -> None:
-    """timm gives a projection to an embedding the same place as a classifier's head."""
+    """Refuses a model that returns an embedding.
+
+    timm gives a projection to an embedding the same place as a classifier's head.
+    """
     width = published.get("num_classes", 0)
     # No set of classes in timm's own list has such a round size. A stranger's may.
     listed = ":" not in name or ":timm/" in name
@@ -118,7 +121,13 @@ def _synonyms(module: Any) -> list[list[str]]:
         labels = [by_index.get(str(index), str(index)) for index in range(classes)]
         described = config.get("label_descriptions")
         described = described if isinstance(described, Mapping) else {}
-        return [[label, *[str(described.get(label))] * (label in described)] for label in labels]
+        synonyms = []
+        for label in labels:
+            names = [label]
+            if label in described:
+                names.append(str(described[label]))
+            synonyms.append(names)
+        return synonyms
     subset = infer_imagenet_subset({"num_classes": classes})
     if subset is None:
         return []
