@@ -17,7 +17,8 @@ from torch import nn
 from torch.serialization import load as torch_load
 
 from rayprobe import RayprobeError, RayprobeWarning, load_model, load_weights
-from rayprobe.zoo.checkpoints import files, replacing_torch_load
+from rayprobe.zoo import downloading
+from rayprobe.zoo.checkpoints import files
 
 both_formats = pytest.mark.parametrize("zipped", [True, False])
 
@@ -495,7 +496,7 @@ def test_a_pickle_cannot_write_into_a_tensor(tmp_path, zipped):
 def test_a_zoo_may_give_torch_load_a_path_or_an_open_file(tmp_path):
     saved = network().state_dict()
     torch.save(saved, tmp_path / "w.pt")
-    with replacing_torch_load(), (tmp_path / "w.pt").open("rb") as file:
+    with downloading("net"), (tmp_path / "w.pt").open("rb") as file:
         assert_identical(torch.load(str(tmp_path / "w.pt"), "cpu", weights_only=False), saved)
         assert_identical(torch.load(file), saved)
 

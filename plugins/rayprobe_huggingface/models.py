@@ -11,7 +11,7 @@ import transformers
 from torch import Tensor, nn
 
 from rayprobe import Model, RayprobeError
-from rayprobe.zoo import checkpoints, classifier, downloading, seeded
+from rayprobe.zoo import classifier, downloading, seeded
 from rayprobe_huggingface.pictures import preprocessing
 
 # Naming the attention also overrules a config that would fetch a kernel from the Hub.
@@ -63,7 +63,7 @@ def load(
     source = folder or home
     published = bool(folder) or (pretrained and weights is None)
 
-    with _quiet(), seeded(), downloading(source), checkpoints.replacing_torch_load():
+    with _quiet(), seeded(), downloading(source):
         config = _config(source, needs_head=published)
         if num_classes is not None and not published:
             config.num_labels = num_classes

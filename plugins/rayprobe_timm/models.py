@@ -12,7 +12,7 @@ from timm.data.transforms_factory import create_transform
 from torchvision.transforms import Compose
 
 from rayprobe import Model, RayprobeError
-from rayprobe.zoo import Preprocessing, checkpoints, classifier, downloading, require_known, seeded
+from rayprobe.zoo import Preprocessing, classifier, downloading, require_known, seeded
 
 
 def load(
@@ -82,7 +82,7 @@ def load(
 def _create(name: str, download: bool, num_classes: int | None) -> Any:
     if not download and ":" not in name:
         return timm.create_model(name, num_classes=num_classes)
-    with downloading(name), checkpoints.replacing_torch_load():
+    with downloading(name):
         try:
             return timm.create_model(name, pretrained=download, num_classes=num_classes)
         except KeyError as error:

@@ -6,7 +6,7 @@ from typing import Any
 import torchvision
 
 from rayprobe import Model, RayprobeError
-from rayprobe.zoo import Preprocessing, checkpoints, classifier, downloading, require_known, seeded
+from rayprobe.zoo import Preprocessing, classifier, downloading, require_known, seeded
 from rayprobe_torchvision.checkpoints import drop_auxiliary_heads, translating
 
 
@@ -50,7 +50,7 @@ def load(
     with seeded():
         if pretrained and weights is None:
             classes = len(categories)
-            with downloading(title), checkpoints.replacing_torch_load():
+            with downloading(title):
                 module = torchvision.models.get_model(architecture, weights=published)
         else:
             settings = _published_settings(architecture, side)

@@ -118,7 +118,7 @@ class FittedProbes:
 
 def _probe_set(plan: Plan) -> fitting.ProbeSet:
     """A candidate that is a copy of an analysed input is left out."""
-    analysed: set[int] = set()
+    analysed: set[str] = set()
     for batch in plan.reader.batches(sorted(plan.samples), _INPUTS_AT_ONCE):
         analysed.update(map(sampling.input_hash, batch.x))
     reader = plan.reader

@@ -1,16 +1,11 @@
 """Finds a model in a zoo, and explains what goes wrong on the way."""
 
-import pickle
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import Any
-from unittest.mock import patch
-
-import torch
 
 from rayprobe.common.errors import RayprobeError, describe
-from rayprobe.zoo.checkpoints.pickles import warn_if_unsafe
+from rayprobe.zoo.checkpoints.redirecting import replacing_torch_load
 
 
 def require_known(zoo: str, name: str | None, known: Iterable[str]) -> str:
@@ -34,27 +29,14 @@ def require_known(zoo: str, name: str | None, known: Iterable[str]) -> str:
 def downloading(name: str) -> Iterator[None]:
     """Surrounds the call in which a zoo fetches and reads the weights of `name`.
 
-    A failure becomes a `RayprobeError`. If the zoo falls back to a pickle, and this version of
-    torch cannot read one safely, the user is warned.
+    A failure becomes a `RayprobeError`. If the zoo calls `torch.load`, rayprobe's own reader takes
+    its place, so that no code from the file runs.
     """
-    load = torch.load
-
-    # Zoos choose between safetensors and a pickle deep inside, and do not say which they took.
-    def watched_load(*arguments: Any, **options: Any) -> Any:
-        if options.get("weights_only"):
-            warn_if_unsafe(f"the weights of {name}")
-        return load(*arguments, **options)
-
     try:
-        with patch.object(torch, "load", watched_load):
+        with replacing_torch_load():
             yield
     except RayprobeError:
         raise
-    except pickle.UnpicklingError as error:
-        raise RayprobeError(
-            f"The weights of {name} are a pickle that is damaged or holds code, which is never "
-            "run. If the file has only settings beside its weights, give it as --weights."
-        ) from error
     except Exception as error:
         cause = describe(error)[:300]
         raise RayprobeError(

@@ -14,9 +14,8 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
 
 import torch
-from torch.torch_version import TorchVersion
 
-from rayprobe.common.errors import RayprobeError, warn
+from rayprobe.common.errors import RayprobeError
 
 RESAVE = (
     "If you trust it, load it where it was made, and save the weights alone: "
@@ -206,16 +205,3 @@ def _holds_code(path: Path, name: str) -> RayprobeError:
         f"{path} holds pickled code ({name[:100]}), which is never run. A whole model saved with "
         f"torch.save(model) is such a file. {RESAVE}"
     )
-
-
-def warn_if_unsafe(source: object) -> None:
-    """Say so where this torch's `weights_only=True` is known not to hold."""
-    version = TorchVersion(torch.__version__)
-    if version < "2.10":
-        advisories = "CVE-2026-24747"
-        if version < "2.6":
-            advisories = f"CVE-2025-32434 and {advisories}"
-        warn(
-            f"torch {version} reads {source} as a pickle, and a crafted one can run code "
-            f"({advisories}). Unless you trust it, upgrade to torch 2.10 or use safetensors."
-        )
