@@ -96,8 +96,9 @@ def trial(seed, rays):
     kind = random.choice(UNITS)
     prover = random.choice(PROVERS)
     shape = SHAPES.get(body, (WIDTH,))
-    if math.prod(shape) > WIDTH:  # Each of these rays costs as much as many others.
-        rays = max(2, rays // 8)
+    # Large pictures are dear, and the patch prover takes one ray at a time.
+    if math.prod(shape) > WIDTH or (body in SHAPES and prover == "follower"):
+        rays = max(2, rays // 16)
 
     units = drawn_units(kind, shape)
     module = nn.Sequential(units, BODIES[body](), HEADS[head]()).eval()
@@ -119,7 +120,7 @@ if __name__ == "__main__":
     total = Counter()
     seed = int(sys.argv[2]) if len(sys.argv) > 2 else 0
     while total["proved"] < int(sys.argv[1]):
-        drawn, counts = trial(seed, 200)
+        drawn, counts = trial(seed, 300)
         if counts["wrong"] or counts["proved"] < 0.98 * counts["rays"]:
             print(drawn, dict(counts), flush=True)
         total += counts

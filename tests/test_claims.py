@@ -54,7 +54,7 @@ def test_a_judgement_holds_for_the_worst_function_within_the_bands():
     radius = (10 ** (-9 * torch.rand(rays, 3)) * (torch.rand(rays, 3) < 0.5)).double()
     cell = Cell(torch.zeros(rays).double(), torch.ones(rays).double(), Leads(first, last, radius))
     found = judge(cell.leads, torch.full_like(first, slack))
-    crossed = accepts_crossing(cell, found, torch.full((rays,), tolerance).double())
+    crossed = accepts_crossing(cell, found, torch.full((rays,), tolerance).double(), torch.float64)
 
     def lowest(at):
         return first.lerp(last, at[:, None]) - radius - slack / 2
@@ -76,7 +76,7 @@ def test_a_band_with_nan_proves_nothing(unknown):
     cell = Cell(torch.zeros(1), torch.ones(1), Leads(**parts))
     found = judge(cell.leads, slack)
     assert found.safe == 0 and not is_clear(cell.leads, slack)
-    assert not accepts_crossing(cell, found, torch.full((1,), 1e-4))
+    assert not accepts_crossing(cell, found, torch.full((1,), 1e-4), torch.float64)
 
 
 def test_an_answer_that_rounding_gave_to_the_runner_up_has_no_margin():

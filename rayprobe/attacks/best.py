@@ -2,8 +2,8 @@
 
 1. It linearises the model at the input, and picks the rivals whose boundaries look nearest.
 2. It scouts each of them, by following its boundary for a few wide turns.
-3. It polishes the one that came closest, with many turns that shrink.
-4. An input that never flipped starts again from wherever DeepFool ends.
+3. It polishes the one whose scouting ended nearest to the input, with many turns that shrink.
+4. An input that never flipped starts again from DeepFool's flip, if that finds one.
 
 The numbers here were tuned on LeNet in L2 and on the robust LeNet in L∞.
 """
@@ -17,6 +17,7 @@ from rayprobe.attacks.classic import DeepFool, linear_boundaries
 from rayprobe.attacks.problem import Problem, Shortest
 from rayprobe.attacks.turning import follow_boundary, schedule
 from rayprobe.plugging.interfaces import Context
+from rayprobe.rays.vectors import finite_rows
 from rayprobe.schema.values import COUNT
 
 _STEPS_FOR_MANY_FEATURES = 14
@@ -37,13 +38,14 @@ class Best:
 
     Attributes:
         steps: Of polishing. By default 30 in L2 and 20 in L∞, or 14 for inputs of over 20,000
-            values.
+            values. Scouting takes a share of them, and a target gets several times as many.
         rivals: How many are scouted.
     """
 
     steps: int | None = None
     rivals: int = 4
 
+    # These are the traits that `Direction` documents.
     attack = True
     minimises = True
     needs_gradient = True
@@ -67,8 +69,11 @@ class Best:
 
         unflipped = problem[shortest.length(problem).isinf()]
         if len(unflipped):
-            z = unflipped.inside(DeepFool().search(unflipped).nan_to_num(nan=0))
-            follow_boundary(unflipped, shortest, z, None, polishing)
+            z = DeepFool().search(unflipped)
+            has_flipped = finite_rows(z)
+            if has_flipped.any():
+                flipped = unflipped[has_flipped]
+                follow_boundary(flipped, shortest, flipped.inside(z[has_flipped]), None, polishing)
 
     def _scout(self, problem: Problem, shortest: Shortest) -> tuple[Tensor, Tensor]:
         """For each input, where the closest scouting ended, and its rival."""

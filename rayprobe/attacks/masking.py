@@ -29,6 +29,7 @@ _RESTART_STEPS_FOR_MANY_FEATURES = 12
 # on a few inputs, and `best` is asked about the worst of them.
 _INPUTS_TO_GLANCE_AT = 8
 _GLANCING = 0.25  # The share of the steepest slope that is left along the perturbation.
+_STEPS_OF_A_GLANCE = 6
 _PLAINLY_NEARER = 0.5
 
 
@@ -85,7 +86,7 @@ def _squares_beat_best(whole: Problem, rows: Tensor) -> Tensor:
 
 @torch.no_grad()
 def overshoot(aimer: Aimer, threat: Threat, x: Tensor, found: Nearest) -> float | None:
-    """How many times too long one of these distances is, if `best` plainly shows that it is."""
+    """By what factor one of these distances is too long, if a few steps of `best` show it."""
     rows = (found.distance > 0).nonzero()[:_INPUTS_TO_GLANCE_AT, 0]
     if not len(rows):
         return None
@@ -104,7 +105,9 @@ def overshoot(aimer: Aimer, threat: Threat, x: Tensor, found: Nearest) -> float 
     if share.min() > _GLANCING:
         return None
     worst = whole[share.argmin()[None]]
-    nearer = float(_by_best(whole, worst).length(worst))
+    shortest = Shortest(whole)
+    Best(steps=_STEPS_OF_A_GLANCE, rivals=1).search(worst, shortest)
+    nearer = float(shortest.length(worst))
     distance = float(found.distance[rows[int(worst.rows)]])
     if nearer > _PLAINLY_NEARER * distance:
         return None

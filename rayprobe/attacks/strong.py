@@ -10,7 +10,8 @@ inputs go on to each next step.
    a random search over squares goes on from the closest point. A flip is polished, and the next
    smaller budget is tried.
 4. Where the gradient is zero, steps 1 to 3 run with rounding taken as the identity. Where it is
-   zero or understates the model's response, `best` runs once more on estimated gradients.
+   zero or understates the model's response, `best` and a start from another class run on estimated
+   gradients, and then the squares.
 
 The numbers here were tuned on `madry_tiny`, `mnist_cnn_a` and `resnet2b`, against AutoAttack.
 """
@@ -68,7 +69,7 @@ class Strong:
     Attributes:
         steps: Of `best`'s polishing.
         rivals: The classes that are tried at each budget.
-        queries: The most that the random search in L∞ spends on an input at one budget.
+        queries: About the most that one random search in L∞ spends on an input. There may be three.
     """
 
     steps: int | None = None
@@ -211,7 +212,7 @@ def _start_from_other_classes(problem: Problem, shortest: Shortest) -> None:
         known = shortest.length(problem)
         reached = from_another_class(problem, shortest, attempt, _STEPS_FROM_ANOTHER_CLASS)
         if attempt == 0:
-            problem = problem[reached < _BEATS_BEST * known]
+            problem = problem[known.isinf() | (reached < _BEATS_BEST * known)]
 
 
 def _contested(problem: Problem, shortest: Shortest) -> Problem:
@@ -226,7 +227,7 @@ def _survives(problem: Problem, shortest: Shortest, radius: Tensor) -> Tensor:
 
 
 def _next_radius(problem: Problem, shortest: Shortest) -> Tensor:
-    """The largest budget that each input survives, or else a little less than its distance."""
+    """Just inside the largest budget that each input survives, or else inside its distance."""
     lengths = shortest.length(problem)
     if not problem.context.budgets:
         return (_SHARE_WITHOUT_BUDGETS * lengths).where(lengths.isfinite(), problem.far_distance())

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from rayprobe.schema.outcomes import MEASURED
+from rayprobe.schema.outcomes import Status
 from rayprobe.schema.records import (
     AttackRecord,
     DepthRecord,
@@ -79,7 +79,7 @@ class NearestBoundary:
     source: str | None = None
 
 
-def nearest_boundary(evidence: Evidence, run: RunRecord) -> NearestBoundary:
+def nearest_known(evidence: Evidence, run: RunRecord) -> NearestBoundary:
     """Only an input that rays start from has one, and only once it has been attacked."""
     if run.attack is None or evidence.input.status is not None:
         return NearestBoundary()
@@ -97,7 +97,7 @@ def nearest_boundary(evidence: Evidence, run: RunRecord) -> NearestBoundary:
     source = min(by_name, key=by_name.__getitem__, default=None)
     distance = math.inf if source is None else by_name[source]
     through_witness = [plan.direction for plan in run.plan.directions if plan.through_witness]
-    flips = [ray for ray in evidence.rays.values() if ray.status in MEASURED]
+    flips = [ray for ray in evidence.rays.values() if ray.status is Status.CROSSED]
     for ray in sorted(flips, key=lambda ray: ray.direction in through_witness):
         if ray.realised is not None and ray.realised < distance:
             distance = ray.realised

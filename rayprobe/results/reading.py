@@ -15,7 +15,7 @@ from rayprobe.probes.scan import NOT_SCANNED, RATIOS
 from rayprobe.rays.geometry import USUAL_TOLERANCE
 from rayprobe.rays.norms import NORMS
 from rayprobe.results.arrays import ChunkPlace, StoredArrays
-from rayprobe.results.evidence import gathered, nearest_boundary
+from rayprobe.results.evidence import gathered, nearest_known
 from rayprobe.results.rows import InputRow, input_row, ray_rows
 from rayprobe.schema.outcomes import MEASURED
 from rayprobe.schema.records import LadderRecord, PlaneRecord, RayKey, Stage
@@ -81,7 +81,7 @@ class Results:
             rows: list[RayRow] = []
             for evidence in gathered((entry.record for entry in entries), list(place.stages)):
                 self._places[evidence.input.sample] = place
-                nearest = nearest_boundary(evidence, self.record)
+                nearest = nearest_known(evidence, self.record)
                 input_rows.append(vars(input_row(evidence, nearest, self.record)))
                 rows += ray_rows(evidence, nearest, self.record, self.domain)
             if rows:
@@ -103,11 +103,12 @@ class Results:
         stored = self.store.parts(self.record)
         numbers = {stage: set(stored.numbers(stage)) for stage in self.record.plan.stages}
         for number in sorted(numbers[Stage.INPUTS]):
-            parts = {}
+            parts: dict[Stage, Part] = {}
             for stage in self.record.plan.stages:
                 part = stored.read(stage, number) if number in numbers[stage] else None
                 if part is None:
                     break
+                part = part.about(parts.get(Stage.INPUTS, part).samples)
                 parts[stage] = part
                 self.inputs_done[stage] += len(part.samples)
                 self.stopped |= part.was_stopped

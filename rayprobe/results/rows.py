@@ -10,6 +10,8 @@ from rayprobe.schema.records import LadderRecord, RayRecord, Stage
 from rayprobe.schema.rows import RayRow
 from rayprobe.schema.run import DirectionPlan, RunRecord
 
+_CLEARLY_NEARER = 0.99  # A witness lies within a few tolerances of its flip.
+
 
 @dataclass(frozen=True, kw_only=True)
 class InputRow:
@@ -89,12 +91,13 @@ def _flips_at(evidence: Evidence, nearest: NearestBoundary) -> float:
     statuses = [evidence.input.status, *(ray.status for ray in evidence.rays.values())]
     if evidence.input.is_wrong or Status.TIE in statuses:
         return 0.0
-    if evidence.witness is not None:
+    known = [ray.realised for ray in evidence.rays.values()] + [nearest.distance]
+    least = min((distance for distance in known if distance is not None), default=math.inf)
+    # The witness decides, so that each input that falls has its point. But a flip that is clearly
+    # nearer counts even if no point could be stored for it.
+    if evidence.witness is not None and least > _CLEARLY_NEARER * evidence.witness.distance:
         return evidence.witness.distance
-    if nearest.distance is not None:
-        return nearest.distance
-    along_rays = [ray.realised for ray in evidence.rays.values() if ray.realised is not None]
-    return min(along_rays, default=math.inf)
+    return least
 
 
 def ray_rows(

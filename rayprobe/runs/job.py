@@ -38,7 +38,7 @@ class Job:
         kept: The model's classes that the run is restricted to, if it is.
         controls: For each direction, an input on which it has worked.
         probes: They have no taps until they are fitted.
-        held_out: The probes' scores on clean inputs, by which a ray's readable taps are known.
+        probe_scores: The probes' scores on clean inputs, by which a ray's readable taps are known.
         keeps_points: Whether witnesses and full-size pictures are stored.
     """
 
@@ -54,7 +54,7 @@ class Job:
     budgets: Sequence[float]
     effort: Effort
     probes: Probes
-    held_out: Tensor | None
+    probe_scores: Tensor | None
     keeps_points: bool
     seed: int
     device: str

@@ -1,6 +1,7 @@
 """Knows which chunks have been through which stages, and keeps the folder fit to go on from."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rayprobe.data.sampling import groups
 from rayprobe.schema.records import Stage
@@ -12,7 +13,8 @@ class Ledger:
     """A chunk has one number, and one part of that number for each stage that it has been through.
 
     The invariant: a chunk's parts are those of its first few stages, and hold all that its next
-    stage needs. A stored chunk of which that is not true is deleted, and so is done again.
+    stage needs. Stored parts that break it are deleted, and so are done again. An input that met an
+    error leaves its chunk, and goes into a new one, in case the error has passed.
 
     Attributes:
         chunks: The samples of each chunk, by its number.
@@ -28,18 +30,39 @@ class Ledger:
             self._take_up(number, [stage for stage in stages if number in stored[stage]])
 
     def _take_up(self, number: int, stored: list[Stage]) -> None:
-        is_finished = len(stored) == len(self._stages)
-        parts = [
-            self._files.read(stage, number, with_points=True, with_pending=not is_finished)
-            for stage in stored
-        ]
-        sound = [part for part in parts if part is not None and _is_final(part)]
-        if stored == list(self._stages[: len(sound)]):
-            self.chunks[number] = sound[0].samples
-            self._done[number] = len(sound)
-        else:
-            for stage in reversed(stored):
+        parts = self._sound_parts(number, with_pending=False)
+        if len(parts) < len(self._stages):
+            parts = self._sound_parts(number, with_pending=True)
+        if parts:
+            parts = self._without_errors(number, parts)
+        for stage in reversed(stored):
+            if stage not in self._stages[: len(parts)]:
                 self._files.delete(stage, number)
+        if parts:
+            self.chunks[number] = parts[0].samples
+            self._done[number] = len(parts)
+
+    def _sound_parts(self, number: int, with_pending: bool) -> list[Part]:
+        """Those of the chunk's first stages, up to one that is missing, damaged or cut short."""
+        parts = []
+        for stage in self._stages:
+            part = self._files.read(stage, number, with_points=True, with_pending=with_pending)
+            if part is None or part.was_stopped or part.lacks_points or part.lacks_pending:
+                break
+            parts.append(part)
+        return parts
+
+    def _without_errors(self, number: int, parts: list[Part]) -> list[Part]:
+        """The first part says which inputs a chunk has, so one write takes an input out of it."""
+        records = [entry.record for part in parts for entry in part.entries]
+        with_errors = {record.sample for record in records if record.error is not None}
+        samples = [sample for sample in parts[0].samples if sample not in with_errors]
+        if not samples:
+            return []
+        first = replace(parts[0], samples=samples)
+        if samples != parts[0].samples:
+            self._files.write(self._stages[0], number, first)
+        return [first, *parts[1:]]
 
     def add_missing(self, samples: Sequence[int], chunk_size: int) -> None:
         """Makes new chunks of the samples that are in none yet, in their order."""
@@ -65,7 +88,7 @@ class Ledger:
     def read(self, stage: Stage, number: int) -> Part:
         part = self._files.read(stage, number, with_pending=True)
         assert part is not None  # It was read when the ledger was opened, and the folder is locked.
-        return part
+        return part.about(self.chunks[number])
 
     def write(self, stage: Stage, number: int, part: Part) -> None:
         assert self._done[number] == self._stages.index(stage)
@@ -74,10 +97,3 @@ class Ledger:
         if self._done[number] == len(self._stages):
             for earlier in self._stages:
                 self._files.delete_pending(earlier, number)
-
-
-def _is_final(part: Part) -> bool:
-    """A part with an error in it is computed again, in case the error has passed."""
-    if part.was_stopped or part.lacks_points or part.lacks_pending:
-        return False
-    return all(entry.record.error is None for entry in part.entries)

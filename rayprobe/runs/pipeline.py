@@ -192,7 +192,7 @@ class Pipeline:
     def _fit_probes(self) -> None:
         """Once for each attempt, as a rule from the cache after the first."""
         job = self._bench.job
-        if self._plan.probe is None or job.held_out is not None:
+        if self._plan.probe is None or job.probe_scores is not None:
             return
         with noting_warnings() as warnings:
             fitted = FittedProbes(self._plan, self._record.settings)
@@ -209,7 +209,7 @@ class Pipeline:
                     signatures=self._record.signatures.having(probes=signature),
                 )
         self._bench = Bench(
-            replace(job, probes=fitted.probes, held_out=scores), self._bench.network
+            replace(job, probes=fitted.probes, probe_scores=scores), self._bench.network
         )
 
     def _stored_scores(self, signature: list[list[float]]) -> Tensor | None:

@@ -126,7 +126,7 @@ def job_for(plan: Plan, record: RunRecord, aimer: Aimer) -> Job:
         budgets=plan.settings.at,
         effort=effort_of(plan.settings),
         probes=Probes(plan.features.value, probe=None),
-        held_out=None,
+        probe_scores=None,
         keeps_points=plan.settings.witnesses,
         seed=plan.settings.seed,
         device=_device(plan),

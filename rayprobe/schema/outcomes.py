@@ -7,7 +7,7 @@ class Guarantee(StrEnum):
     """How much is established about a margin.
 
     Attributes:
-        PROVED: No crossing lies earlier than the margin less its tolerance, up to rounding.
+        PROVED: Up to rounding, the ray has no flip earlier than the margin less its tolerance.
         LOCATED: Piecewise linear, and solved in float64; it is the first flip that a grid saw.
         BRACKETED: A change of class lies within the tolerance; it is the first that a grid saw.
     """

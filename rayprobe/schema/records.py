@@ -16,7 +16,7 @@ RayKey = tuple[int, str, int]
 
 
 class Stage(StrEnum):
-    """The stages that every input goes through, in their order."""
+    """The stages of a run, in their order. `RunPlan.stages` says which of them a run has."""
 
     INPUTS = "inputs"
     MARGINS = "margins"

@@ -1,7 +1,7 @@
 """A record with the arrays behind it, and a stage's results for one chunk of inputs."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
 
 from numpy.typing import NDArray
@@ -54,6 +54,12 @@ class Part:
     was_stopped: bool = False
     lacks_points: bool = False
     lacks_pending: bool = False
+
+    def about(self, samples: list[int]) -> "Part":
+        """Without what it says of other inputs, which have left its chunk."""
+        kept = set(samples)
+        entries = [entry for entry in self.entries if entry.record.sample in kept]
+        return replace(self, samples=samples, entries=entries)
 
 
 class Parts(Protocol):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from measuring import Row, essay_weights, test_data
 
-_RELEASE = "415eb4b"
+RELEASE = "a6b50f7"
 # A child starts with its parent's peak memory as its own, so a small process stands between.
 _LAUNCHER = """
 import resource, subprocess, sys
@@ -86,20 +86,23 @@ def workers():
     )
 
 
+def released_source(folder):
+    """Unpacks the last release there, and gives the variable that makes Python import it."""
+    archive = subprocess.check_output(
+        ["git", "archive", RELEASE, "rayprobe", "plugins"], cwd=Path(__file__).parents[2]
+    )
+    subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
+    return {"PYTHONPATH": os.pathsep.join([folder, f"{folder}/plugins"])}
+
+
 def _against_release(work, arguments, most):
     """Each side fits its own probes."""
     with tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as cache:
-        archive = subprocess.check_output(
-            ["git", "archive", _RELEASE, "rayprobe", "plugins"], cwd=Path(__file__).parents[2]
-        )
-        subprocess.run(["tar", "x", "-C", old], input=archive, check=True)
-        before = _analyze(
-            *arguments, cache=old, PYTHONPATH=os.pathsep.join([old, f"{old}/plugins"])
-        )
+        before = _analyze(*arguments, cache=old, **released_source(old))
         now = _analyze(*arguments, cache=cache)
     return Row(
         work,
-        f"Commit {_RELEASE}, with DeepFool: {before.seconds:.0f} s",
+        f"Commit {RELEASE}: {before.seconds:.0f} s",
         f"{now.seconds:.0f} s, {now.gigabytes:.2f} GB, report {now.report_megabytes:.1f} MB",
         f"{now.seconds / before.seconds:.2f}× the time",
         f"At most {most}×, under 4 GB",
@@ -108,10 +111,7 @@ def _against_release(work, arguments, most):
 
 
 def lenet_run():
-    lenet = "--plugin", "lenet_mnist"
-    yield _against_release("LeNet's default run", lenet, 1.3)
-    # With the release's attack on both sides, the ratio leaves out the stronger default.
-    yield _against_release("The same, with DeepFool", (*lenet, "--isotropic", "deepfool"), 1.3)
+    yield _against_release("LeNet's default run", ("--plugin", "lenet_mnist"), 1.1)
 
 
 def resnet_run():
@@ -123,4 +123,4 @@ def resnet_run():
         "--data",
         test_data() / "imagenette",
     )
-    yield _against_release("ResNet-18's default run", arguments, 1.25)
+    yield _against_release("ResNet-18's default run", arguments, 1.1)

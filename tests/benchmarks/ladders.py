@@ -4,7 +4,6 @@ import warnings
 
 import torch
 from measuring import Row, bare_speed, essay_model, race, test_data
-from rayprobe.rays.provers.base import Proof
 from searches import essay_rays
 from sklearn.linear_model import LogisticRegression
 
@@ -14,6 +13,7 @@ from rayprobe.graph.network import open_network
 from rayprobe.probes.rungs import Probes, Rungs
 from rayprobe.probes.scan import Points
 from rayprobe.rays.geometry import Rays
+from rayprobe.rays.provers.proof import Proof
 from rayprobe.rays.search import Search
 from rayprobe.rays.threat import Threat
 from rayprobe_lenet_mnist.mnist import read_split
@@ -70,7 +70,7 @@ def _scan_row(work, model, tap, probe, states, x, u, per_ray, sizes, target):
         with open_network(model.module, x[0]) as network:
             ends = torch.full((len(x),), 30.0, dtype=torch.float64)
             rays = Rays(network, Threat(), x, u, network.logits(x))
-            search = Search(rays, ends, Proof(rays))
+            search = Search(Proof(rays), ends)
             points = Points(
                 search, Rungs(network, Probes(tap, probe, {name: name for name in states}, states))
             )

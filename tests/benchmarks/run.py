@@ -9,6 +9,7 @@ sys.path.append(str(Path(__file__).parent.parent))  # The tests' own models.
 import commands
 import deep
 import ladders
+import regressions
 import robustness
 import searches
 import torch
@@ -22,6 +23,7 @@ _ALL = (
         commands.resnet_run,
         commands.scale,
         commands.workers,
+        regressions.against_release,
     ),
 )
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _ALL}

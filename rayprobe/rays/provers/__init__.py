@@ -7,11 +7,12 @@ A proof is true if these are right:
 
 - `judgement`, which decides, and `proof`, which keeps what was decided;
 - `allowance`, which says how much rounding may have moved a lead;
-- the bounds: `cells`, `bands`, `window`, `polyline`, `local`, `patches` and `rectifying`, and
-  `front` in where it lets them follow pieces;
-- `march`, in handing each cell to `judgement` with its own slack;
-- beneath them, `rays/geometry` and the graph with its rules.
+- the bounds: `cells`, `bands`, `follower`, `window`, `polyline`, `local`, `patches` and
+  `rectifying`, and `front` in where it lets them follow pieces;
+- `march`, in starting each cell where the proof ends, and in judging it with its own slack;
+- beneath them, `rays/geometry` and the graph with its rules;
+- above them, `rays/measure`, which calls a margin proved if the proof has reached it.
 
-`choice`, `follower` and `steering` choose only provers, widths and precisions. A mistake there
-can make a proof slow or leave it unfinished.
+`choice` and `steering` choose only provers, widths and precisions. A mistake there can make a proof
+slow or leave it unfinished.
 """

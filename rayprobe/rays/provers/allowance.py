@@ -2,8 +2,10 @@
 
 The logits are computed in float32 and in float64 at both ends of a stretch of the ray, and their
 difference is float32's error there. A wide multiple of it is allowed for on the whole stretch. So
-the allowance follows the units, the offsets and the smoothness of the input, whatever they are, and
-no ray affects another's.
+the allowance follows the input's units, offsets and smoothness, and no ray affects another's.
+
+It is an estimate, and no bound: a model whose rounding is far worse inside a stretch than at both
+of its ends can defeat it.
 """
 
 import torch

@@ -90,7 +90,7 @@ class Prover(Protocol):
         """The predicted work of proving from `start` to `end`, in multiplications."""
 
     def first_width(self, rows: Tensor) -> Tensor:
-        """The width of cell to begin with."""
+        """The width of cell to begin with. It may rest on what `cost` learnt of these rays."""
 
     def cell(self, request: Request) -> Cell:
         """A cell within the stretch that was asked for.

@@ -1,4 +1,4 @@
-"""Decides what bounds on a cell establish. No other file decides anything about a proof.
+"""Decides what bounds on a cell establish. Every decision of a proof is made here.
 
 A lead is the leading class's logit less another class's. On a cell its true value lies between
 
@@ -80,8 +80,10 @@ def judge(leads: Leads, slack: Tensor) -> Judgement:
     return Judgement(safe, overtaken, rival, zero, contends, is_straight=leads.radius <= slack)
 
 
-def accepts_crossing(cell: Cell, found: Judgement, tolerance: Tensor) -> Tensor:
-    """Whether each cell, which must be in float64, confines a crossing to within the tolerance."""
+def accepts_crossing(cell: Cell, found: Judgement, tolerance: Tensor, dtype: torch.dtype) -> Tensor:
+    """Whether each cell confines a crossing to within the tolerance. Only float64 may say so."""
+    if dtype != torch.float64:
+        return torch.zeros_like(tolerance, dtype=torch.bool)
     is_alone = found.contends.sum(1) == 1
     are_straight = found.contenders_are_straight
     share = torch.full_like(tolerance, _SHARE_FOR_SEVERAL_CURVES)
@@ -91,12 +93,14 @@ def accepts_crossing(cell: Cell, found: Judgement, tolerance: Tensor) -> Tensor:
     return bracket <= share * tolerance
 
 
-def starts_overtaken(found: Judgement) -> Tensor:
-    """Whether the leader is already behind at the start of each cell.
+def refutes_float32(found: Judgement, dtype: torch.dtype, reached_in_float32: Tensor) -> Tensor:
+    """Whether float64 finds the leader behind at a point where float32 had just found it ahead.
 
-    Where float32 has just found it ahead, this shows that its slack was too small.
+    That shows that float32's slack was too small.
     """
-    return found.overtaken == 0
+    if dtype != torch.float64:
+        return torch.zeros_like(reached_in_float32)
+    return reached_in_float32 & (found.overtaken == 0)
 
 
 def _first_zero(start: Tensor, end: Tensor, if_unknown: float) -> Tensor:

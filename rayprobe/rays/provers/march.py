@@ -73,7 +73,8 @@ class March:
         """Goes on until each ray is finished, is abandoned, or has reached a limit.
 
         No cell spans a ray's `horizon`, where a flip is expected. `on_work` is told what each step
-        has cost. If the march is `stoppable`, Ctrl-C ends it and keeps the proof.
+        has cost. If the march is `stoppable`, Ctrl-C during a prover's work ends it, and the proof
+        so far stands.
         """
         if not len(rows) or self.was_stopped:
             return
@@ -116,11 +117,8 @@ class March:
         rows = request.rows
         found = judgement.judge(cell.leads, request.slack)
         tolerance = self.rays.tolerance(rows, cell.eps_at(found.safe))
-        crossed = torch.zeros(len(rows), dtype=torch.bool)
-        is_refuted = torch.zeros(len(rows), dtype=torch.bool)
-        if request.dtype == torch.float64:
-            crossed = judgement.accepts_crossing(cell, found, tolerance)
-            is_refuted = self._reached_in_float32[rows] & judgement.starts_overtaken(found)
+        crossed = judgement.accepts_crossing(cell, found, tolerance, request.dtype)
+        is_refuted = judgement.refutes_float32(found, request.dtype, self._reached_in_float32[rows])
         self.proof.extend(rows, cell, found, crossed)
 
         gain = self.proof.reach[rows] - request.start

@@ -44,7 +44,7 @@ _LEAST_LEAD = 0.1
 
 # Float64 takes over where the radius is within this many of float32's slacks, and hands back where
 # every lead is beyond that many.
-_SLACKS_TO_TAKE_OVER = 1
+_SLACKS_TO_TAKE_OVER = 2
 _SLACKS_TO_HAND_BACK = 3
 
 

@@ -1,7 +1,16 @@
 """The stages of a run. Each is a function from typed records to typed records.
 
-    classify ─→ margins ─→ attacks ─→ rays through witnesses ─→ layers ─→ planes
+    Stage          Takes                     Gives                       Leaves pending
+    inputs         a chunk                   each input's class          its logits
+    margins        inputs                    rays                        their vectors
+    attacks        inputs, rays              attacks, witnesses          the way to each witness
+    witness-rays   inputs, witnesses         rays, closer witnesses      the same two
+    layers         inputs, rays, witnesses   depths, ladders, and any
+                                             earlier flips they meet
 
-A stage works on one chunk of inputs, and depends on no other chunk. It adds records and edits none,
-so what it found can be stored and shown at once. `runs/pipeline.py` puts them in order.
+Only a run with the direction `nearest` has witness-rays. A stage works on one chunk of inputs, and
+depends on no other chunk. It adds records and edits none, so what it found can be stored and shown
+at once. `runs/pipeline.py` puts them in order.
+
+`planes` is no such stage. It comes after them all, and chooses its rays from the whole run.
 """

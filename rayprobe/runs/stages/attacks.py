@@ -33,7 +33,8 @@ def attack_inputs(
     if asked_for is not None:
         samples = inputs.with_status(None, Status.TIE)
         for companion in _companions(asked_for):
-            found, errors = _run(bench, inputs, companion, samples)
+            # Only the attack that was asked for can fail an input. A companion just finds nothing.
+            found, _ = _run(bench, inputs, companion, samples)
             flips += found.values()
             records += _records(companion, samples, found, errors={})
         found, errors = _run(bench, inputs, asked_for, samples)
@@ -123,7 +124,7 @@ def _without_gradient(
     def among(some: Sequence[int]) -> list[int]:
         try:
             responds = bench.network.responds(inputs.stacked(some).x).tolist()
-        except NoGradient:
+        except NoGradient:  # A zero gradient may be a dead model, but this is only a black box.
             return [] if traits_of(attack).needs_gradient is False else list(some)
         return [sample for sample, does in zip(some, responds, strict=True) if not does]
 

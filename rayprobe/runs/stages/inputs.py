@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rayprobe.common.errors import describe
+from rayprobe.common.faults import PassingFault
 from rayprobe.data.classes import NO_LABEL
 from rayprobe.data.sampling import input_hash
 from rayprobe.graph.isolation import isolated
@@ -45,9 +46,14 @@ class Inputs:
         self._clean: dict[int, Tensor] = {}
         self.records: dict[int, InputRecord] = {}
         for entry in entries:
-            if entry.record.prediction is not None:
-                self.records[entry.record.sample] = entry.record
-                self._clean[entry.record.sample] = torch.tensor(entry.pending[_LOGITS][0])
+            sample = entry.record.sample
+            if entry.record.prediction is None:
+                continue
+            if sample not in self._x:
+                reason = chunk.batch.unreadable[sample]
+                raise PassingFault(f"Sample {sample} was read earlier, and now cannot be: {reason}")
+            self.records[sample] = entry.record
+            self._clean[sample] = torch.tensor(entry.pending[_LOGITS][0])
 
     def with_status(self, *statuses: Status | None) -> list[int]:
         """Their samples. Rays start from those whose status is `None`."""

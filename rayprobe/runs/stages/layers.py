@@ -151,13 +151,13 @@ def _ladder_entry(bench: Bench, ray: RayRecord, ladder: Ladder) -> Entry[LadderR
             "crossings": np.array(crossings, np.float64).reshape(-1, 2),
         },
     )
-    if bench.job.held_out is None or ray.margin is None or ray.new_class is None:
+    if bench.job.probe_scores is None or ray.margin is None or ray.new_class is None:
         return entry
 
     entry.arrays["depth"] = depth_by_ratio(ladder, ray.margin)[None]
     taps = bench.rungs.taps
     new_column = bench.job.classes.column(ray.new_class)
-    reads = readability.correlations(bench.job.held_out, first_column, new_column)
+    reads = readability.correlations(bench.job.probe_scores, first_column, new_column)
     record = record.having(reads=dict(zip(taps, reads, strict=True)))
     is_readable = [value >= readability.READABLE for value in reads]
     if formed := readability.formation(ladder, ray.margin, is_readable):

@@ -1,4 +1,4 @@
-"""The last stage, which maps the planes of a few rays that the report shows."""
+"""Maps the planes of a few rays that the report shows, once all stages are done."""
 
 from dataclasses import replace
 
@@ -20,6 +20,7 @@ from rayprobe.schema.records import PlaneRecord, SpokeRecord
 # A plane reaches this many times as far as its ray's margin, and as its input's witness.
 _PAST_THE_MARGIN = 1.3
 _PAST_THE_WITNESS = 2.5
+_SAME_FLIP = 1.01
 
 
 def map_planes(bench: Bench, plan: Plan, results: Results, count: int) -> list[PlaneRecord]:
@@ -52,6 +53,8 @@ def _plane_of_ray(
     u = to_witness[None]
     if not results.plans[direction].through_witness:
         u = bench.aimer.aim(threat, bench.job.directions[direction], x, [sample], draw).u
+    elif results.rays.anisotropy[row] > _SAME_FLIP:
+        return None  # Its witness has given way to a closer one, and its vector is not kept.
     u = unit_in(threat, u)[0]
 
     euclidean = replace(threat, norm=EUCLIDEAN, target=None)
