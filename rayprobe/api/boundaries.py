@@ -58,7 +58,7 @@ def nearest(
         found = nearest_boundary(aimer, threat, attack, x, clean, range(len(x)))
         if attack.name == BASELINE_ATTACK and (factor := overshoot(aimer, threat, x, found)):
             warn(
-                f"DeepFool has overshot: on one of these inputs its distance is at least "
-                f'{factor:.1f} times too long. Use method="best".'
+                "DeepFool has overshot, so its distances are too long: on one of these inputs, by "
+                f'a factor of at least {factor:.1f}. Use method="best".'
             )
         return placed_like(x, found)

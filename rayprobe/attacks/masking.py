@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from rayprobe.attacks.aiming import Aimer
-from rayprobe.attacks.best import Best
+from rayprobe.attacks.best import WIDEST_TURN, Best
 from rayprobe.attacks.other_classes import from_another_class
 from rayprobe.attacks.problem import Problem, Shortest
 from rayprobe.attacks.squares import square_search
 from rayprobe.attacks.surrogates import gradient_at_start, gradient_understates
+from rayprobe.attacks.turning import follow_boundary, schedule
 from rayprobe.graph.gradients import NoGradient
 from rayprobe.rays.norms import EUCLIDEAN
 from rayprobe.rays.results import Nearest
@@ -29,7 +30,8 @@ _RESTART_STEPS_FOR_MANY_FEATURES = 12
 # on a few inputs, and `best` is asked about the worst of them.
 _INPUTS_TO_GLANCE_AT = 8
 _GLANCING = 0.25  # The share of the steepest slope that is left along the perturbation.
-_STEPS_OF_A_GLANCE = 6
+_STEPS_OF_A_GLANCE = 8
+_LAST_TURN_OF_A_GLANCE = 0.3
 _PLAINLY_NEARER = 0.5
 
 
@@ -86,7 +88,7 @@ def _squares_beat_best(whole: Problem, rows: Tensor) -> Tensor:
 
 @torch.no_grad()
 def overshoot(aimer: Aimer, threat: Threat, x: Tensor, found: Nearest) -> float | None:
-    """By what factor one of these distances is too long, if a few steps of `best` show it."""
+    """By what factor one of these distances is too long, if a few turns show that it is."""
     rows = (found.distance > 0).nonzero()[:_INPUTS_TO_GLANCE_AT, 0]
     if not len(rows):
         return None
@@ -106,7 +108,8 @@ def overshoot(aimer: Aimer, threat: Threat, x: Tensor, found: Nearest) -> float 
         return None
     worst = whole[share.argmin()[None]]
     shortest = Shortest(whole)
-    Best(steps=_STEPS_OF_A_GLANCE, rivals=1).search(worst, shortest)
+    turns = schedule(WIDEST_TURN, _LAST_TURN_OF_A_GLANCE, _STEPS_OF_A_GLANCE)
+    follow_boundary(worst, shortest, z[worst.rows], None, turns)
     nearer = float(shortest.length(worst))
     distance = float(found.distance[rows[int(worst.rows)]])
     if nearer > _PLAINLY_NEARER * distance:
