@@ -8,6 +8,7 @@ from pathlib import Path
 from torch import nn
 
 from rayprobe.api.run import Run, finish
+from rayprobe.graph.devices import cpu_by_default
 from rayprobe.plugging.interfaces import Model
 from rayprobe.plugging.models import as_model
 from rayprobe.runs.executors import Executor
@@ -44,6 +45,7 @@ def evaluate(module: nn.Module | Model, settings: Evaluation) -> Run:
     return _run(as_model(module), settings.as_settings())
 
 
+@cpu_by_default()
 def _run(model: Model, settings: Settings) -> Run:
     """Without `out`, a finished run's folder lasts as long as the run. An unfinished one stays."""
     if settings.out is not None:
@@ -59,6 +61,7 @@ def _run(model: Model, settings: Settings) -> Run:
     return run
 
 
+@cpu_by_default()
 def analyze_into(
     model: Model, settings: Settings, parent: Path = Path(), executor: Executor | None = None
 ) -> Run:

@@ -9,6 +9,7 @@ from rayprobe.attacks.aiming import Aimer
 from rayprobe.attacks.masking import overshoot
 from rayprobe.attacks.nearest import nearest_boundary
 from rayprobe.common.errors import warn
+from rayprobe.graph.devices import cpu_by_default
 from rayprobe.plugging.choices import choose
 from rayprobe.plugging.interfaces import Model, References
 from rayprobe.plugging.models import as_model
@@ -20,6 +21,7 @@ from rayprobe.rays.vectors import finite_rows
 from rayprobe.schema.settings import BASELINE_ATTACK
 
 
+@cpu_by_default()
 def nearest(
     module: nn.Module | Model,
     x: Batch,

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from rayprobe.api.batches import Batch, checked_rays, network_for
 from rayprobe.common.errors import RayprobeError, warn
+from rayprobe.graph.devices import cpu_by_default
 from rayprobe.graph.pieces import breakpoints
 from rayprobe.graph.verdict import Verdict
 from rayprobe.plugging.interfaces import Model
@@ -27,25 +28,29 @@ _WORTH_A_WARNING = 60 * WORK_PER_SECOND
 _ERROR_OF_THE_FORECAST = 2  # A ray is refused beforehand only this many times past the limit.
 
 
+@cpu_by_default()
 def verify(module: nn.Module | Model, x: Batch) -> Verdict:
     """Decides whether `module` is continuous and piecewise linear in inputs shaped like `x`."""
     with network_for(as_model(module), inputs.as_batch(x, "x"), Threat()) as network:
         return network.verdict
 
 
+@cpu_by_default()
 def jacobian(module: nn.Module | Model, x: Batch) -> Tensor:
     """The analytic Jacobian of a verified model, of shape (inputs, classes, *input shape)."""
     x = inputs.as_batch(x, "x")
     with network_for(as_model(module), x, Threat()) as network:
         inputs.warn_of_verdict(network.verdict, require_exact=True)
-        blocks = []
-        for group in x.split(network.group_size):
-            _, pullback = network.linearise(group)
-            rows = [pullback(row.expand(len(group), -1)) for row in torch.eye(network.classes)]
-            blocks.append(torch.stack(rows, 1))
-        return like(torch.cat(blocks).to(x.device), x)
+
+        def of_a_pool(pool: slice) -> Tensor:
+            logits, pullback = network.linearise(x[pool])
+            rows = [pullback(row.expand_as(logits)) for row in torch.eye(network.classes)]
+            return torch.stack(rows, 1).to(x.device)
+
+        return like(torch.cat(network.pools.over(len(x), of_a_pool)), x)
 
 
+@cpu_by_default()
 def pieces(
     module: nn.Module | Model,
     x: Batch,

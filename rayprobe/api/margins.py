@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from rayprobe.api.batches import Batch, checked_rays, network_for, placed_like
+from rayprobe.graph.devices import cpu_by_default
 from rayprobe.graph.network import Network
 from rayprobe.plugging.interfaces import Model
 from rayprobe.plugging.models import as_model
@@ -20,6 +21,7 @@ from rayprobe.rays.threat_options import build_threat
 from rayprobe.schema.defaults import PROOF_CELLS
 
 
+@cpu_by_default()
 def margin(
     module: nn.Module | Model,
     x: Batch,

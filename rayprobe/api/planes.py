@@ -10,6 +10,7 @@ from rayprobe.api.batches import Batch, network_for
 from rayprobe.attacks.aiming import Aimer
 from rayprobe.attacks.nearest import nearest_boundary
 from rayprobe.common.errors import RayprobeError
+from rayprobe.graph.devices import cpu_by_default
 from rayprobe.graph.network import Network
 from rayprobe.plugging.choices import choose
 from rayprobe.plugging.interfaces import Model
@@ -57,6 +58,7 @@ class Plane(Fan):
         return plane_figure(self, self.marks, self.class_names)
 
 
+@cpu_by_default()
 def plane(
     module: nn.Module | Model,
     x: Batch,

@@ -70,6 +70,20 @@ class Aimer:
         self, threat: Threat, direction: Choice, x: Tensor, samples: Sequence[int], draw: int = 0
     ) -> Vectors:
         """The direction's vectors for `x`. Each is seeded by its own sample and the draw."""
+        network = self.network
+
+        def of_a_pool(pool: slice) -> Vectors:
+            rows = list(range(len(x))[pool])
+            return self._aim_at_once(threat[rows], direction, x[pool], samples[pool], draw)
+
+        # A direction's own batches are sized by its context, so those may have to shrink as well.
+        parts = network.passes.retried(lambda: network.pools.over(len(x), of_a_pool))
+        maps = [part.maps for part in parts if part.maps is not None]
+        return Vectors(torch.cat([part.u for part in parts]), torch.cat(maps) if maps else None)
+
+    def _aim_at_once(
+        self, threat: Threat, direction: Choice, x: Tensor, samples: Sequence[int], draw: int
+    ) -> Vectors:
         generators = []
         for sample in samples:
             seed = int(digest(self.seed, sample, direction.name, draw)[:_SEED_DIGITS], 16)

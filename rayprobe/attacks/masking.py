@@ -89,7 +89,13 @@ def _squares_beat_best(whole: Problem, rows: Tensor) -> Tensor:
 @torch.no_grad()
 def overshoot(aimer: Aimer, threat: Threat, x: Tensor, found: Nearest) -> float | None:
     """By what factor one of these distances is too long, if a few turns show that it is."""
-    rows = (found.distance > 0).nonzero()[:_INPUTS_TO_GLANCE_AT, 0]
+    pools = aimer.network.pools
+    return pools.retried(lambda: _overshoot(aimer, threat, x, found), _INPUTS_TO_GLANCE_AT)
+
+
+def _overshoot(aimer: Aimer, threat: Threat, x: Tensor, found: Nearest) -> float | None:
+    count = min(_INPUTS_TO_GLANCE_AT, aimer.network.pools.now)
+    rows = (found.distance > 0).nonzero()[:count, 0]
     if not len(rows):
         return None
     x = x.cpu()[rows]

@@ -70,7 +70,7 @@ def attacked(
     can_flip = finite_rows(clean) & (lead(clean, clean.argmax(1), threat.target) >= 0)
     if not can_flip.any():
         return result
-    for rows in can_flip.nonzero()[:, 0].split(network.group_size):
+    for rows in can_flip.nonzero()[:, 0].split(network.pool_size):
         own_samples = [samples[row] for row in rows.tolist()]
         perturbation = aimer.aim(threat[rows], attack, x[rows], own_samples).u
         lengths = threat.distance(allowed(threat[rows], perturbation))

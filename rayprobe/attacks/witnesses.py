@@ -36,8 +36,7 @@ class Flips:
 
 
 def check_flips(network: Network, threat: Threat, points: Tensor, leader: Tensor) -> Flips:
-    batches = points.split(network.batch_size)
-    logits = torch.cat([network.module(network.place(batch)).cpu() for batch in batches]).double()
+    logits = network.own_logits(points).cpu().double()
     leads = lead(logits, leader, threat.target)
     size = logits.topk(2).values.abs().amax(1)
     has_flipped = (leads < 0) & finite_rows(logits)

@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rayprobe.common.faults import is_out_of_memory, stop_if_of_the_machine
 from rayprobe.graph import rules
+from rayprobe.graph.devices import free_memory
 from rayprobe.graph.logits import Logits
 from rayprobe.graph.rules.base import Kind
 from rayprobe.graph.verdict import DIFFERS_BY_BATCH, Examination, agree, points_to_check
@@ -18,12 +19,38 @@ _UNITS_PER_BATCH = {"cpu": 3_000_000, "cuda": 100_000_000, "mps": 25_000_000}
 _SMALLEST_BATCH = 4
 _LARGEST_BATCH = 1024
 
+# A gradient keeps every layer's output, and as much again flows back. Kernels need the other half.
+_COPIES_FOR_A_GRADIENT = 2
+_SHARE_OF_FREE_MEMORY = 0.5
+
+_VALUES_PER_POOL = 2**26  # A quarter of a gigabyte in float32.
+_COPIES_IN_AN_ATTACK = 32  # Of an input: the search over squares holds four of eight proposals.
+
 
 def suitable_batch(widest: int, device_type: str) -> int:
-    """A power of two, for a model whose widest layer has this many units."""
+    """The quickest batch, for a model whose widest layer has this many units."""
     room = _UNITS_PER_BATCH.get(device_type, _UNITS_PER_BATCH["cpu"])
-    size = _SMALLEST_BATCH
-    while size < _LARGEST_BATCH and 2 * size * widest <= room:
+    return max(_SMALLEST_BATCH, _power_of_two_within(room // widest))
+
+
+def batch_that_fits(units: int, example: Tensor) -> int:
+    """The most inputs whose gradients the free memory of the example's device has room for."""
+    free = free_memory(example.device)
+    if free is None:
+        return _LARGEST_BATCH
+    bytes_per_input = _COPIES_FOR_A_GRADIENT * units * example.element_size()
+    return _power_of_two_within(int(_SHARE_OF_FREE_MEMORY * free) // bytes_per_input)
+
+
+def suitable_pool(units: int, example: Tensor) -> int:
+    """How many inputs an attack may hold at once, over several batches."""
+    values_per_input = units + _COPIES_IN_AN_ATTACK * example.numel()
+    return _power_of_two_within(_VALUES_PER_POOL // values_per_input)
+
+
+def _power_of_two_within(most: int) -> int:
+    size = 1
+    while 2 * size <= min(most, _LARGEST_BATCH):
         size *= 2
     return size
 

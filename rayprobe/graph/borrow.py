@@ -30,6 +30,9 @@ def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
             undo.callback(setattr, part, "training", part.training)
             part.training = False
             _substitute_tensors(part, device, undo)
+            if isinstance(part, nn.DataParallel):  # Without devices, it only calls what it wraps.
+                undo.callback(setattr, part, "device_ids", part.device_ids)
+                part.device_ids = []
         with suppress(NotImplementedError):  # An exported module's mode was fixed by its export.
             module.eval()
         yield

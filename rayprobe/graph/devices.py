@@ -1,7 +1,9 @@
 """What devices can do, and the switches that an analysis sets and puts back."""
 
 import warnings
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -11,6 +13,7 @@ from torch import nn
 from rayprobe.common.errors import RayprobeError
 
 _backends: Any = torch.backends
+_has_other_default = ContextVar("has_other_default", default=False)
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
@@ -28,6 +31,46 @@ def has_float64(device: torch.device) -> bool:
     except (TypeError, RuntimeError):
         return False
     return True
+
+
+def free_memory(device: torch.device) -> int | None:
+    """In bytes, with what torch holds in reserve. Only CUDA tells."""
+    if device.type != "cuda":
+        return None
+    free, _ = torch.cuda.mem_get_info(device)
+    return free + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+
+
+def unused_accelerator(device: torch.device) -> str | None:
+    """The name of one that this machine has, if `device` is its CPU."""
+    if device.type != "cpu":
+        return None
+    if torch.cuda.is_available():
+        return "cuda"
+    if torch.backends.mps.is_available():
+        return "mps"
+    return None
+
+
+@contextmanager
+def cpu_by_default() -> Iterator[None]:
+    """The engine keeps its books on the CPU, whatever `torch.set_default_device` was given."""
+    if torch.get_default_device().type == "cpu":
+        yield
+        return
+    token = _has_other_default.set(True)
+    try:
+        with torch.device("cpu"):
+            yield
+    finally:
+        _has_other_default.reset(token)
+
+
+def default_for_the_model(device: torch.device) -> AbstractContextManager[object]:
+    """A model that was written for another default device still makes its tensors where it runs."""
+    if _has_other_default.get():
+        return device
+    return nullcontext()
 
 
 def _set(undo: ExitStack, owner: Any, name: str, value: object) -> None:
@@ -50,6 +93,10 @@ def use_full_precision(device: torch.device, undo: ExitStack) -> None:
     )
     if device.type != "cuda" and not coarse:
         return
+    # `cudnn.flags` reads the older switch, and that raises unless it agrees with the newer ones.
+    if all(switch.fp32_precision == "tf32" for switch in cudnn):
+        with suppress(RuntimeError):
+            _set(undo, _backends.cudnn, "allow_tf32", False)
     # From the root down, a switch that still differs from its parent was set by the user.
     for switch in (_backends, _backends.cudnn, _backends.mkldnn, _backends.mkldnn.conv):
         _set(undo, switch, "fp32_precision", "ieee")
@@ -61,9 +108,6 @@ def use_full_precision(device: torch.device, undo: ExitStack) -> None:
         with suppress(RuntimeError):
             undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
         torch.set_float32_matmul_precision("highest")
-    if all(switch.fp32_precision == "tf32" for switch in cudnn):
-        with suppress(RuntimeError):
-            _set(undo, _backends.cudnn, "allow_tf32", False)
     for switch in cudnn:
         _set(undo, switch, "fp32_precision", "ieee")
 

@@ -23,6 +23,19 @@ def no_pullback(_weights: Tensor) -> Tensor:
     raise NoGradient
 
 
+def joined(groups: list[Linearised]) -> Linearised:
+    """Several groups of inputs as one batch."""
+    if len(groups) == 1:
+        return groups[0]
+    sizes = [len(logits) for logits, _ in groups]
+
+    def pullback(weights: Tensor) -> Tensor:
+        pairs = zip(groups, weights.split(sizes), strict=True)
+        return torch.cat([own_pullback(own_weights) for (_, own_pullback), own_weights in pairs])
+
+    return torch.cat([logits for logits, _ in groups]), pullback
+
+
 def by_autograd(module: nn.Module, x: Tensor) -> Linearised:
     x = x.detach().requires_grad_()
     try:

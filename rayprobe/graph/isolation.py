@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from rayprobe.common.errors import warn
-from rayprobe.common.faults import PassingFault, is_out_of_memory, stop_if_of_the_machine
+from rayprobe.common.faults import PassingFault, stop_if_of_the_machine
 from rayprobe.graph.network import Network
 
 Item = TypeVar("Item")
@@ -27,11 +26,6 @@ def isolated(
     result = _attempt(work, items)
     if not isinstance(result, Exception):
         yield items, result
-    elif is_out_of_memory(result) and network.batch_size > 1:
-        network.batch_size //= 2
-        network.group_size = min(network.group_size, network.batch_size)
-        warn(f"Out of memory; going on with batches of {network.batch_size}.")
-        yield from isolated(network, work, items, control)
     elif len(items) > 1:
         yield from isolated(network, work, items[: len(items) // 2], control)
         yield from isolated(network, work, items[len(items) // 2 :], control)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from rayprobe.common.errors import RayprobeError
+from rayprobe.graph.devices import default_for_the_model
 
 _SQUASHES = {
     "softmax": "softmax",
@@ -81,9 +82,9 @@ class Logits(nn.Module):
         self.notes: list[str] = []
         with torch.enable_grad(), _Squashes(audit=True) as squashes:
             try:
-                output = module(example.clone().requires_grad_().clone())
+                output = self._output(example.clone().requires_grad_())
             except RuntimeError:  # Such as `.numpy()` on a tensor that requires a gradient.
-                output = module(example.clone())
+                output = self._output(example)
         parts = _parts(output)
         self._key = _choose(parts, squashes, len(example))
         logits, self.squash = squashes.beneath(parts[self._key])
@@ -106,17 +107,20 @@ class Logits(nn.Module):
         self.mask_is_fixed = True
         self._keep = None if keep is None else list(keep)
 
+    def _output(self, x: Tensor) -> Any:
+        with default_for_the_model(x.device):
+            return self.module(x.clone())  # A model may normalise its input in place.
+
     def forward(self, x: Tensor) -> Tensor:
-        # Cloned because a model may normalise its input in place.
         if self.squash:
             with _Squashes() as squashes:
-                logits, _ = squashes.beneath(_parts(self.module(x.clone()))[self._key])
+                logits, _ = squashes.beneath(_parts(self._output(x))[self._key])
         else:
-            logits = _parts(self.module(x.clone()))[self._key]
+            logits = _parts(self._output(x))[self._key]
         logits = logits.reshape(len(x), -1)
         if self._floor is not None:
             masked = self._masked if self.mask_is_fixed else logits == -torch.inf
-            logits = logits.masked_fill(masked, self._floor)
+            logits = logits.masked_fill(masked.to(logits.device), self._floor)
         if logits.shape[1] == 1:
             logits = torch.cat([torch.zeros_like(logits), logits], 1)
         return logits if self._keep is None else logits[:, self._keep]

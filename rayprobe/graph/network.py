@@ -12,11 +12,17 @@ from torch import Tensor, nn
 
 from rayprobe.common.errors import RayprobeError, describe, warn
 from rayprobe.common.faults import stop_if_of_the_machine
-from rayprobe.graph.batch_sizes import checked_at_other_sizes, suitable_batch
+from rayprobe.graph.batch_sizes import (
+    batch_that_fits,
+    checked_at_other_sizes,
+    suitable_batch,
+    suitable_pool,
+)
 from rayprobe.graph.borrow import borrowed, watching
 from rayprobe.graph.devices import has_float64, resolve_device
-from rayprobe.graph.gradients import Linearised, by_autograd, no_pullback
+from rayprobe.graph.gradients import Linearised, by_autograd, joined, no_pullback
 from rayprobe.graph.logits import Logits, look_like_probabilities
+from rayprobe.graph.memory import BatchSize
 from rayprobe.graph.nodes import Graph
 from rayprobe.graph.program import Program
 from rayprobe.graph.rules import Taught, nothing_taught
@@ -46,9 +52,11 @@ class Network:
         units: All layers' units together, a measure of the cost of one input.
         widest: The units of its widest layer.
         defaults: How much work suits a model of its size.
-        group_size: The batch size that suits the model. Directions always use it, since an
+        group_size: The batch size that suits the model. Gradients always use it, since an
             iterated attack can amplify the rounding that differs between batch sizes.
-        batch_size: The batch size for everything else.
+        passes: The batch size of passes that keep nothing for a gradient.
+        pool_size: The most inputs that are attacked together, in several groups if need be.
+        pools: The same, as far as memory allows at present.
     """
 
     def __init__(
@@ -75,8 +83,11 @@ class Network:
         self.units = sum(sizes)
         self.widest = max(sizes)
         self.defaults = defaults_for(self.units)
-        self.group_size = suitable_batch(self.widest, self.device.type)
-        self.batch_size = batch_size or self.group_size
+        fitting = batch_that_fits(self.units, example)
+        self.group_size = min(suitable_batch(self.widest, self.device.type), fitting)
+        self.pool_size = max(self.group_size, min(suitable_pool(self.units, example), fitting))
+        self.passes = BatchSize(batch_size or self.group_size)
+        self.pools = BatchSize(self.pool_size)
 
         largest_batch = max(self.group_size, self.batch_size)
         found = checked_at_other_sizes(found, self.module, example, largest_batch)
@@ -113,6 +124,10 @@ class Network:
         return logits
 
     @property
+    def batch_size(self) -> int:
+        return self.passes.now
+
+    @property
     def half_precision(self) -> torch.dtype | None:
         """The 16-bit type that it computes in, by its weights or under an autocast of its own."""
         nodes = self.recorded.nodes if self.recorded else []
@@ -138,23 +153,34 @@ class Network:
 
     def logits(self, x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """On the CPU. Only a verified model can be run at another `dtype` than its own."""
-        batches = x.split(self.batch_size)
-        if self.graph:
-            return torch.cat([self.program(dtype).logits(batch).cpu() for batch in batches])
-        return torch.cat([self.module(self.place(batch)).cpu() for batch in batches])
+        return self._logits_on_the_device(x, dtype).cpu()
+
+    def _logits_on_the_device(self, x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        if not self.graph:
+            return self.own_logits(x)
+        program = self.program(dtype)
+        return torch.cat(self.passes.over(len(x), lambda batch: program.logits(x[batch])))
+
+    def own_logits(self, x: Tensor) -> Tensor:
+        """From the user's module itself, on its device."""
+        return torch.cat(self.passes.over(len(x), lambda batch: self.module(self.place(x[batch]))))
 
     def linearise(self, x: Tensor, gradient: bool = True) -> Linearised:
         """The logits, and the map from weights on them to a gradient: analytic if verified."""
         if not gradient:
-            return self.place(self.logits(x)), no_pullback
-        return self.program().linearise(x) if self.graph else self.autograd(x)
+            return self.place(self._logits_on_the_device(x)), no_pullback
+        of_a_group = self.program().linearise if self.graph else self.autograd
+        return joined([of_a_group(group) for group in x.split(self.group_size)])
 
     def autograd(self, x: Tensor) -> Linearised:
         return by_autograd(self.module, self.place(x))
 
     def gradient(self, x: Tensor, weights: Tensor) -> Tensor:
-        groups = zip(x.split(self.group_size), weights.split(self.group_size), strict=True)
-        return torch.cat([self.linearise(inputs)[1](part) for inputs, part in groups])
+        def of_a_pool(pool: slice) -> Tensor:
+            _, pullback = self.linearise(x[pool])
+            return pullback(weights[pool])
+
+        return torch.cat(self.pools.over(len(x), of_a_pool))
 
     def responds(self, x: Tensor) -> Tensor:
         """For each input, whether its logits have any gradient. Raises `NoGradient` if none can."""

@@ -207,6 +207,11 @@ class Fitter:
         return self._features(x[list(rows)])
 
     def _features(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+        batches = self.network.passes.over(len(x), lambda batch: self._of_a_batch(x[batch]))
+        logits, matrices = zip(*batches, strict=True)
+        return torch.cat(logits), [torch.cat(tap) for tap in zip(*matrices, strict=True)]
+
+    def _of_a_batch(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         read = partial(read_features, self.features.value)
         # Copied, because an in-place operation may overwrite the layer's output.
         logits, matrices = self.network.tapped(

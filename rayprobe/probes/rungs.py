@@ -61,7 +61,7 @@ class Rungs:
         }
 
     def scores(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """One batch's logits, and its scores by input, rung and class."""
+        """The logits, and the scores by input, rung and class."""
         logits, (scores,) = scores_of([self], x)
         return logits, scores
 
@@ -79,6 +79,13 @@ class Rungs:
 
 def scores_of(several: Sequence[Rungs], x: Tensor) -> tuple[Tensor, list[Tensor]]:
     """In one pass, for probes that read the same features of the same taps."""
+    passes = several[0].network.passes
+    batches = passes.over(len(x), lambda batch: _scores_of_a_batch(several, x[batch]))
+    logits, scores = zip(*batches, strict=True)
+    return torch.cat(logits), [torch.cat(own) for own in zip(*scores, strict=True)]
+
+
+def _scores_of_a_batch(several: Sequence[Rungs], x: Tensor) -> tuple[Tensor, list[Tensor]]:
     network = several[0].network
     probes = several[0]._probes
 

@@ -48,8 +48,9 @@ class Points:
         """`classes` overrides float32's opinion, next to a crossing that is already settled."""
         rays = self._search.rays
         seen = []
-        for first in range(0, len(rows), rays.network.batch_size):
-            batch = slice(first, first + rays.network.batch_size)
+        size = rays.network.batch_size
+        for first in range(0, len(rows), size):
+            batch = slice(first, first + size)
             logits, scores = self._rungs.scores(rays.at(rows[batch], eps[batch]))
             seen.append(logits.cpu())
             present = classify(seen[-1]) if classes is None else classes[batch]

@@ -124,11 +124,13 @@ class Rays:
 
     def logits(self, rows: Tensor, eps: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """At those points, in float64 on the CPU. Only one batch of points is held at a time."""
-        parts = [torch.empty(0, self.network.classes)]
-        for first in range(0, len(rows), self.network.batch_size):
-            batch = slice(first, first + self.network.batch_size)
-            parts.append(self.network.logits(self.at(rows[batch], eps[batch], dtype), dtype))
-        return torch.cat(parts).double()
+        if not len(rows):
+            return torch.empty(0, self.network.classes, dtype=torch.float64)
+
+        def of_a_batch(batch: slice) -> Tensor:
+            return self.network.logits(self.at(rows[batch], eps[batch], dtype), dtype)
+
+        return torch.cat(self.network.passes.over(len(rows), of_a_batch)).double()
 
     def realised(self, eps: Tensor) -> Tensor:
         """The distance that each ray has moved at its own `eps`."""

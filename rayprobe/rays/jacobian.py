@@ -14,6 +14,13 @@ _STEP = 1e-8
 
 def jacobian_errors(network: Network, x: Tensor) -> JacobianError:
     """The largest relative error, over the inputs, of the gradient of a random mix of logits."""
+    errors = network.pools.over(len(x), lambda pool: _largest_errors(network, x[pool]))
+    by_differences, by_autograd = torch.stack(errors).amax(0).tolist()
+    return JacobianError(finite_differences=by_differences, autograd=by_autograd)
+
+
+def _largest_errors(network: Network, x: Tensor) -> Tensor:
+    """Against finite differences, and against autograd."""
     source = torch.Generator().manual_seed(0)
     x = x.detach().cpu().double()
     sizes = _feature_sizes(x)
@@ -35,9 +42,7 @@ def jacobian_errors(network: Network, x: Tensor) -> JacobianError:
     _, automatic = network.autograd(x)
     gap = analytic(weights).cpu().double() - automatic(weights).cpu().double()
     by_autograd = norms(gap * sizes) / length
-    return JacobianError(
-        finite_differences=float(by_differences.max()), autograd=float(by_autograd.max())
-    )
+    return torch.stack([by_differences.max(), by_autograd.max()])
 
 
 def _feature_sizes(x: Tensor) -> Tensor:

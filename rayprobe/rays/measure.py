@@ -65,6 +65,11 @@ def measure(
     rays: Rays, eps_max: Tensor, searcher: Searcher, provers: Provers | None = None
 ) -> Margins:
     """Proves what the `provers` can afford, searches the rest, and says what was established."""
+    # The provers size their windows by the batch, so they can start again with smaller ones.
+    return rays.network.passes.retried(lambda: _measured(rays, eps_max, searcher, provers))
+
+
+def _measured(rays: Rays, eps_max: Tensor, searcher: Searcher, provers: Provers | None) -> Margins:
     proof = Proof(rays)
     march = None
     if provers is not None and provers.can_prove:

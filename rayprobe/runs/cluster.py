@@ -112,6 +112,8 @@ def _users_modules() -> Iterator[Any]:
 def _pickled(job: Job) -> bytes:
     """Code from the user's own files travels by value, as workers may not share this disk."""
     with ExitStack() as undo:
+        # A worker may not have the GPU that the weights lie on here.
+        undo.enter_context(borrowed(job.model.module, torch.device("cpu")))
         for module in _users_modules():
             cloudpickle.register_pickle_by_value(module)
             undo.callback(cloudpickle.unregister_pickle_by_value, module)

@@ -9,10 +9,11 @@ import torch
 
 from rayprobe.common.errors import RayprobeError, noting_warnings, warn
 from rayprobe.common.faults import PassingFault
+from rayprobe.common.progress import say
 from rayprobe.data import sampling
 from rayprobe.data.classes import check_classes, classes_of
 from rayprobe.data.sources import as_data, with_class_map
-from rayprobe.graph.devices import resolve_device
+from rayprobe.graph.devices import resolve_device, unused_accelerator
 from rayprobe.plugging.interfaces import Model
 from rayprobe.plugging.models import open_model
 from rayprobe.rays.inputs import warn_of_verdict
@@ -117,6 +118,8 @@ def _plan(model: Model, settings: Settings, stack: ExitStack) -> Plan:
     for note in notes:
         warn(note)
     warn_of_verdict(network.verdict, settings.require_exact)
+    if settings.device is None and (unused := unused_accelerator(network.device)):
+        say(f"A GPU is available, and is not used. To use it: --device {unused}", settings.progress)
     return plan
 
 

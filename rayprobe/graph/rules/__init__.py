@@ -31,7 +31,7 @@ def _each(names: str, entry: T) -> dict[str, T]:
 _REARRANGE_AND_AVERAGE = """
     permute transpose t expand slice select split split_with_sizes unsafe_split unbind
     as_strided diagonal diag_embed tril triu unfold im2col col2im flip roll rot90 repeat cat stack
-    index index_select gather take clone _to_copy pixel_shuffle pixel_unshuffle
+    index _unsafe_index index_select gather take clone _to_copy pixel_shuffle pixel_unshuffle
     reflection_pad1d reflection_pad2d reflection_pad3d
     replication_pad1d replication_pad2d replication_pad3d
     sum mean cumsum _adaptive_avg_pool2d _adaptive_avg_pool3d

@@ -61,8 +61,7 @@ def read_layers(
 def _clean_depths(bench: Bench, inputs: Inputs) -> list[DepthRecord]:
     def depths_of(samples: Sequence[int]) -> list[float]:
         starts = inputs.stacked(samples)
-        batches = starts.x.split(bench.network.batch_size)
-        scores = torch.cat([bench.rungs.scores(batch)[1] for batch in batches])
+        _, scores = bench.rungs.scores(starts.x)
         (moving,) = gamma(scores, starts.clean.argmax(1))
         return prediction_depth(moving.numpy()).tolist()
 
