@@ -95,6 +95,21 @@ class _Literals(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
+class Cramped(TorchDispatchMode):
+    """Runs out of memory in any convolution of more than `limit` inputs."""
+
+    def __init__(self, limit):
+        super().__init__()
+        self.limit = limit
+        self.refused = 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op._opname.startswith("convolution") and len(args[0]) > self.limit:
+            self.refused += 1
+            raise torch.cuda.OutOfMemoryError("CUDA out of memory")
+        return op(*args, **(kwargs or {}))
+
+
 @contextmanager
 def stand_in():
     with _Literals(), _Allocator():

@@ -94,7 +94,7 @@ def test_running_out_of_memory_shrinks_the_batch():
     with pytest.warns(RayprobeWarning) as caught:
         whole = analyze(Apply(smooth, inner), data[0], probe_data)
         cramped = analyze(Apply(lambda x, inner: smooth(x, inner, 10), inner), data[0], probe_data)
-    assert "batches of 8" in " ".join(str(warning.message) for warning in caught)
+    assert "batches were made smaller" in " ".join(str(warning.message) for warning in caught)
     columns = ["status", "margin", "new_class", "clean_depth"]
     pd.testing.assert_frame_equal(cramped.rays[columns], whole.rays[columns], atol=2e-4)
 

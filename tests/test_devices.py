@@ -1,6 +1,8 @@
 """The engine on a stand-in for an accelerator, and on real ones where there are any."""
 
 import contextlib
+import subprocess
+import sys
 from dataclasses import replace
 
 import pandas as pd
@@ -10,8 +12,8 @@ from torch import nn
 
 import rayprobe
 from networks import Apply, with_statistics
-from rayprobe.graph import devices
-from stand_in import DEVICE, stand_in
+from rayprobe.graph import batch_sizes, devices
+from stand_in import DEVICE, Remote, stand_in
 from studies import analyze
 from tuned import FOLLOWING, PRECISIONS, margin_with
 
@@ -153,3 +155,70 @@ def test_cudnn_is_off_for_recurrent_layers_and_all_is_put_back():
             devices.make_cuda_repeatable(module, undo)
             assert switches() == (enabled, True, True)
         assert switches() == before
+
+
+def test_cudnn_flags_can_be_used_in_a_model_on_cuda():
+    code = """
+import contextlib, torch
+from rayprobe.graph.devices import use_full_precision
+with contextlib.ExitStack() as undo:
+    use_full_precision(torch.device("cuda"), undo)
+    assert not torch.backends.cudnn.allow_tf32
+    with torch.backends.cudnn.flags(enabled=False):
+        pass
+assert torch.backends.cudnn.allow_tf32
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.filterwarnings("error:.*CPU:rayprobe.RayprobeWarning")
+def test_another_default_device_changes_no_result(device):
+    module = Apply(lambda x, inner: inner(x - torch.full((1,), 0.5)), Net(nn.ReLU())).eval()
+    x = torch.rand(3, 3, 16, 16)
+    here = analyze(module, x, attack="deepfool").rays
+    with device() as name, torch.device(name):
+        there = analyze(module, x, attack="deepfool", device=name).rays
+    columns = ["status", "margin", "guarantee"]
+    pd.testing.assert_frame_equal(there[columns], here[columns], atol=2e-4)
+
+
+def test_a_device_that_computes_something_else_is_caught_on_the_cpu():
+    def forward(x, inner):
+        return inner(x.tanh()) * (1.01 if isinstance(x, Remote) else 1)
+
+    module, x = Apply(forward, Net(nn.ReLU())).eval(), torch.rand(3, 3, 16, 16)
+    with stand_in() as name:
+        run = analyze(module, x, attack=None, device=name)
+    assert "DISAGREES WITH THE CPU" in " ".join(run.summary().split())
+
+
+def test_data_parallel_runs_on_one_device_and_keeps_its_own():
+    module, x, u = Net(nn.ReLU()).eval(), torch.rand(2, 3, 16, 16), torch.randn(2, 3, 16, 16)
+    wrapped = nn.DataParallel(module)
+    wrapped.device_ids = [0, 1]
+    expected = rayprobe.margin(module, x, u).distance
+    torch.testing.assert_close(rayprobe.margin(wrapped, x, u).distance, expected)
+    assert wrapped.device_ids == [0, 1]
+
+
+def test_padding_as_deterministic_cuda_writes_it_is_provable():
+    places = torch.tensor([0, 0, 1, 2, 2])
+    padded = Apply(lambda x: torch.ops.aten._unsafe_index(x, [None, places]))
+    module = nn.Sequential(padded, nn.Linear(5, 2))
+    found = rayprobe.margin(module, torch.randn(4, 3), torch.randn(4, 3))
+    assert set(found.guarantee) == {"proved"}
+
+
+def test_batches_fit_the_free_memory(monkeypatch):
+    monkeypatch.setattr(batch_sizes, "free_memory", lambda _: 8 * 10**9)
+    picture = torch.zeros(3, 224, 224)
+    # Half of the memory holds 16 inputs, at 240 MB for each one's gradient.
+    assert batch_sizes.batch_that_fits(30_000_000, picture) == 16
+    assert batch_sizes.batch_that_fits(10**10, picture) == 1
+
+
+def test_a_gpu_that_is_not_used_is_mentioned(monkeypatch, capsys):
+    monkeypatch.setattr("rayprobe.runs.study.unused_accelerator", lambda _: "cuda")
+    for name, is_mentioned in ((None, True), ("cpu", False)):
+        analyze(nn.Linear(2, 2), torch.randn(2, 2), attack=None, progress=True, device=name)
+        assert ("--device cuda" in capsys.readouterr().err) == is_mentioned

@@ -28,6 +28,13 @@ class _Gather(nn.Module):
         return values[(whole,) * (self.axis % values.ndim) + (indices.long(),)]
 
 
+class _Range(nn.Module):
+    """ONNX's Range operator. The converter's makes its result on the CPU, wherever it runs."""
+
+    def forward(self, start: Any, limit: Any, delta: Any) -> Tensor:
+        return torch.arange(start, limit, delta, device=limit.device)
+
+
 class Network(ConvertModel):  # type: ignore[misc]
     """Takes inputs as the user has them, and returns a row of logits for each.
 
@@ -46,6 +53,8 @@ class Network(ConvertModel):  # type: ignore[misc]
         for node in self.nodes:
             if node.op_type == "Gather":
                 self.replace(node, _Gather(node.attribute[0].i if node.attribute else 0))
+            if node.op_type == "Range":
+                self.replace(node, _Range())
         self.eval()
 
     def forward(self, x: Tensor) -> Tensor:

@@ -74,7 +74,7 @@ def pieces(
     with network_for(model, x, threat) as network:
         inputs.warn_of_verdict(network.verdict, require_exact=True)
         rays = Rays(network, threat, x, u, clean_logits(network, x))
-        _check_the_cost(rays, ends, limit)
+        network.passes.retried(lambda: _check_the_cost(rays, ends, limit))
         return [_pieces_of_ray(rays, row, float(ends[row]), limit) for row in range(len(rays))]
 
 
@@ -108,5 +108,7 @@ def _pieces_of_ray(rays: Rays, row: int, eps_max: float, limit: int) -> Pieces:
     def point(eps: Tensor) -> Tensor:
         return rays.at(torch.full((len(eps),), row), eps, torch.float64)
 
-    eps = breakpoints(rays.network.program(torch.float64, as_written=True), point, ends, limit)
+    program = rays.network.program(torch.float64, as_written=True)
+    passes = rays.network.passes
+    eps = passes.retried(lambda: breakpoints(program, point, ends, limit, passes.now))
     return Pieces(eps, rays.logits(torch.full((len(eps),), row), eps, torch.float64))

@@ -162,11 +162,17 @@ class Run:
         target = Store(Path(folder).expanduser())
         if target.folder.resolve() != source.folder.resolve():
             with target.locked():
-                target.same_run(self._results.settings)
+                there = target.same_run(self._results.settings)
+                if there is not None and _holds_more(Results(target), self._results):
+                    raise target.different_run("it has more inputs done than this one")
                 source.copy_to(target, also=list(papers.FILES))
             self._results.move_to(target)
         self.report()
         return target.folder
+
+
+def _holds_more(first: Results, second: Results) -> bool:
+    return any(done > second.inputs_done[stage] for stage, done in first.inputs_done.items())
 
 
 def finish(store: Store) -> Run:

@@ -96,6 +96,8 @@ def _check(runs: "list[Run]", least_share: float) -> None:
         name = run._results.record.model.name
         worst = run.table("robust_accuracy").iloc[-1]
         failures = [doubt.text for doubt in doubts_about(run._results) if doubt.is_unresolved]
+        if not run.complete:
+            failures.append("The run is partial. The same command carries on.")
         if not worst.accuracy >= least_share or not worst.correct:
             failures = [
                 f"{worst.robust} of {worst.n} inputs are robust at ε = {worst.eps:.4g}, which is "

@@ -7,6 +7,8 @@ from typing import TypeVar
 from rich import progress
 from rich.console import Console
 
+from rayprobe.common.errors import printable
+
 T = TypeVar("T")
 
 _open: list[progress.Progress] = []
@@ -51,5 +53,7 @@ def track(items: Iterable[T], title: str, total: int, shown: bool, done: int = 0
 
 
 def say(text: str, shown: bool) -> None:
+    """The line goes above any bars that are open."""
     if shown:
-        Console(stderr=True).print(text, markup=False, highlight=False)
+        console = _open[0].console if _open else Console(stderr=True)
+        console.print(printable(text), markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -19,7 +19,7 @@ _BATCH = 64
 
 
 def breakpoints(
-    program: Program, point: Callable[[Tensor], Tensor], ends: Tensor, limit: int
+    program: Program, point: Callable[[Tensor], Tensor], ends: Tensor, limit: int, batch_size: int
 ) -> Tensor:
     """Every ε at which a unit switches, given `ends`, between which `point` is linear in ε."""
     eps = ends
@@ -28,7 +28,7 @@ def breakpoints(
         if not isinstance(step.rule, Switching):
             continue
         # The earlier steps have been split out, so this one's input is linear on every cell.
-        reader = _Reader(program, step, point)
+        reader = _Reader(program, step, point, min(batch_size, _BATCH))
         known = eps
         cells = torch.stack([eps[:-1], eps[1:]], 1)
         while len(cells):
@@ -53,13 +53,15 @@ def _distinct(values: Tensor, apart: float) -> Tensor:
 class _Reader:
     """Evaluates the input of one switching step at chosen values of ε."""
 
-    def __init__(self, program: Program, step: Step, point: Callable[[Tensor], Tensor]) -> None:
+    def __init__(
+        self, program: Program, step: Step, point: Callable[[Tensor], Tensor], batch_size: int
+    ) -> None:
         self._program = program
         self._step = step
         self._point = point
         self._rule: Switching = step.rule
         # Where the batch is not the output's first axis, rows are told apart by going one by one.
-        self._batch = _BATCH if step.node.shape[0] == PerBatch(1, 0) else 1
+        self._batch = batch_size if step.node.shape[0] == PerBatch(1, 0) else 1
 
     def _input(self, eps: Tensor) -> tuple[Call, Tensor]:
         program = self._program

@@ -44,6 +44,10 @@ class ProbeSet:
     hashes: list[str]
     columns: list[int]
 
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.hashes)[:16]
+
 
 def gather(
     reader: Reader,

@@ -53,7 +53,7 @@ def _resolved_options(plan: Plan) -> dict[str, object]:
         "data": plan.split.fingerprint,
         "labels": _short(plan.split.labels, plan.split.feature_names),
         "classes": plan.kept,
-        "samples": f"{len(plan.samples)} ({_short(plan.samples)})",
+        "samples": _selection(plan),
         **asdict(plan.threats.described),
         "isotropic": None if plan.attack is None else plan.attack.label,
         "directions": list(plan.directions),
@@ -70,6 +70,15 @@ def _resolved_options(plan: Plan) -> dict[str, object]:
         "probe_data": None if plan.training is None else plan.training.fingerprint,
         "probe_samples": plan.probe_samples,
     }
+
+
+def _selection(plan: Plan) -> str:
+    """How the inputs are chosen. How many there are is left out, wherever the run can grow."""
+    if not plan.can_grow:
+        return f"{len(plan.samples)} ({_short(plan.samples)})"
+    if plan.settings.per_class is None:
+        return "at random"
+    return "at random from each class"
 
 
 def _plugin_code(plan: Plan) -> dict[str, str]:

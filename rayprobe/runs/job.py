@@ -69,6 +69,7 @@ class Bench:
         self.network = network
         self.aimer = Aimer(network, job.model, job.seed, job.references, job.budgets)
         self.provers = Provers(network, job.effort)
+        self.needs_device_check = network.device.type != "cpu" and not network.verdict.random
 
     @cached_property
     def rungs(self) -> Rungs:

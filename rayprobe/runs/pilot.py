@@ -61,7 +61,10 @@ class Trial:
 
 
 class Pilot:
-    """The first inputs of a run that will have rays, and what can be learnt from them."""
+    """The first inputs of a run that will have rays, and what can be learnt from them.
+
+    They do not depend on how many inputs are analysed, so a run that grows keeps its ranges.
+    """
 
     def __init__(self, plan: Plan, aimer: Aimer) -> None:
         self._plan = plan
@@ -76,7 +79,7 @@ class Pilot:
         samples = []
         x = [plan.reader.example[None][:0]]
         clean = [torch.empty(0, self._network.classes, dtype=torch.float64)]
-        for batch in plan.reader.batches(plan.samples[:_MOST_INPUTS_TRIED], 1):
+        for batch in plan.reader.batches(plan.all_in_order()[:_MOST_INPUTS_TRIED], 1):
             logits = self._logits_if_any(batch.x)
             if logits is None or input_faults(logits, plan.threats.whole[batch.samples]) != [None]:
                 continue

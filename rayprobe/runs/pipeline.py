@@ -5,7 +5,7 @@ margins come first, while what waits between the stages stays bounded. Checks on
 probes, come just before the first stage that needs them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,19 +14,21 @@ import torch
 from torch import Tensor
 
 from rayprobe.common.errors import noting_warnings
-from rayprobe.common.progress import bar
+from rayprobe.common.progress import bar, say
 from rayprobe.data.sampling import groups
 from rayprobe.probes.rungs import Rungs
 from rayprobe.rays.threat import check_within
 from rayprobe.results.reading import Results
 from rayprobe.runs import signatures
+from rayprobe.runs.announcing import first_results
+from rayprobe.runs.deadline import Deadline
 from rayprobe.runs.executors import Executor
 from rayprobe.runs.job import Bench, Chunk, Task
 from rayprobe.runs.ledger import Ledger
 from rayprobe.runs.pilot import Pilot
 from rayprobe.runs.plan import Plan
 from rayprobe.runs.preparing import read_chunk
-from rayprobe.runs.probing import FittedProbes, clean_accuracy
+from rayprobe.runs.probing import FittedProbes, clean_accuracy, seconds_for_probes
 from rayprobe.runs.stages.attacks import attack_inputs
 from rayprobe.runs.stages.inputs import Inputs, classify
 from rayprobe.runs.stages.layers import read_layers
@@ -38,7 +40,14 @@ from rayprobe.store.entries import Entries, Entry, of_kind
 from rayprobe.store.folder import Store
 
 _BYTES_PER_WAVE = 2**28  # Of its inputs and their rays' vectors, which are held in memory.
-_CHUNKS_PER_WORKER = 4
+_POOLS_PER_WORKER = 2
+_MOST_RAYS_PER_POOL = 4096
+
+# Under a deadline.
+_LEAST_INPUTS_PER_WAVE = 16
+_SHARE_OF_THE_TIME_LEFT = 0.5  # What the next wave should take.
+_MOST_OVERRUN = 0.25  # As a share of the time allowed.
+_TICK = 0.01  # Some clocks show no time at all for less.
 
 _TITLES = {
     Stage.INPUTS: "Classifying",
@@ -56,6 +65,17 @@ class _InFlight:
     number: int
     chunk: Chunk
     entries: list[Entry[StageRecord]] = field(default_factory=list)
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def _task(plan: Plan, stage: Stage, pool: Sequence[_InFlight]) -> Task:
+    samples = [sample for one in pool for sample in one.chunk.batch.samples]
+    earlier = [entry for one in pool for entry in one.entries]
+    chunk = pool[0].chunk if len(pool) == 1 else read_chunk(plan, samples)
+    return Task(samples, _work_of(stage, chunk, earlier))
 
 
 def _work_of(stage: Stage, chunk: Chunk, earlier: Entries) -> Callable[[Bench], Entries]:
@@ -96,24 +116,53 @@ class Pipeline:
         self._executor = executor
         self._ledger = Ledger(store.part_files(record), record.plan.stages)
         self._ledger.add_missing(plan.samples, record.plan.chunk_size)
+        self._has_added_results = False
+        self._announced: set[Stage] = set()
 
-    def run(self) -> None:
+    def run(self, deadline: Deadline) -> None:
+        """Stops early once the `deadline` has passed, but never before it has added a result."""
         unfinished = self._ledger.unfinished()
-        if unfinished:
-            with self._progress_bars() as advance:
-                for numbers in groups(unfinished, self._chunks_per_wave()):
-                    self._run_wave([self._read(number) for number in numbers], advance)
+        try:
+            if unfinished:
+                with self._progress_bars() as advance:
+                    for numbers in self._waves(unfinished, deadline):
+                        self._run_wave(list(map(self._read, numbers)), advance, deadline)
+        except _OutOfTime:
+            say("The time is up. The same command goes on from here.", self._plan.settings.progress)
+            return
         self._add_planes(has_new_rays=bool(unfinished))
 
+    def _waves(self, numbers: list[int], deadline: Deadline) -> Iterator[list[int]]:
+        """Under a deadline they are small, so that few inputs are caught between the stages."""
+        usual = self._chunks_per_wave()
+        least = max(self._executor.workers, _LEAST_INPUTS_PER_WAVE // self._record.plan.chunk_size)
+        size = min(usual, least) if deadline.is_set else usual
+        while numbers:
+            start = deadline.spent
+            yield numbers[:size]
+            numbers = numbers[size:]
+            if deadline.is_set:
+                seconds_per_chunk = max(deadline.spent - start, _TICK) / size
+                fitting = int(_SHARE_OF_THE_TIME_LEFT * deadline.left / seconds_per_chunk)
+                size = min(usual, max(least, fitting))
+
     def _chunks_per_wave(self) -> int:
+        """It is a whole number of pools, so the same inputs meet with any number of workers."""
         plan = self._record.plan
         rays_per_input = sum(direction.draws for direction in plan.directions)
         bytes_per_input = self._plan.reader.example.nbytes * (1 + rays_per_input)
         inputs = min(self._plan.network.defaults.wave_inputs, _BYTES_PER_WAVE // bytes_per_input)
-        for_each_worker = max(1, inputs // plan.chunk_size)
-        if self._executor.workers == 1:
-            return for_each_worker
-        return max(for_each_worker, _CHUNKS_PER_WORKER * self._executor.workers)
+        pools = max(1, inputs // plan.chunk_size // self._chunks_per_pool())
+        if self._executor.workers > 1:
+            pools = max(pools, _POOLS_PER_WORKER * self._executor.workers)
+        return pools * self._chunks_per_pool()
+
+    def _chunks_per_pool(self) -> int:
+        """Few inputs of a chunk stay contested, so an attack takes several chunks at once."""
+        plan = self._record.plan
+        rays_per_input = sum(direction.draws for direction in plan.directions)
+        inputs = min(self._plan.network.pool_size, _MOST_RAYS_PER_POOL // rays_per_input)
+        return max(1, inputs // plan.chunk_size)
 
     @contextmanager
     def _progress_bars(self) -> Iterator[dict[Stage, Callable[[float], None]]]:
@@ -133,38 +182,72 @@ class Pipeline:
         return _InFlight(number, chunk)
 
     def _run_wave(
-        self, wave: list[_InFlight], advance: dict[Stage, Callable[[float], None]]
+        self,
+        wave: list[_InFlight],
+        advance: dict[Stage, Callable[[float], None]],
+        deadline: Deadline,
     ) -> None:
         for stage in self._record.plan.stages:
+            waiting = self._waiting_for(stage, wave)
+            if not waiting:
+                continue
+            self._stop_if(deadline.left <= 0)
             if stage is Stage.ATTACKS:
                 self._check_model()
             if stage is Stage.LAYERS:
+                self._stop_if(self._probes_would_overrun(deadline))
                 self._fit_probes()
-            self._run_stage(stage, wave, advance[stage])
+            with closing(self._run_stage(stage, waiting)) as counts:
+                for count in counts:
+                    advance[stage](count)
+                    self._stop_if(deadline.left <= 0 and not self._ledger.is_finished)
+            self._announce(stage)
 
-    def _run_stage(
-        self, stage: Stage, wave: list[_InFlight], advance: Callable[[float], None]
-    ) -> None:
+    def _stop_if(self, is_out_of_time: bool) -> None:
+        """Work in hand is always finished, so that slow inputs are no less likely to count."""
+        if is_out_of_time and self._has_added_results:
+            raise _OutOfTime
+
+    def _waiting_for(self, stage: Stage, wave: list[_InFlight]) -> list[_InFlight]:
+        """The chunks that lack this stage. The others get its stored records."""
         waiting = []
         for one in wave:
             if self._ledger.has_done(stage, one.number):
                 one.entries += self._ledger.read(stage, one.number).entries
             else:
                 waiting.append(one)
-        tasks = (
-            Task(one.chunk.batch.samples, _work_of(stage, one.chunk, one.entries))
-            for one in waiting
-        )
+        return waiting
+
+    def _run_stage(self, stage: Stage, waiting: list[_InFlight]) -> Generator[int, None, None]:
+        """Stores each task's results as they come, and then yields how many inputs it had."""
+        pools = groups(waiting, self._chunks_per_pool() if stage is Stage.ATTACKS else 1)
+        tasks = (_task(self._plan, stage, pool) for pool in pools)
         with closing(self._executor.carry_out(self._bench, tasks)) as parts:
-            for one, part in zip(waiting, parts, strict=True):
-                self._ledger.write(stage, one.number, part)
-                # Later stages need no previews or points, so those are let go.
-                one.entries += [
-                    Entry(entry.record, pending=entry.pending) for entry in part.entries
-                ]
-                advance(len(part.samples))
-                if part.was_stopped:
+            for pool, whole in zip(pools, parts, strict=True):
+                for one in pool:
+                    part = whole.about(one.chunk.batch.samples)
+                    self._ledger.write(stage, one.number, part)
+                    # Later stages need no previews or points, so those are let go.
+                    one.entries += [Entry(own.record, pending=own.pending) for own in part.entries]
+                if whole.was_stopped:
                     raise KeyboardInterrupt
+                self._has_added_results |= stage is not Stage.INPUTS
+                yield len(whole.samples)
+
+    def _announce(self, stage: Stage) -> None:
+        """The first time that a stage ends. The run's summary follows the last."""
+        if stage in self._announced or not self._plan.settings.progress:
+            return
+        self._announced.add(stage)
+        for line in first_results(self._store, stage):
+            say(line, shown=True)
+
+    def _probes_would_overrun(self, deadline: Deadline) -> bool:
+        """Fitting cannot be stopped halfway, so it is left for an attempt that it suits."""
+        if not deadline.is_set or self._plan.probe is None or self._record.probes is not None:
+            return False
+        overrun = seconds_for_probes(self._plan) - deadline.left
+        return overrun > _MOST_OVERRUN * deadline.allowed
 
     def _update(self, warnings: list[str], **fields: object) -> None:
         """Adds to `run.json` what has been found out about the run as a whole."""
@@ -206,7 +289,9 @@ class Pipeline:
                     warnings,
                     held_out=scored.accuracy,
                     probes=scored.probes,
-                    signatures=self._record.signatures.having(probes=signature),
+                    signatures=self._record.signatures.having(
+                        probes=signature, probe_inputs=fitted.data.fingerprint
+                    ),
                 )
         self._bench = Bench(
             replace(job, probes=fitted.probes, probe_scores=scores), self._bench.network

@@ -29,6 +29,7 @@ class Plan:
         kept: The model's classes that the run is restricted to, if it is.
         taps: The layers that are probed.
         samples: The inputs to analyse, in the order in which they are taken.
+        can_grow: Whether a larger count of samples is the same run, with more inputs.
     """
 
     def __init__(
@@ -75,6 +76,17 @@ class Plan:
             settings.indices,
         )
         self.threats = run_threats(self.reader, model, self.classes, self.samples, settings)
+        # A folder of masks need only have those of the analysed inputs, and is known by them.
+        self.can_grow = settings.indices is None and self.threats.mask_of is None
+
+    def all_in_order(self) -> list[int]:
+        """The samples, and after them all that the run could grow to."""
+        if not self.can_grow:
+            return self.samples
+        seed = self.settings.seed
+        if self.settings.per_class is None:
+            return sampling.shuffled(self.split, seed)
+        return sampling.choose_samples(self.split, 0, seed, None, self.split.size, None)
 
     def _choose_probe(self) -> Choice | None:
         if self.settings.probe is None:

@@ -1,6 +1,7 @@
 """Fits a run's probes, and scores them and the model on clean inputs that are held out."""
 
 from dataclasses import dataclass
+from time import perf_counter
 
 from torch import Tensor
 
@@ -30,6 +31,18 @@ def clean_accuracy(plan: Plan) -> Accuracy:
     return held_out.accuracy
 
 
+def seconds_for_probes(plan: Plan) -> float:
+    """About how long the model takes to read the probes' inputs, judged by one batch."""
+    network = plan.network
+    batch = network.example.expand(network.batch_size, *network.example.shape)
+    start = perf_counter()
+    network.logits(batch)
+    seconds_per_input = (perf_counter() - start) / len(batch)
+    fitted_on = min(plan.probe_samples, (1 + MOST_COPIES) * len(plan.probe_candidates()))
+    held_out = min(network.defaults.held_out_inputs, plan.split.size)
+    return seconds_per_input * (fitted_on + held_out)
+
+
 @dataclass(frozen=True)
 class Scored:
     """How the model and its probes did on held-out inputs. `scores` are those of `HeldOut`."""
@@ -46,7 +59,7 @@ class FittedProbes:
         assert plan.probe is not None
         self._plan = plan
         self._probe = plan.probe
-        self._data = _probe_set(plan)
+        self.data = probe_set(plan)
         sources = read_through(plan.network, plan.taps)
         self._fitter = fitting.Fitter(
             plan.network,
@@ -58,7 +71,7 @@ class FittedProbes:
             made=self._rows_to_make(),
         )
         model_key = identity.weights_hash, identity.operations, plan.classes.kept
-        states, control_states, self._was_cached = self._fitter.fitted(self._data, model_key)
+        states, control_states, self._was_cached = self._fitter.fitted(self.data, model_key)
         self.probes = Probes(plan.features.value, plan.probe.value, sources, states)
         self._controls = Probes(plan.features.value, plan.probe.value, sources, control_states)
 
@@ -68,7 +81,7 @@ class FittedProbes:
         uses_labels = getattr(self._probe.value, "uses_labels", True)
         if not plan.settings.augment or uses_labels or not is_picture(plan.reader.example.shape):
             return 0
-        pictures = len(self._data.samples)
+        pictures = len(self.data.samples)
         return min(plan.probe_samples - pictures, MOST_COPIES * pictures)
 
     def score(self) -> Scored:
@@ -76,19 +89,19 @@ class FittedProbes:
         network = plan.network
         samples = sampling.shuffled(plan.split, plan.settings.seed)
         if plan.training is None:
-            fitted_on = set(self._data.samples)
+            fitted_on = set(self.data.samples)
             samples = [sample for sample in samples if sample not in fitted_on]
         rungs = Rungs(network, self.probes)
         controls = Rungs(network, self._controls)
-        held_out = HeldOut(rungs, controls, set(self._data.hashes), plan.classes)
+        held_out = HeldOut(rungs, controls, set(self.data.hashes), plan.classes)
         held_out.score(
             plan.reader, samples[: network.defaults.held_out_inputs], plan.settings.progress
         )
 
         taps = self._tap_scores(held_out)
-        warn_about_probes(self._probe, self._data, taps, plan.classes)
+        warn_about_probes(self._probe, self.data, taps, plan.classes)
         about = AboutProbes(
-            fitted_on=len(self._data.samples),
+            fitted_on=len(self.data.samples),
             made=self._fitter.made,
             cached=self._was_cached,
             taps=taps,
@@ -116,7 +129,7 @@ class FittedProbes:
         return taps
 
 
-def _probe_set(plan: Plan) -> fitting.ProbeSet:
+def probe_set(plan: Plan) -> fitting.ProbeSet:
     """A candidate that is a copy of an analysed input is left out."""
     analysed: set[str] = set()
     for batch in plan.reader.batches(sorted(plan.samples), _INPUTS_AT_ONCE):

@@ -17,8 +17,9 @@ from rayprobe.graph.devices import resolve_device, unused_accelerator
 from rayprobe.plugging.interfaces import Model
 from rayprobe.plugging.models import open_model
 from rayprobe.rays.inputs import warn_of_verdict
-from rayprobe.runs import preparing, refusals
+from rayprobe.runs import growing, preparing, refusals
 from rayprobe.runs.completing import completed
+from rayprobe.runs.deadline import Deadline
 from rayprobe.runs.directions import choose_directions
 from rayprobe.runs.executors import Executor, executor_for
 from rayprobe.runs.identity import identity_of
@@ -41,6 +42,7 @@ def executed(
 
     A mistake in the settings leaves no folder behind.
     """
+    deadline = Deadline(settings.time)
     settings = completed(settings, model)
     choose_directions(settings)  # A misspelt name is found before any data is read.
     with ExitStack() as lock:
@@ -48,10 +50,11 @@ def executed(
             warnings = working.enter_context(noting_warnings())
             plan = _plan(model, settings, working)
             identity = identity_of(plan)
-            store = Store(Path(settings.out or parent / _default_name(plan, identity)).expanduser())
+            store = _store_for(plan, identity, parent)
             record = store.same_run(identity)
             if record is not None:  # A second process is turned away before the slow part.
                 lock.enter_context(store.locked())
+                growing.refuse_if_fewer(plan, store, record)
             if executor is None:
                 executor = working.enter_context(executor_for(settings))
 
@@ -65,13 +68,16 @@ def executed(
                 lock.enter_context(store.locked())
                 # Another process may have begun the same run meanwhile.
                 record = store.same_run(identity) or record
+                growing.refuse_if_fewer(plan, store, record)
 
             job = preparing.job_for(plan, record, aimer)
             if not is_new and (change := preparing.change_of_behaviour(record, job, aimer)):
                 raise store.different_run(change)
+            record = growing.grown(plan, store, record)
             store.write_record(record)
             with _saying_where_work_is_kept(store):
-                Pipeline(plan, pilot, Bench(job, plan.network), store, record, executor).run()
+                bench = Bench(job, plan.network)
+                Pipeline(plan, pilot, bench, store, record, executor).run(deadline)
         yield store
 
 
@@ -87,10 +93,17 @@ def _saying_where_work_is_kept(store: Store) -> Iterator[None]:
         raise
 
 
-def _default_name(plan: Plan, identity: Identity) -> str:
-    """The same settings find the same folder, and different ones never do."""
-    name = re.sub(r"[^A-Za-z0-9_.]+", "-", plan.model.name).strip("-.")[:_LONGEST_NAME]
-    return f"{name}-{preparing.run_id(identity)[:8]}"
+def _store_for(plan: Plan, identity: Identity, parent: Path) -> Store:
+    """Without `out`, the same settings find the same folder, and different ones never do."""
+    if plan.settings.out:
+        return Store(Path(plan.settings.out).expanduser())
+    model_name = re.sub(r"[^A-Za-z0-9_.]+", "-", plan.model.name).strip("-.")[:_LONGEST_NAME]
+    name = f"{model_name}-{preparing.run_id(identity)[:8]}"
+    usual = Store(parent / name)
+    record = usual.same_run(identity)
+    if record is not None and record.plan.samples > len(plan.samples):
+        return Store(parent / f"{name}-{len(plan.samples)}")  # A run cannot shrink.
+    return usual
 
 
 def _plan(model: Model, settings: Settings, stack: ExitStack) -> Plan:

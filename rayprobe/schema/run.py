@@ -215,6 +215,7 @@ class Signatures(Record):
     logits: list[float]
     directions: dict[str, list[float]]
     probes: list[list[float]] | None
+    probe_inputs: str | None = None
 
 
 class StoredTable(Record):

@@ -121,7 +121,9 @@ class Common:
         "Where the model runs: cpu, cuda or mps. Default: where it is.", "D"
     ).default(None)
     batch_size: int | None = _running(
-        "Inputs in one pass. Default: from the size of the layers.", "N", requires=values.COUNT
+        "Inputs in one pass. Default: from the size of the layers, and a GPU's free memory.",
+        "N",
+        requires=values.COUNT,
     ).default(None)
     workers: int | None = _running(
         "Start a local Dask cluster of this many processes.",
@@ -131,8 +133,15 @@ class Common:
     scheduler: str | None = _running("Join the Dask cluster at this address.", "ADDRESS").default(
         None
     )
+    time: Any = _running(
+        "Stop after about this long, such as 90s or 2m, with a fair sample of the inputs. The same "
+        "command goes on from there.",
+        "TIME",
+        requires=values.DURATION,
+    ).default(None)
     out: Path | None = _running(
-        "The run folder. An unfinished run of the same settings there is resumed.", "DIR"
+        "The run folder. A run of the same settings there is resumed, or grown to more samples.",
+        "DIR",
     ).default(None)
     progress: bool = _running(
         "Show no progress bars. In Python, that is progress=False.",

@@ -1,8 +1,10 @@
 """What the values of options must be. Text, as the command line gives it, is converted."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -12,6 +14,7 @@ from rayprobe.common.errors import RayprobeError
 from rayprobe.schema.defaults import MOST_COUNT
 
 AUTO = "auto"
+_DURATION = re.compile(r"(?:([\d.]{1,8}) ?h ?)?(?:([\d.]{1,8}) ?m(?:in)? ?)?(?:([\d.]{1,8}) ?s)?")
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,17 @@ def _as_quotient(value: Any) -> Any:
     return float(top) / float(bottom)
 
 
+def _as_seconds(value: Any) -> Any:
+    """A `timedelta`, or text such as 1h30m, becomes a number."""
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    parts = _DURATION.fullmatch(value.strip()) if isinstance(value, str) else None
+    if parts is None:
+        return value
+    hours, minutes, seconds = map(float, parts.groups(default="0"))
+    return timedelta(hours=hours, minutes=minutes, seconds=seconds).total_seconds()
+
+
 _Distance = Annotated[float, BeforeValidator(_as_quotient), Field(ge=0, allow_inf_nan=False)]
 
 COUNT = whole_number(1, MOST_COUNT)
@@ -62,6 +76,10 @@ SEED = Requirement(int, "a whole number")
 SHARE = Requirement(Annotated[float, Field(ge=0, lt=1)], "at least 0 and below 1")
 NOT_NEGATIVE = Requirement(_Distance, "a finite number that is not negative")
 DISTANCE = Requirement(_Distance, "a distance, such as 0.5 or 8/255")
+DURATION = Requirement(
+    Annotated[float, BeforeValidator(_as_seconds), Field(gt=0, allow_inf_nan=False)],
+    "a length of time, such as 90s, 2m or 1h30m",
+)
 WHEN_TO_PROVE = Requirement(Literal["auto", "always"], "'auto' or 'always'")
 SAMPLES = Requirement(
     Literal["all"] | Annotated[int, Field(ge=1, le=10**12)], "a positive whole number, or 'all'"

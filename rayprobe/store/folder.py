@@ -116,6 +116,10 @@ class Store:
     def write_planes(self, record: RunRecord, planes: list[PlaneRecord]) -> None:
         self.write(PLANES, json.dumps(plain(Planes(id=record.id, planes=planes))).encode())
 
+    def delete_planes(self) -> None:
+        with self._writing():
+            (self.folder / PLANES).unlink(missing_ok=True)
+
     def read_planes(self, record: RunRecord) -> list[PlaneRecord] | None:
         """`None` if this run has none stored, or if they are damaged."""
         path = self.folder / PLANES
@@ -176,13 +180,19 @@ class Store:
 
     def copy_to(self, target: "Store", also: list[str]) -> None:
         """Copies the run's own files as they are, and those named in `also`."""
-        names = [INFO, TABLE, PLANES, HELD_OUT, *also]
-        for folder in (*FOLDERS, CHUNKS):
-            paths = sorted((self.folder / folder).rglob("*.npz"))
-            names += [str(path.relative_to(self.folder)) for path in paths]
-        for name in names:
+        own_parts = self._part_names()
+        for name in [INFO, TABLE, PLANES, HELD_OUT, *also, *own_parts]:
             if (self.folder / name).exists():
                 target.write(name, (self.folder / name).read_bytes())
+        # The same run may lie there in other chunks, whose inputs would then count twice.
+        for name in set(target._part_names()) - set(own_parts):
+            (target.folder / name).unlink()
+
+    def _part_names(self) -> list[str]:
+        paths = [
+            path for name in (*FOLDERS, CHUNKS) for path in self.folder.glob(f"{name}/**/*.npz")
+        ]
+        return sorted(str(path.relative_to(self.folder)) for path in paths)
 
 
 def as_info(record: RunRecord) -> dict[str, Any]:

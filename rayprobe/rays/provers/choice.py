@@ -84,7 +84,11 @@ class Provers:
 
     def predicted_work(self, rays: Rays, ends: Tensor) -> Tensor:
         """The multiplications that proving each ray from 0 to its end would take."""
-        return self._thorough_prover(rays).cost(rays.rows, torch.zeros_like(ends), ends)
+
+        def cost() -> Tensor:
+            return self._thorough_prover(rays).cost(rays.rows, torch.zeros_like(ends), ends)
+
+        return self._network.passes.retried(cost)
 
     def _thorough_prover(self, rays: Rays) -> Prover:
         if self._front is None:

@@ -8,8 +8,8 @@
     layers         inputs, rays, witnesses   depths, ladders, and any
                                              earlier flips they meet
 
-Only a run with the direction `nearest` has witness-rays. A stage works on one chunk of inputs, and
-depends on no other chunk. It adds records and edits none, so what it found can be stored and shown
+Only a run with the direction `nearest` has witness-rays. A stage works on some inputs, and
+depends on no others. It adds records and edits none, so what it found can be stored and shown
 at once. `runs/pipeline.py` puts them in order.
 
 `planes` is no such stage. It comes after them all, and chooses its rays from the whole run.
