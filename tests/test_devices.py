@@ -9,9 +9,13 @@ import pandas as pd
 import pytest
 import torch
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import rayprobe
 from networks import Apply, with_statistics
+from rayprobe.attacks.problem import Problem, Shortest
+from rayprobe.attacks.turning import follow_boundary
 from rayprobe.graph import batch_sizes, devices
 from stand_in import DEVICE, Remote, stand_in
 from studies import analyze
@@ -222,3 +226,27 @@ def test_a_gpu_that_is_not_used_is_mentioned(monkeypatch, capsys):
     for name, is_mentioned in ((None, True), ("cpu", False)):
         analyze(nn.Linear(2, 2), torch.randn(2, 2), attack=None, progress=True, device=name)
         assert ("--device cuda" in capsys.readouterr().err) == is_mentioned
+
+
+def test_following_the_boundary_never_waits_for_the_device():
+    waits = []
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            has_mask = op._opname.startswith("index") and any(
+                getattr(leaf, "dtype", None) == torch.bool for leaf in tree_leaves(args[1])
+            )
+            if has_mask or op._opname == "nonzero":
+                waits.append(op)
+            return op(*args, **(kwargs or {}))
+
+    def attack(x, context):
+        problem = Problem(x, context)
+        shortest = Shortest(problem)
+        with torch.no_grad(), Watching():
+            follow_boundary(problem, shortest, problem.inside(problem.noise()), None, [0.5] * 4)
+        waits.append("done")
+        return torch.ones_like(x)
+
+    rayprobe.nearest(Net(nn.ReLU()).eval(), torch.rand(3, 3, 16, 16), attack, clip=True)
+    assert waits == ["done"]

@@ -41,7 +41,9 @@ class Aimer:
         x: Tensor,
         samples: Sequence[int],
         generators: Sequence[torch.Generator],
+        clean: Tensor | None = None,
     ) -> Context:
+        """`clean` are the logits at `x`, if they are known already."""
         network = self.network
 
         def attack(points: Tensor, method: str, subspace: Any = None, **options: Any) -> Tensor:
@@ -53,7 +55,7 @@ class Aimer:
         return Context(
             model=self.model,
             module=network.module,
-            logits=network.place(network.logits(x)),
+            logits=network.place(network.logits(x) if clean is None else clean).clone(),
             generators=generators,
             batch_size=network.batch_size,
             gradient=torch.no_grad()(network.gradient),
@@ -67,28 +69,39 @@ class Aimer:
         )
 
     def aim(
-        self, threat: Threat, direction: Choice, x: Tensor, samples: Sequence[int], draw: int = 0
+        self,
+        threat: Threat,
+        direction: Choice,
+        x: Tensor,
+        samples: Sequence[int],
+        draw: int = 0,
+        clean: Tensor | None = None,
     ) -> Vectors:
         """The direction's vectors for `x`. Each is seeded by its own sample and the draw."""
         network = self.network
 
         def of_a_pool(pool: slice) -> Vectors:
             rows = list(range(len(x))[pool])
-            return self._aim_at_once(threat[rows], direction, x[pool], samples[pool], draw)
+            generators = self._generators(direction, samples[pool], draw)
+            own_clean = None if clean is None else clean[pool]
+            context = self.context(threat[rows], x[pool], samples[pool], generators, own_clean)
+            return self._called(direction, x[pool], context)
 
         # A direction's own batches are sized by its context, so those may have to shrink as well.
         parts = network.passes.retried(lambda: network.pools.over(len(x), of_a_pool))
         maps = [part.maps for part in parts if part.maps is not None]
         return Vectors(torch.cat([part.u for part in parts]), torch.cat(maps) if maps else None)
 
-    def _aim_at_once(
-        self, threat: Threat, direction: Choice, x: Tensor, samples: Sequence[int], draw: int
-    ) -> Vectors:
+    def _generators(
+        self, direction: Choice, samples: Sequence[int], draw: int
+    ) -> list[torch.Generator]:
         generators = []
         for sample in samples:
             seed = int(digest(self.seed, sample, direction.name, draw)[:_SEED_DIGITS], 16)
             generators.append(torch.Generator().manual_seed(seed))
-        context = self.context(threat, x, samples, generators)
+        return generators
+
+    def _called(self, direction: Choice, x: Tensor, context: Context) -> Vectors:
         with torch.enable_grad():
             result = direction.value(self.network.place(x).clone(), context)
         if isinstance(result, Aim):

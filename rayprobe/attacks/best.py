@@ -15,7 +15,7 @@ from torch import Tensor
 
 from rayprobe.attacks.classic import DeepFool, linear_boundaries
 from rayprobe.attacks.problem import Problem, Shortest
-from rayprobe.attacks.turning import follow_boundary, schedule
+from rayprobe.attacks.turning import follow_boundary, polish, schedule
 from rayprobe.plugging.interfaces import Context
 from rayprobe.rays.vectors import finite_rows
 from rayprobe.schema.values import COUNT
@@ -65,7 +65,7 @@ class Best:
         """Leaves what it finds in `shortest`."""
         z, rival = self._scout(problem, shortest)
         polishing = self._polishing_turns(problem)
-        follow_boundary(problem, shortest, z, rival, polishing)
+        polish(problem, shortest, z, rival, polishing)
 
         unflipped = problem[shortest.length(problem).isinf()]
         if len(unflipped):
@@ -73,7 +73,7 @@ class Best:
             has_flipped = finite_rows(z)
             if has_flipped.any():
                 flipped = unflipped[has_flipped]
-                follow_boundary(flipped, shortest, flipped.inside(z[has_flipped]), None, polishing)
+                polish(flipped, shortest, flipped.inside(z[has_flipped]), None, polishing)
 
     def _scout(self, problem: Problem, shortest: Shortest) -> tuple[Tensor, Tensor]:
         """For each input, where the closest scouting ended, and its rival."""

@@ -12,7 +12,7 @@ from rayprobe.attacks.other_classes import from_another_class
 from rayprobe.attacks.problem import Problem, Shortest
 from rayprobe.attacks.squares import square_search
 from rayprobe.attacks.surrogates import gradient_at_start, gradient_understates
-from rayprobe.attacks.turning import follow_boundary, schedule
+from rayprobe.attacks.turning import polish, schedule
 from rayprobe.graph.gradients import NoGradient
 from rayprobe.rays.norms import EUCLIDEAN
 from rayprobe.rays.results import Nearest
@@ -115,7 +115,7 @@ def _overshoot(aimer: Aimer, threat: Threat, x: Tensor, found: Nearest) -> float
     worst = whole[share.argmin()[None]]
     shortest = Shortest(whole)
     turns = schedule(WIDEST_TURN, _LAST_TURN_OF_A_GLANCE, _STEPS_OF_A_GLANCE)
-    follow_boundary(worst, shortest, z[worst.rows], None, turns)
+    polish(worst, shortest, z[worst.rows], None, turns)
     nearer = float(shortest.length(worst))
     distance = float(found.distance[rows[int(worst.rows)]])
     if nearer > _PLAINLY_NEARER * distance:

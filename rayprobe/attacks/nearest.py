@@ -72,7 +72,7 @@ def attacked(
         return result
     for rows in can_flip.nonzero()[:, 0].split(network.pool_size):
         own_samples = [samples[row] for row in rows.tolist()]
-        perturbation = aimer.aim(threat[rows], attack, x[rows], own_samples).u
+        perturbation = aimer.aim(threat[rows], attack, x[rows], own_samples, clean=clean[rows]).u
         lengths = threat.distance(allowed(threat[rows], perturbation))
         is_usable = (lengths > 0) & lengths.isfinite() & finite_rows(perturbation)
         rows = rows[is_usable]

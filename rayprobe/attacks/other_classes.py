@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rayprobe.attacks.best import LAST_POLISHING_TURN, WIDEST_TURN
 from rayprobe.attacks.problem import Problem, Shortest
-from rayprobe.attacks.turning import follow_boundary, schedule
+from rayprobe.attacks.turning import polish, schedule
 from rayprobe.plugging.interfaces import References
 from rayprobe.rays.vectors import like, per_row
 
@@ -33,7 +33,7 @@ def from_another_class(problem: Problem, shortest: Shortest, attempt: int, steps
         outer = middle.where(has_flipped, outer)
 
     turns = schedule(WIDEST_TURN, LAST_POLISHING_TURN, steps)
-    follow_boundary(problem, own, per_row(outer, z) * z, None, turns)
+    polish(problem, own, per_row(outer, z) * z, None, turns)
     shortest.merge(own)
     return own.length(problem)
 

@@ -170,10 +170,12 @@ class Problem:
             wanted = per_row(multiple, z) * along
             move = wanted.clamp(down, up)
             missing = gain - dot(gradient, move)
-            if not (missing > _NEWTON_TOLERANCE * gain).any():
+            is_short = missing > _NEWTON_TOLERANCE * gain
+            if not is_short.any():
                 break
             is_free = torch.eq(move, wanted, out=wanted)  # As numbers, which multiply far faster.
-            further = missing / dot(gain_by_feature, is_free)
+            # A move that is good enough stays, so that none depends on the rest of its batch.
+            further = missing.where(is_short, 0) / dot(gain_by_feature, is_free)
             multiple = multiple + further.nan_to_num(nan=0, posinf=0, neginf=0)
         reaches = length.isfinite() & ~(missing > _OUT_OF_REACH * gain.abs())
         return move, self.norm.length(move).where(reaches, torch.inf)
@@ -212,10 +214,11 @@ class Shortest:
         """Keeps each `z` that flips its input and is the shortest so far. Gives the leads there."""
         leads = part.lead(logits)
         length = part.norm.length(z)
-        is_better = (leads < 0) & (length < self._length[part.rows])
-        rows = part.rows[is_better]
-        self._z[rows] = z[is_better]
-        self._length[rows] = length[is_better]
+        rows = part.rows
+        is_better = (leads < 0) & (length < self._length[rows])
+        # Choosing rows by a mask would wait for the device, at every step of every attack.
+        self._z[rows] = z.where(per_row(is_better, z), self._z[rows])
+        self._length[rows] = length.where(is_better, self._length[rows])
         return leads
 
     def merge(self, other: "Shortest") -> None:

@@ -32,9 +32,9 @@ from rayprobe.attacks.surrogates import (
     gradient_at_start,
     gradient_understates,
 )
-from rayprobe.attacks.turning import follow_boundary, schedule, turned
+from rayprobe.attacks.turning import polish, schedule, turned
 from rayprobe.plugging.interfaces import Context
-from rayprobe.rays.vectors import dot, like, norms
+from rayprobe.rays.vectors import dot, like, norms, per_row
 from rayprobe.schema.values import COUNT
 
 # Step 2.
@@ -117,7 +117,7 @@ class Strong:
             # An input that survived this radius will survive every smaller one.
             problem = problem[~_survives(problem, shortest, radius)]
             if len(problem):
-                follow_boundary(problem, shortest, shortest.z(problem), None, _POLISHING_TURNS)
+                polish(problem, shortest, shortest.z(problem), None, _POLISHING_TURNS)
 
     def _search_at_radius(self, problem: Problem, shortest: Shortest, radius: Tensor) -> None:
         descent = _Descent(problem, shortest, radius)
@@ -195,8 +195,8 @@ class _Descent:
             logits, pullback = problem.linearise(z)
             leads = self._shortest.offer(problem, z, logits)
             is_lower = leads < self._lowest_leads[rows]
-            self.z[rows[is_lower]] = z[is_lower]
-            self._lowest_leads[rows[is_lower]] = leads[is_lower]
+            self.z[rows] = z.where(per_row(is_lower, z), self.z[rows])
+            self._lowest_leads[rows] = leads.where(is_lower, self._lowest_leads[rows])
             weights = problem.contrast(logits, rival)
             least_gap = least_gap.minimum(-dot(weights, logits))
             if step < len(turns):

@@ -68,6 +68,14 @@ def follow_boundary(
     return z
 
 
+def polish(
+    problem: Problem, shortest: Shortest, z: Tensor, rival: Tensor | None, turns: Sequence[float]
+) -> None:
+    """As `follow_boundary`, where only `shortest` is wanted: the last point needs no gradient."""
+    z = follow_boundary(problem, shortest, z, rival, turns[:-1])
+    shortest.offer(problem, z, problem.logits(z))
+
+
 def _newtons_length(
     problem: Problem, z: Tensor, length: Tensor, gradient: Tensor, rival_ahead_by: Tensor
 ) -> Tensor:

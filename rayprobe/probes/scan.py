@@ -17,6 +17,8 @@ from rayprobe.rays.search import Search
 BEFORE = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 AFTER = (1.01, 1.05, 1.1, 1.2, 1.3, 1.4, 1.6, 1.8, 2.0)
 RATIOS = BEFORE + AFTER
+_COARSE_RATIOS = (0.3, 0.6, 0.8, 0.9, 0.99, 1.01, 1.2, 2.0)
+_POINTS_BEYOND = 2
 _RATIOS_WITHOUT_PROBES = (0.25, 0.5, 0.75, 0.9, 1.1, 1.5)
 _SAME_RATIO = 0.005  # A point this near to a multiple of the margin stands for it.
 
@@ -78,24 +80,52 @@ class Points:
 def scan(search: Search, rungs: Rungs) -> list[Ladder]:
     """Each ray's ladder. Its points go to the `search` too, so no flip that they show is lost."""
     points = Points(search, rungs)
-    fractions = grid(search.rays.network.defaults.ladder_grid)
-    points.evaluate_table(search.eps_max[:, None] * torch.cat([fractions.new_zeros(1), fractions]))
-    _scan_round_margins(search, points, RATIOS[1:] if rungs.taps else _RATIOS_WITHOUT_PROBES)
-    if rungs.taps and search.rays.network.defaults.refines_tap_crossings:
-        zeros = [first_zeros(ray.eps, ray.frozen[:, :-1]) for ray in points.by_ray()]
-        table = torch.tensor(np.array(zeros))
-        points.evaluate_table(table.where(table > 0, torch.nan))
-    search.narrow(all_crossings=True)
+    is_dense = search.rays.network.defaults.dense_ladders
+    if is_dense:
+        _scan_densely(search, points, has_probes=bool(rungs.taps))
+    else:
+        _scan_coarsely(search, points, has_probes=bool(rungs.taps))
     search.solve()
 
     crossings = search.crossings()
-    _scan_flanks(search, points, crossings)
+    _scan_flanks(search, points, crossings, of_every_stretch=is_dense)
     names = (*rungs.taps, NETWORK_RUNG)
     first_classes = search.rays.prediction.tolist()
     return [
         _ladder(readings, names, first_classes[row], crossings[row])
         for row, readings in enumerate(points.by_ray())
     ]
+
+
+def _scan_densely(search: Search, points: Points, has_probes: bool) -> None:
+    """A grid along the whole ray, every multiple of the margin, and each tap's own crossing."""
+    fractions = grid(search.rays.network.defaults.ladder_grid)
+    points.evaluate_table(search.eps_max[:, None] * torch.cat([fractions.new_zeros(1), fractions]))
+    _scan_round_margins(search, points, RATIOS[1:] if has_probes else _RATIOS_WITHOUT_PROBES)
+    if has_probes:
+        zeros = [first_zeros(ray.eps, ray.frozen[:, :-1]) for ray in points.by_ray()]
+        table = torch.tensor(np.array(zeros))
+        points.evaluate_table(table.where(table > 0, torch.nan))
+    search.narrow(all_crossings=True)
+
+
+def _scan_coarsely(search: Search, points: Points, has_probes: bool) -> None:
+    """Some multiples of the margin, and a few points beyond. A ray without one gets the grid."""
+    ends = search.eps_max[:, None]
+    points.evaluate_table(torch.zeros_like(ends))
+    margins, _ = search.arrivals()
+    whole_grid = ends * grid(search.rays.network.defaults.ladder_grid)
+    points.evaluate_table(whole_grid.where(margins.isinf()[:, None], torch.nan))
+
+    ratios = _COARSE_RATIOS if has_probes else _RATIOS_WITHOUT_PROBES
+    _scan_round_margins(search, points, ratios)
+    margins, _ = search.arrivals()
+    shrinking = (ratios[-1] * margins[:, None] / ends).clamp(max=1)
+    exponents = torch.arange(_POINTS_BEYOND, dtype=torch.float64) / _POINTS_BEYOND
+    beyond = ends * shrinking**exponents  # From the ray's end inwards, in equal ratios.
+    is_new = margins.isfinite()[:, None] & ((shrinking < 1) | (exponents == 0))
+    points.evaluate_table(beyond.where(is_new, torch.nan))
+    search.narrow(all_crossings=True, evaluate=points.evaluate)
 
 
 def _scan_round_margins(search: Search, points: Points, ratios: tuple[float, ...]) -> None:
@@ -113,9 +143,12 @@ def _scan_round_margins(search: Search, points: Points, ratios: tuple[float, ...
         points.evaluate_table(margins.where(has_moved, torch.nan)[:, None] * multiples)
 
 
-def _scan_flanks(search: Search, points: Points, crossings: list[list[Crossing]]) -> None:
-    """Adds a point just inside both ends of every stretch of one class, however narrow it is."""
+def _scan_flanks(
+    search: Search, points: Points, crossings: list[list[Crossing]], of_every_stretch: bool
+) -> None:
+    """Adds a point just inside the ends of every stretch of one class, or of each that has none."""
     rays = search.rays
+    seen = [] if of_every_stretch else [readings.eps for readings in points.by_ray()]
     flanks = []  # Each is a ray, a crossing, the far end of a stretch beside it, and its class.
     for row, listed in enumerate(crossings):
         edges = [0.0, *(eps for eps, _ in listed), float(search.eps_max[row])]
@@ -123,6 +156,8 @@ def _scan_flanks(search: Search, points: Points, crossings: list[list[Crossing]]
         for place in range(1, len(edges) - 1):
             flanks.append((row, edges[place], edges[place - 1], classes[place - 1]))
             flanks.append((row, edges[place], edges[place + 1], classes[place]))
+    if not of_every_stretch:
+        flanks = [flank for flank in flanks if not _any_between(seen[flank[0]], *flank[1:3])]
     if not flanks:
         return
     rows, edge, far_end, k = torch.tensor(flanks, dtype=torch.float64).T
@@ -130,6 +165,10 @@ def _scan_flanks(search: Search, points: Points, crossings: list[list[Crossing]]
     step = room.sign() * torch.minimum(rays.tolerance(rows.long(), edge), room.abs() / 4)
     wanted = (room != 0) & (k != NOT_FINITE)
     points.evaluate(rows[wanted].long(), (edge + step)[wanted], k[wanted].long())
+
+
+def _any_between(eps: Floats, one: float, other: float) -> bool:
+    return bool(((eps > min(one, other)) & (eps <= max(one, other))).any())
 
 
 def _ladder(

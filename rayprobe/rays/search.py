@@ -1,5 +1,6 @@
 """Locates the changes of class that evaluated points reveal, where no proof has reached."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -138,8 +139,17 @@ class Search:
         fraction = by_class.amin(1).nan_to_num(nan=0.5, posinf=0.5).clamp(0, 1)
         return before.eps.lerp(after.eps, fraction)
 
-    def narrow(self, all_crossings: bool, share: float = 1.0) -> None:
-        """Closes in on each margin, or on every change, to a `share` of the tolerance."""
+    def narrow(
+        self,
+        all_crossings: bool,
+        share: float = 1.0,
+        evaluate: Callable[[Tensor, Tensor], None] | None = None,
+    ) -> None:
+        """Closes in on each margin, or on every change, to a `share` of the tolerance.
+
+        A caller that wants more of each point than its logits can `evaluate` and `add` it itself.
+        """
+        evaluate = evaluate or self._evaluate
         for round_number in range(MOST_ROUNDS):
             changes, wanted = self._wide_changes(all_crossings, share)
             if not len(changes):
@@ -151,7 +161,7 @@ class Search:
                 secant = self._zeros(changes)
                 push = torch.maximum(_LEAST_PUSH * wanted, _WIDE_PUSH * (high - low) ** 2 / high)
                 guess = secant + (guess - secant).clamp(-push, push)
-            self._evaluate(self._points.row[changes], guess)
+            evaluate(self._points.row[changes], guess)
 
     def _wide_changes(self, all_crossings: bool, share: float) -> tuple[Tensor, Tensor]:
         """The changes whose points are too far apart, and the width that each should have."""

@@ -112,6 +112,9 @@ def depth_figure() -> go.Figure:
 
 
 def add_depth_curves(figure: go.Figure, curve: Any, name: object, line: dict[str, Any]) -> None:
+    curve = curve[curve.rays > 0]  # A large model is read at only some multiples of the margin.
+    if not len(curve):
+        return
     rays = " to ".join(f"{n:,}" for n in dict.fromkeys([curve.rays.max(), curve.rays.min()]))
     label = f"{text(name)} (n = {rays}; {percent(curve.censored.iloc[0])} never flip)"
     for side, points in curve.groupby("side", sort=False):

@@ -198,7 +198,7 @@ class Pilot:
 
         def vectors_of(rows: Sequence[int]) -> Tensor:
             some = self._some(rows)
-            return self._aimer.aim(some.threat, direction, some.x, some.samples).u
+            return self._aimer.aim(some.threat, direction, some.x, some.samples, clean=some.clean).u
 
         rows: list[int] = []
         vectors = [self._inputs.x[:0].double()]

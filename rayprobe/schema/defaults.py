@@ -32,7 +32,8 @@ class Defaults:
         margin_grid: The points of the grid on which `margin` looks for a flip.
         run_grid: The same for a run, whose ladders then look at every ray again.
         ladder_grid: The points of the grid on which a run reads each ray's ladder.
-        refines_tap_crossings: Whether a ladder gets one more point at each tap's crossing.
+        dense_ladders: Whether every ray gets that grid and all multiples of its margin.
+            Otherwise a ray with a margin gets about a dozen points, placed by it.
         later_crossings_within: The share of ε to which crossings past the margin are narrowed.
             At 0 they get the margin's tolerance.
         solved_within: The share of the tolerance to which float64 narrows a located margin. A
@@ -59,7 +60,7 @@ class Defaults:
     margin_grid: int
     run_grid: int
     ladder_grid: int
-    refines_tap_crossings: bool
+    dense_ladders: bool
     later_crossings_within: float
     solved_within: float
     band_trials: int
@@ -86,7 +87,7 @@ SMALL = Defaults(
     margin_grid=96,
     run_grid=40,
     ladder_grid=40,
-    refines_tap_crossings=True,
+    dense_ladders=True,
     later_crossings_within=0.0,
     solved_within=1e-5,
     band_trials=4,
@@ -113,8 +114,8 @@ LARGE = Defaults(
     margin_grid=24,
     run_grid=8,
     ladder_grid=20,
-    refines_tap_crossings=False,
-    later_crossings_within=0.01,
+    dense_ladders=False,
+    later_crossings_within=0.1,
     solved_within=1.001,
     band_trials=1,
     planes=0,

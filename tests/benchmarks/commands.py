@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from measuring import Row, essay_weights, test_data
+from measuring import Row, essay_weights
 
 RELEASE = "a6b50f7"
 # A child starts with its parent's peak memory as its own, so a small process stands between.
@@ -25,15 +25,16 @@ class Cost(NamedTuple):
     report_megabytes: float
 
 
-def _analyze(*arguments, cache, **environment):
-    with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "rayprobe", "analyze", "--quiet", "--out", out]
+def analyze_cost(*arguments, cache, **environment):
+    with tempfile.TemporaryDirectory() as scratch:
+        out = arguments[arguments.index("--out") + 1] if "--out" in arguments else scratch
+        command = [sys.executable, "-m", "rayprobe", "analyze", "--quiet", "--out", str(out)]
         environment = {**os.environ, "RAYPROBE_CACHE": cache, **environment}
         start = time.perf_counter()
         printed = subprocess.check_output(
             [sys.executable, "-c", _LAUNCHER, *command, *map(str, arguments)],
             env=environment,
-            cwd=out,
+            cwd=scratch,
         )
         seconds, report = time.perf_counter() - start, Path(out, "report.html").stat().st_size
         # Linux counts the peak in kibibytes, and macOS in bytes.
@@ -43,7 +44,7 @@ def _analyze(*arguments, cache, **environment):
 
 def _lenet(samples, *arguments, **environment):
     model = "--plugin", "lenet_mnist", "--weights", essay_weights()
-    return _analyze(*model, "--samples", samples, *arguments, **environment)
+    return analyze_cost(*model, "--samples", samples, *arguments, **environment)
 
 
 def scale():
@@ -95,11 +96,11 @@ def released_source(folder):
     return {"PYTHONPATH": os.pathsep.join([folder, f"{folder}/plugins"])}
 
 
-def _against_release(work, arguments, most):
+def against_release_on(work, arguments, most):
     """Each side fits its own probes."""
     with tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as cache:
-        before = _analyze(*arguments, cache=old, **released_source(old))
-        now = _analyze(*arguments, cache=cache)
+        before = analyze_cost(*arguments, cache=old, **released_source(old))
+        now = analyze_cost(*arguments, cache=cache)
     return Row(
         work,
         f"Commit {RELEASE}: {before.seconds:.0f} s",
@@ -111,16 +112,4 @@ def _against_release(work, arguments, most):
 
 
 def lenet_run():
-    yield _against_release("LeNet's default run", ("--plugin", "lenet_mnist"), 1.1)
-
-
-def resnet_run():
-    arguments = (
-        "--plugin",
-        "timm",
-        "--model",
-        "resnet18.a1_in1k",
-        "--data",
-        test_data() / "imagenette",
-    )
-    yield _against_release("ResNet-18's default run", arguments, 1.1)
+    yield against_release_on("LeNet's default run", ("--plugin", "lenet_mnist"), 1.1)

@@ -13,6 +13,7 @@ import regressions
 import robustness
 import searches
 import torch
+import zoo
 
 _ALL = (
     *(searches.margins, ladders.scan, searches.deepfool, searches.best, ladders.probes),
@@ -20,7 +21,11 @@ _ALL = (
     *(
         ladders.resnet_scan,
         commands.lenet_run,
-        commands.resnet_run,
+        zoo.resnet_passes,
+        zoo.convnext_run,
+        zoo.vit_run,
+        zoo.evaluate_calls,
+        zoo.growth,
         commands.scale,
         commands.workers,
         regressions.against_release,

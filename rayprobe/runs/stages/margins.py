@@ -39,7 +39,7 @@ def find_margins(bench: Bench, inputs: Inputs) -> list[Entry[RayRecord]]:
 
     def aim(plan: DirectionPlan, draw: int, some: Stacked) -> Vectors:
         direction = bench.job.directions[plan.direction]
-        return bench.aimer.aim(some.threat, direction, some.x, some.samples, draw)
+        return bench.aimer.aim(some.threat, direction, some.x, some.samples, draw, some.clean)
 
     plans = [plan for plan in bench.job.plan.directions if not plan.through_witness]
     rays = _measured(bench, inputs, _aimed(bench, inputs, plans, aim))
