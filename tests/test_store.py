@@ -79,6 +79,14 @@ def test_a_run_in_an_earlier_format_opens_whole_and_claims_no_proof(name, tmp_pa
     assert rayprobe.load(run.save(tmp_path / "copy")).rays.equals(run.rays)
 
 
+def test_a_run_in_format_3_opens_whole(tmp_path):
+    run = rayprobe.load(shutil.copytree(FIXTURES / "format-3", tmp_path / "run"))
+    stored = pd.read_csv(FIXTURES / "format-3" / "rays.csv")
+    read = pd.read_csv(io.StringIO(run.rays.to_csv(index=False)))
+    pd.testing.assert_frame_equal(read[stored.columns], stored, rtol=1e-12)
+    assert run.complete and run.ladder(0, "mfgm").crossings and run.report().exists()
+
+
 def test_a_run_in_format_2_keeps_its_points_planes_and_counts():
     folder = FIXTURES / "format-2" / "evaluation"
     evaluation = rayprobe.load(folder)

@@ -94,7 +94,8 @@ def use_full_precision(device: torch.device, undo: ExitStack) -> None:
     if device.type != "cuda" and not coarse:
         return
     # `cudnn.flags` reads the older switch, and that raises unless it agrees with the newer ones.
-    if all(switch.fp32_precision == "tf32" for switch in cudnn):
+    # Once set, those no longer inherit, so they are left alone where cuDNN does not run.
+    if device.type == "cuda" and all(switch.fp32_precision == "tf32" for switch in cudnn):
         with suppress(RuntimeError):
             _set(undo, _backends.cudnn, "allow_tf32", False)
     # From the root down, a switch that still differs from its parent was set by the user.

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from rayprobe.graph.devices import default_for_the_model
 from rayprobe.graph.network import Network
 from rayprobe.graph.nodes import leaves
 from rayprobe.plugging.choices import Choice
@@ -70,7 +71,7 @@ def operations_hash(network: Network) -> str:
     x = torch.stack([network.example, network.example])
     calls = _Calls([x, *module.parameters(), *module.buffers()])
     before = _code_of(module)
-    with calls:
+    with default_for_the_model(network.device), calls:
         module(x)
     after = _code_of(module)
     # What a pass changes, such as a count of calls, is state and not code.

@@ -167,6 +167,9 @@ def _accuracy(run: Reported) -> go.Figure | None:
             continue
         if name == NEAREST:
             title = "worst change found"
+            attacked = int(curve.inputs.iloc[0])
+            if attacked != clean.n:  # In a partial run, the attack lags behind the rays.
+                title += f" (n = {attacked:,})"
             line = {"color": INK, "width": 3}
         else:
             title = f"along {text(name)}"

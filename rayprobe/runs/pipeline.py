@@ -159,6 +159,8 @@ class Pipeline:
 
     def _chunks_per_pool(self) -> int:
         """Few inputs of a chunk stay contested, so an attack takes several chunks at once."""
+        if self._plan.attack is None:
+            return 1
         plan = self._record.plan
         rays_per_input = sum(direction.draws for direction in plan.directions)
         inputs = min(self._plan.network.pool_size, _MOST_RAYS_PER_POOL // rays_per_input)
