@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import rayprobe
-from networks import linear, tent
+from networks import Apply, linear, tent
 from rayprobe import Ladder
 from studies import analyze, tabular
 
@@ -149,3 +149,18 @@ def test_a_scan_that_reveals_an_earlier_flip_moves_the_located_margin():
         run = analyze(Two(), torch.zeros(1, 1), directions=[onwards], budget=0)
     assert run.rays.margin[0] == pytest.approx(6.08, abs=1e-4)
     assert run.rays.guarantee[0] == "located"
+
+
+def test_a_coarse_ladder_finds_the_early_flip_that_a_dense_one_does(monkeypatch):
+    """As on a ray of ResNet-18: another class leads from 8 to 12, and again from 62 on."""
+
+    def forward(x):
+        rival = torch.maximum(2 - (x - 10).abs(), x - 62)
+        return torch.cat([torch.zeros_like(x), rival], 1)
+
+    monkeypatch.setattr("rayprobe.schema.defaults.LARGE_FROM_UNITS", 0)
+    settings = {"directions": [torch.ones(1)], "eps_max": 100, "budget": 0, "attack": None}
+    run = analyze(Apply(forward), torch.zeros(1, 1), **settings)
+    assert run.rays.margin[0] == pytest.approx(8, abs=1e-4)
+    crossings = [eps for eps, _ in run.ladder(0).crossings]
+    assert crossings == pytest.approx([8, 12, 62], rel=0.1)

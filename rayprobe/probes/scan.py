@@ -110,12 +110,15 @@ def _scan_densely(search: Search, points: Points, has_probes: bool) -> None:
 
 
 def _scan_coarsely(search: Search, points: Points, has_probes: bool) -> None:
-    """Some multiples of the margin, and a few points beyond. A ray without one gets the grid."""
+    """The grid as far as the margin, some multiples of the margin, and a few points beyond.
+
+    No point of the grid before the margin is spared, since any may reveal an earlier flip.
+    """
     ends = search.eps_max[:, None]
     points.evaluate_table(torch.zeros_like(ends))
     margins, _ = search.arrivals()
     whole_grid = ends * grid(search.rays.network.defaults.ladder_grid)
-    points.evaluate_table(whole_grid.where(margins.isinf()[:, None], torch.nan))
+    points.evaluate_table(whole_grid.where(whole_grid < margins[:, None], torch.nan))
 
     ratios = _COARSE_RATIOS if has_probes else _RATIOS_WITHOUT_PROBES
     _scan_round_margins(search, points, ratios)
