@@ -106,6 +106,7 @@ FUNCTIONS = {
     "to": lambda x: x.to(x.dtype, copy=True),
     "index": lambda x: x[:, :, [3, 0, 0]][..., places(1, 1, 2)],
     "mask": lambda x: x[:, :, checkered()],
+    "unsafe index": lambda x: torch.ops.aten._unsafe_index(x, [None, None, places(3, 0, 0)]),
     "index by row": lambda x: x[torch.arange(len(x)), 1],
     "index_select": lambda x: x.index_select(2, places(3, 3, 0)),
     "gather": lambda x: x.gather(3, across(2, 2, 0)(x)),

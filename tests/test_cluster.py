@@ -60,7 +60,7 @@ def test_chunks_suit_the_workers_device_and_not_the_clients(tmp_path, monkeypatc
         torch.nn.Linear(2, 400_000), torch.nn.ReLU(), torch.nn.Linear(400_000, 2)
     )
     monkeypatch.setattr("rayprobe.runs.study.executor_for", lambda _: ExitStack())
-    monkeypatch.setattr("rayprobe.runs.pipeline.Pipeline.run", lambda _: None)
+    monkeypatch.setattr("rayprobe.runs.pipeline.Pipeline.run", lambda *_: None)
     settings = {"directions": ["gaussian"], "attack": None, "scheduler": "elsewhere"}
     sizes = [
         analyze(module, torch.rand(1, 2), device=name, **settings).info["plan"]["chunk_size"]

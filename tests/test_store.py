@@ -153,13 +153,14 @@ def test_a_changed_function_or_model_under_the_same_name_is_refused(tmp_path):
 )
 def test_only_a_damaged_chunk_is_recomputed(finished, damage):
     folder, again = finished
-    table, before = (folder / "rays.csv").read_bytes(), stamps(folder)
+    table, before = pd.read_csv(folder / "rays.csv"), stamps(folder)
     first, second = (folder / "stages" / "margins" / name for name in ("00000.npz", "00001.npz"))
     second.write_bytes(damage(second.read_bytes(), first.read_bytes()))
     with pytest.warns(RayprobeWarning, match="00001.npz is damaged"):
         assert not rayprobe.load(folder).complete
         again()
-    assert (folder / "rays.csv").read_bytes() == table
+    # The chunk is now attacked without the rest of its pool, in batches that round otherwise.
+    pd.testing.assert_frame_equal(pd.read_csv(folder / "rays.csv"), table, rtol=1e-3)
     rewritten = [name for name, stamp in stamps(folder).items() if stamp != before[name]]
     assert {Path(name).name for name in rewritten} == {second.stem}
 

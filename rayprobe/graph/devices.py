@@ -55,7 +55,7 @@ def unused_accelerator(device: torch.device) -> str | None:
 @contextmanager
 def cpu_by_default() -> Iterator[None]:
     """The engine keeps its books on the CPU, whatever `torch.set_default_device` was given."""
-    if torch.get_default_device().type == "cpu":
+    if torch.empty(0).is_cpu:  # On torch 2.4, `get_default_device` misses `with torch.device(…)`.
         yield
         return
     token = _has_other_default.set(True)
@@ -93,11 +93,9 @@ def use_full_precision(device: torch.device, undo: ExitStack) -> None:
     )
     if device.type != "cuda" and not coarse:
         return
-    # `cudnn.flags` reads the older switch, and that raises unless it agrees with the newer ones.
-    # Once set, those no longer inherit, so they are left alone where cuDNN does not run.
-    if device.type == "cuda" and all(switch.fp32_precision == "tf32" for switch in cudnn):
-        with suppress(RuntimeError):
-            _set(undo, _backends.cudnn, "allow_tf32", False)
+    # Switches that were set no longer inherit, so defaults are left alone where cuDNN does not run.
+    if device.type == "cuda":
+        _turn_off_cudnns_older_switch(cudnn, undo)
     # From the root down, a switch that still differs from its parent was set by the user.
     for switch in (_backends, _backends.cudnn, _backends.mkldnn, _backends.mkldnn.conv):
         _set(undo, switch, "fp32_precision", "ieee")
@@ -109,8 +107,16 @@ def use_full_precision(device: torch.device, undo: ExitStack) -> None:
         with suppress(RuntimeError):
             undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
         torch.set_float32_matmul_precision("highest")
+    _turn_off_cudnns_older_switch(cudnn, undo)
     for switch in cudnn:
         _set(undo, switch, "fp32_precision", "ieee")
+
+
+def _turn_off_cudnns_older_switch(newer: list[Any], undo: ExitStack) -> None:
+    """`cudnn.flags` reads it, and that raises unless it agrees with the `newer` ones."""
+    if all(switch.fp32_precision == "tf32" for switch in newer):
+        with suppress(RuntimeError):
+            _set(undo, _backends.cudnn, "allow_tf32", False)
 
 
 def make_cuda_repeatable(module: nn.Module, undo: ExitStack) -> None:

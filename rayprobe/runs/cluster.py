@@ -112,8 +112,6 @@ def _users_modules() -> Iterator[Any]:
 def _pickled(job: Job) -> bytes:
     """Code from the user's own files travels by value, as workers may not share this disk."""
     with ExitStack() as undo:
-        # A worker may not have the GPU that the weights lie on here.
-        undo.enter_context(borrowed(job.model.module, torch.device("cpu")))
         for module in _users_modules():
             cloudpickle.register_pickle_by_value(module)
             undo.callback(cloudpickle.unregister_pickle_by_value, module)
@@ -235,9 +233,10 @@ class OnWorkers:
             return
         self.withdraw_job()
         self._name_of_job = f"rayprobe-{uuid.uuid4().hex}"
-        self._client.register_plugin(
-            _Resident(_pickled(job), self._threads), name=self._name_of_job
-        )
+        # A worker may not have the GPU that the weights lie on here.
+        with borrowed(job.model.module, torch.device("cpu")):
+            resident = _Resident(_pickled(job), self._threads)
+        self._client.register_plugin(resident, name=self._name_of_job)
         self._job = job
 
     def withdraw_job(self) -> None:

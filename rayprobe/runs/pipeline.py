@@ -9,13 +9,13 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import groupby
 
 import torch
 from torch import Tensor
 
 from rayprobe.common.errors import noting_warnings
 from rayprobe.common.progress import bar, say
-from rayprobe.data.sampling import groups
 from rayprobe.probes.rungs import Rungs
 from rayprobe.rays.threat import check_within
 from rayprobe.results.reading import Results
@@ -135,16 +135,19 @@ class Pipeline:
     def _waves(self, numbers: list[int], deadline: Deadline) -> Iterator[list[int]]:
         """Under a deadline they are small, so that few inputs are caught between the stages."""
         usual = self._chunks_per_wave()
+        if not deadline.is_set:
+            for _, wave in groupby(numbers, lambda number: number // usual):
+                yield list(wave)
+            return
         least = max(self._executor.workers, _LEAST_INPUTS_PER_WAVE // self._record.plan.chunk_size)
-        size = min(usual, least) if deadline.is_set else usual
+        size = min(usual, least)
         while numbers:
             start = deadline.spent
             yield numbers[:size]
             numbers = numbers[size:]
-            if deadline.is_set:
-                seconds_per_chunk = max(deadline.spent - start, _TICK) / size
-                fitting = int(_SHARE_OF_THE_TIME_LEFT * deadline.left / seconds_per_chunk)
-                size = min(usual, max(least, fitting))
+            seconds_per_chunk = max(deadline.spent - start, _TICK) / size
+            fitting = int(_SHARE_OF_THE_TIME_LEFT * deadline.left / seconds_per_chunk)
+            size = min(usual, max(least, fitting))
 
     def _chunks_per_wave(self) -> int:
         """It is a whole number of pools, so the same inputs meet with any number of workers."""
@@ -222,7 +225,9 @@ class Pipeline:
 
     def _run_stage(self, stage: Stage, waiting: list[_InFlight]) -> Generator[int, None, None]:
         """Stores each task's results as they come, and then yields how many inputs it had."""
-        pools = groups(waiting, self._chunks_per_pool() if stage is Stage.ATTACKS else 1)
+        size = self._chunks_per_pool() if stage is Stage.ATTACKS else 1
+        # By number, so that a resumed run pools the same inputs as an unbroken one.
+        pools = [list(pool) for _, pool in groupby(waiting, lambda one: one.number // size)]
         tasks = (_task(self._plan, stage, pool) for pool in pools)
         with closing(self._executor.carry_out(self._bench, tasks)) as parts:
             for pool, whole in zip(pools, parts, strict=True):
