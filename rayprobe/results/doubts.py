@@ -43,9 +43,17 @@ class Doubt:
 
 
 def doubts_about(results: Results) -> list[Doubt]:
-    of_the_model = [Doubt(text) for text in results.record.model.doubts]
-    found = [masking_doubt(results), _randomness(results), _unfinished(results)]
-    return [*of_the_model, *filter(None, found)]
+    doubts = doubts_about_the_model(results)
+    if unfinished := _unfinished(results):
+        doubts.append(unfinished)
+    return doubts
+
+
+def doubts_about_the_model(results: Results) -> list[Doubt]:
+    """Those that finishing the run would not lift."""
+    declared = [Doubt(text) for text in results.record.model.doubts]
+    found = [masking_doubt(results), _randomness(results)]
+    return [*declared, *filter(None, found)]
 
 
 def doubts_in_words(results: Results) -> str:

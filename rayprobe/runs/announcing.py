@@ -3,6 +3,7 @@
 import math
 
 from rayprobe.common.wording import count
+from rayprobe.results.doubts import doubts_about_the_model
 from rayprobe.results.reading import Results
 from rayprobe.results.statistics import Statistics
 from rayprobe.schema.records import Stage
@@ -11,11 +12,11 @@ from rayprobe.store.folder import Store
 
 def first_results(store: Store, stage: Stage) -> list[str]:
     """Lines for the terminal, from what the folder holds now."""
-    if stage is Stage.MARGINS:
-        return _margins(Results(store))
-    if stage is Stage.ATTACKS:
-        return _nearest_boundary(Results(store))
-    return []
+    if stage not in (Stage.MARGINS, Stage.ATTACKS):
+        return []
+    results = Results(store)
+    lines = _margins(results) if stage is Stage.MARGINS else _nearest_boundary(results)
+    return [*lines, *(doubt.text for doubt in doubts_about_the_model(results))]
 
 
 def _margins(results: Results) -> list[str]:

@@ -85,10 +85,6 @@ class Ledger:
     def unfinished(self) -> list[int]:
         return [number for number in sorted(self.chunks) if self._done[number] < len(self._stages)]
 
-    @property
-    def is_finished(self) -> bool:
-        return not self.unfinished()
-
     def read(self, stage: Stage, number: int) -> Part:
         part = self._files.read(stage, number, with_pending=True)
         assert part is not None  # It was read when the ledger was opened, and the folder is locked.

@@ -34,20 +34,13 @@ from rayprobe.runs.stages.inputs import Inputs, classify
 from rayprobe.runs.stages.layers import read_layers
 from rayprobe.runs.stages.margins import find_margins, follow_witnesses
 from rayprobe.runs.stages.planes import map_planes
+from rayprobe.runs.waves import Waves
 from rayprobe.schema.records import InputRecord, RayRecord, Stage, StageRecord, WitnessRecord
 from rayprobe.schema.run import RunRecord
 from rayprobe.store.entries import Entries, Entry, of_kind
 from rayprobe.store.folder import Store
 
-_BYTES_PER_WAVE = 2**28  # Of its inputs and their rays' vectors, which are held in memory.
-_POOLS_PER_WORKER = 2
-_MOST_RAYS_PER_POOL = 4096
-
-# Under a deadline.
-_LEAST_INPUTS_PER_WAVE = 16
-_SHARE_OF_THE_TIME_LEFT = 0.5  # What the next wave should take.
-_MOST_OVERRUN = 0.25  # As a share of the time allowed.
-_TICK = 0.01  # Some clocks show no time at all for less.
+_MOST_OVERRUN = 0.25  # Of fitting probes, as a share of the time allowed.
 
 _TITLES = {
     Stage.INPUTS: "Classifying",
@@ -116,6 +109,7 @@ class Pipeline:
         self._executor = executor
         self._ledger = Ledger(store.part_files(record), record.plan.stages)
         self._ledger.add_missing(plan.samples, record.plan.chunk_size)
+        self._waves = Waves(plan, record.plan, executor.workers)
         self._has_added_results = False
         self._announced: set[Stage] = set()
 
@@ -125,49 +119,12 @@ class Pipeline:
         try:
             if unfinished:
                 with self._progress_bars() as advance:
-                    for numbers in self._waves(unfinished, deadline):
+                    for numbers in self._waves.of(unfinished, deadline):
                         self._run_wave(list(map(self._read, numbers)), advance, deadline)
         except _OutOfTime:
             say("The time is up. The same command goes on from here.", self._plan.settings.progress)
             return
         self._add_planes(has_new_rays=bool(unfinished))
-
-    def _waves(self, numbers: list[int], deadline: Deadline) -> Iterator[list[int]]:
-        """Under a deadline they are small, so that few inputs are caught between the stages."""
-        usual = self._chunks_per_wave()
-        if not deadline.is_set:
-            for _, wave in groupby(numbers, lambda number: number // usual):
-                yield list(wave)
-            return
-        least = max(self._executor.workers, _LEAST_INPUTS_PER_WAVE // self._record.plan.chunk_size)
-        size = min(usual, least)
-        while numbers:
-            start = deadline.spent
-            yield numbers[:size]
-            numbers = numbers[size:]
-            seconds_per_chunk = max(deadline.spent - start, _TICK) / size
-            fitting = int(_SHARE_OF_THE_TIME_LEFT * deadline.left / seconds_per_chunk)
-            size = min(usual, max(least, fitting))
-
-    def _chunks_per_wave(self) -> int:
-        """It is a whole number of pools, so the same inputs meet with any number of workers."""
-        plan = self._record.plan
-        rays_per_input = sum(direction.draws for direction in plan.directions)
-        bytes_per_input = self._plan.reader.example.nbytes * (1 + rays_per_input)
-        inputs = min(self._plan.network.defaults.wave_inputs, _BYTES_PER_WAVE // bytes_per_input)
-        pools = max(1, inputs // plan.chunk_size // self._chunks_per_pool())
-        if self._executor.workers > 1:
-            pools = max(pools, _POOLS_PER_WORKER * self._executor.workers)
-        return pools * self._chunks_per_pool()
-
-    def _chunks_per_pool(self) -> int:
-        """Few inputs of a chunk stay contested, so an attack takes several chunks at once."""
-        if self._plan.attack is None:
-            return 1
-        plan = self._record.plan
-        rays_per_input = sum(direction.draws for direction in plan.directions)
-        inputs = min(self._plan.network.pool_size, _MOST_RAYS_PER_POOL // rays_per_input)
-        return max(1, inputs // plan.chunk_size)
 
     @contextmanager
     def _progress_bars(self) -> Iterator[dict[Stage, Callable[[float], None]]]:
@@ -205,7 +162,7 @@ class Pipeline:
             with closing(self._run_stage(stage, waiting)) as counts:
                 for count in counts:
                     advance[stage](count)
-                    self._stop_if(deadline.left <= 0 and not self._ledger.is_finished)
+                    self._stop_if(deadline.left <= 0 and bool(self._ledger.unfinished()))
             self._announce(stage)
 
     def _stop_if(self, is_out_of_time: bool) -> None:
@@ -225,7 +182,7 @@ class Pipeline:
 
     def _run_stage(self, stage: Stage, waiting: list[_InFlight]) -> Generator[int, None, None]:
         """Stores each task's results as they come, and then yields how many inputs it had."""
-        size = self._chunks_per_pool() if stage is Stage.ATTACKS else 1
+        size = self._waves.chunks_per_pool if stage is Stage.ATTACKS else 1
         # By number, so that a resumed run pools the same inputs as an unbroken one.
         pools = [list(pool) for _, pool in groupby(waiting, lambda one: one.number // size)]
         tasks = (_task(self._plan, stage, pool) for pool in pools)

@@ -202,6 +202,10 @@ class RunPlan(Record):
     seen_classes: list[int]
 
     @property
+    def rays_per_input(self) -> int:
+        return sum(direction.draws for direction in self.directions)
+
+    @property
     def stages(self) -> list[Stage]:
         """Those that this run has."""
         if any(direction.through_witness for direction in self.directions):
