@@ -72,11 +72,13 @@ class Data:
         analysed: The split that rays start from.
         training: The split that probes are fitted on, if the data has one.
         notes: What the user should know about how the data was read. Each is shown as a warning.
+        class_names: For a model that `needs_head`, the name of each label, if the data has names.
     """
 
     analysed: Split
     training: Split | None = None
     notes: Sequence[str] = ()
+    class_names: Sequence[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,8 @@ class Model:
         notes: Lines for the summary and the report.
         facts: JSON values to keep in `run.json`, for the plugin's report section.
         doubts: Sentences that must stand beside every figure, such as that no weights were loaded.
+        needs_head: Whether `module` gives a row of features instead of logits. Its classes are then
+            the data's, and a run fits a linear head on inputs that it does not analyse.
     """
 
     module: nn.Module
@@ -120,6 +124,7 @@ class Model:
     notes: Sequence[str] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
     doubts: Sequence[str] = ()
+    needs_head: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """Settles what a run is: its inputs, threat, directions and probes. This is the quick part."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from rayprobe.common.errors import RayprobeError
+from rayprobe.common.errors import RayprobeError, warn
 from rayprobe.data import sampling
 from rayprobe.data.classes import Classes, check_classes
 from rayprobe.data.threats import run_threats
@@ -17,6 +18,7 @@ from rayprobe.runs.directions import Given, choose_directions
 from rayprobe.schema.settings import Settings
 from rayprobe.schema.values import AUTO
 
+_INPUTS_AT_ONCE = 32
 _MOST_CLASSES_FOR_LABELS = 20  # With more, few labelled inputs of each class are to be had.
 
 
@@ -41,7 +43,9 @@ class Plan:
         probe_data: Data | None,
         example: Tensor,
         kept: list[int] | None,
+        seen_by_head: Collection[str] = (),
     ) -> None:
+        """`seen_by_head` holds the hashes of the inputs that the model's head was fitted on."""
         self.network = network
         self.settings = settings
         self.kept = kept
@@ -75,6 +79,8 @@ class Plan:
             settings.per_class,
             settings.indices,
         )
+        if seen_by_head:
+            self.samples = self._unseen(seen_by_head)
         self.threats = run_threats(self.reader, model, self.classes, self.samples, settings)
         # A folder of masks need only have those of the analysed inputs, and is known by them.
         self.can_grow = settings.indices is None and self.threats.mask_of is None
@@ -87,6 +93,18 @@ class Plan:
         if self.settings.per_class is None:
             return sampling.shuffled(self.split, seed)
         return sampling.choose_samples(self.split, 0, seed, None, self.split.size, None)
+
+    def _unseen(self, hashes: Collection[str]) -> list[int]:
+        seen = set()
+        for batch in self.reader.batches(sorted(self.samples), _INPUTS_AT_ONCE):
+            for sample, x in zip(batch.readable, batch.x, strict=True):
+                if sampling.input_hash(x) in hashes:
+                    seen.add(sample)
+        if len(seen) == len(self.samples):
+            raise RayprobeError("The head was fitted on every chosen input. Choose others.")
+        if seen:
+            warn(f"The head was fitted on {len(seen):,} of the chosen inputs, which are left out.")
+        return [sample for sample in self.samples if sample not in seen]
 
     def _choose_probe(self) -> Choice | None:
         if self.settings.probe is None:
