@@ -16,7 +16,6 @@ class L4(norms.Norm):
     limits_each_feature = False
     polishing_steps = 30
     targeted_step_factor = 6
-    targeted_turn = 1.0
 
     def length(self, vectors):
         return vectors.flatten(1).norm(4, 1)

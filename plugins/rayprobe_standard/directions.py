@@ -22,7 +22,7 @@ def mfgm(x: Tensor, context: Context) -> Tensor:
     class's."""
     classes = context.logits.shape[1]
     weights = one_hot(context.rival, classes) - one_hot(context.prediction, classes)
-    return context.threat.steepest(context.gradient(x, weights.to(x.dtype)))
+    return context.threat.steepest(context.gradient(x, weights.to(x.dtype)), x)
 
 
 def fgsm(x: Tensor, context: Context) -> Tensor:

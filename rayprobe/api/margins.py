@@ -45,7 +45,7 @@ def margin(
         x: A batch of inputs.
         u: One direction per input, of any length.
         eps_max: Where the rays end: one number, or one per ray.
-        norm: `l2` or `linf`. ε is measured in it.
+        norm: `l1`, `l2` or `linf`. ε is measured in it.
         clip: Holds the rays to `(low, high)`: numbers, or tensors that broadcast against one input.
             `True` is the model's bounds, or (0, 1) for a bare module.
         scale: Each feature's unit. The distance is the norm of δ / scale.

@@ -34,6 +34,7 @@ class Aimer:
     seed: int = 0
     references: References | None = None
     budgets: Sequence[float] = ()
+    curve: bool = True
 
     def context(
         self,
@@ -66,6 +67,7 @@ class Aimer:
             references=self.references,
             budgets=self.budgets,
             seed=self.seed,
+            curve=self.curve,
         )
 
     def aim(

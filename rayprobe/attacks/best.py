@@ -13,15 +13,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rayprobe.attacks.classic import DeepFool, linear_boundaries
-from rayprobe.attacks.problem import Problem, Shortest
+from rayprobe.attacks.classic import DeepFool
+from rayprobe.attacks.problem import Problem, Shortest, places_of
+from rayprobe.attacks.rivals import Boundaries, nearest_rivals
 from rayprobe.attacks.turning import follow_boundary, polish, schedule
 from rayprobe.plugging.interfaces import Context
 from rayprobe.rays.vectors import finite_rows
 from rayprobe.schema.values import COUNT
 
-_STEPS_FOR_MANY_FEATURES = 14
-_CANDIDATES = 9  # The classes with the highest logits, among which rivals are picked.
+# On ResNet-18, more steps and more scouting found nothing nearer by over a few percent.
+_STEPS_FOR_MANY_FEATURES = 10
+_SCOUTED_WITHIN = 1.25  # With many features: as a multiple of the nearest linearised distance.
 _POLISHING_PER_SCOUTING_STEP = 7
 _LEAST_SCOUTING_STEPS = 2
 
@@ -37,8 +39,8 @@ class Best:
     """Scouts the boundary of each of the nearest rivals, then polishes the closest.
 
     Attributes:
-        steps: Of polishing. By default 30 in L2 and 20 in L∞, or 14 for inputs of over 20,000
-            values. Scouting takes a share of them, and a target gets several times as many.
+        steps: Of polishing. By default 50 in L1, 30 in L2 and 20 in L∞, or 10 for inputs of over
+            20,000 values. Scouting takes a share, and a target gets several times as many.
         rivals: How many are scouted.
     """
 
@@ -61,9 +63,13 @@ class Best:
         self.search(problem, shortest)
         return shortest.perturbation()
 
-    def search(self, problem: Problem, shortest: Shortest) -> None:
-        """Leaves what it finds in `shortest`."""
-        z, rival = self._scout(problem, shortest)
+    def search(
+        self, problem: Problem, shortest: Shortest, rivals: Boundaries | None = None
+    ) -> None:
+        """Leaves what it finds in `shortest`. `rivals` are the nearest, if they are known."""
+        if rivals is None:
+            rivals = nearest_rivals(problem, self.rivals)
+        z, rival = self._scout(problem, shortest, rivals.nearest(self.rivals))
         polishing = self._polishing_turns(problem)
         polish(problem, shortest, z, rival, polishing)
 
@@ -75,27 +81,26 @@ class Best:
                 flipped = unflipped[has_flipped]
                 polish(flipped, shortest, flipped.inside(z[has_flipped]), None, polishing)
 
-    def _scout(self, problem: Problem, shortest: Shortest) -> tuple[Tensor, Tensor]:
+    def _scout(
+        self, problem: Problem, shortest: Shortest, rivals: Boundaries
+    ) -> tuple[Tensor, Tensor]:
         """For each input, where the closest scouting ended, and its rival."""
-        origin = problem.origin()
-        each = problem.each()
-        logits, pullback = problem.linearise(origin)
-        candidates = problem.rivals(logits, max(_CANDIDATES, self.rivals))
-        boundaries = linear_boundaries(problem, origin, logits, pullback, candidates)
-        count = min(self.rivals, candidates.shape[1])
-        nearest = boundaries.lengths.topk(count, largest=False).indices
-        rivals = candidates.gather(1, nearest)
-
         steps = max(_LEAST_SCOUTING_STEPS, self._steps(problem) // _POLISHING_PER_SCOUTING_STEP)
         turns = schedule(WIDEST_TURN, _LAST_SCOUTING_TURN, steps)
-        ends = []
-        for rank in range(count):
-            start = boundaries.moves[each, nearest[:, rank]]
-            ends.append(follow_boundary(problem, shortest, start, rivals[:, rank], turns))
+        reach = _SCOUTED_WITHIN if problem.has_many_features else torch.inf
+        ends = rivals.moves.clone()
+        lengths = torch.full_like(rivals.lengths, torch.inf)
+        for rank in range(rivals.count):
+            rows = places_of(~(rivals.lengths[:, rank] > reach * rivals.lengths[:, 0]))
+            if not len(rows):
+                break
+            start = rivals.moves[rows, rank]
+            end = follow_boundary(problem[rows], shortest, start, rivals.classes[rows, rank], turns)
+            ends[rows, rank] = end
+            lengths[rows, rank] = problem.norm.length(end)
 
-        lengths = torch.stack([problem.norm.length(z) for z in ends])
-        closest = lengths.where(lengths > 0, torch.inf).argmin(0)
-        return torch.stack(ends)[closest, each], rivals[each, closest]
+        closest = lengths.where(lengths > 0, torch.inf).argmin(1)
+        return ends[problem.each(), closest], rivals.classes[problem.each(), closest]
 
     def _steps(self, problem: Problem) -> int:
         if self.steps is not None:

@@ -5,55 +5,14 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
-from rayprobe.attacks.problem import Problem, Shortest
-from rayprobe.graph.gradients import Pullback
+from rayprobe.attacks.problem import Problem, Shortest, places_of
+from rayprobe.attacks.rivals import linear_boundaries
 from rayprobe.plugging.interfaces import Context
-from rayprobe.rays.geometry import without_class
-from rayprobe.rays.vectors import dot, norms, per_row
+from rayprobe.rays.vectors import per_row
 from rayprobe.schema.values import COUNT, NOT_NEGATIVE, SHARE
 
-# A step that lands exactly on the boundary is carried this much further, so that it crosses. It is
-# a length, and at most a share of the step itself.
-_NUDGE = 1e-4
-_MOST_NUDGE_SHARE = 1.0
-# DeepFool ranks a boundary that lies outside the box after all others, since it may bend into it.
-_OUTSIDE_THE_BOX = 1e30
 _LAST_RATE = 0.01  # DDN's steps shrink along a cosine to this share of the first, as in its paper.
-
-
-@dataclass(frozen=True)
-class LinearBoundaries:
-    """By input and rival, the shortest move across the linearised boundary, and its length."""
-
-    moves: Tensor
-    lengths: Tensor
-
-
-def linear_boundaries(
-    problem: Problem, z: Tensor, logits: Tensor, pullback: Pullback, rivals: Tensor
-) -> LinearBoundaries:
-    """From the model as it was linearised at `z`. Each rival takes one backward pass."""
-    moves = []
-    lengths = []
-    for rival in rivals.T:
-        weights = problem.contrast(logits, rival)
-        gradient = pullback(weights)
-        # The nudge is also a length in the input's own units, where rounding happens.
-        slope = torch.minimum(norms(problem.scaled(gradient)), problem.norm.dual(gradient))
-        gap = -dot(weights, logits)
-        nudge = torch.minimum(_NUDGE * slope, _MOST_NUDGE_SHARE * _scale_of_leads(problem))
-        move, length = problem.shortest_move(z, gradient, gap + nudge)
-        moves.append(move)
-        lengths.append(length)
-    return LinearBoundaries(torch.stack(moves, 1), torch.stack(lengths, 1))
-
-
-def _scale_of_leads(problem: Problem) -> Tensor:
-    """The clean lead, or no limit for an input that lies on the boundary."""
-    leads = problem.lead(problem.clean)
-    return leads.where(leads > 0, torch.inf)
 
 
 @dataclass
@@ -93,35 +52,24 @@ class DeepFool:
         z = problem.origin()
         logits, pullback = problem.linearise(z)
         rivals = problem.rivals(logits, self.rivals)
-        going = torch.ones_like(places, dtype=torch.bool)
+        boundaries = linear_boundaries(problem, z, logits, pullback, rivals)
         for _ in range(self.steps):
-            boundaries = linear_boundaries(problem, z, logits, pullback, rivals)
-            kept = min(self.kept_rivals, rivals.shape[1])
-            lengths, nearest = _ranking_lengths(boundaries).topk(kept, largest=False)
-            going = going & lengths[:, 0].isfinite()
-            if not going.any():
-                break
-            total = (total + boundaries.moves[problem.each(), nearest[:, 0]])[going]
-            rivals = rivals.gather(1, nearest)[going]
-            places = places[going]
-            problem = problem[going]
-
+            boundaries = boundaries.nearest(self.kept_rivals)
+            total = total + boundaries.moves[:, 0]
             overshot = (1 + self.overshoot) * total
             z = problem.inside(overshot)
             logits, pullback = problem.linearise(z)  # One pass checks this step and aims the next.
             has_flipped = problem.lead(logits) < 0
-            result[places[has_flipped]] = overshot[has_flipped]
-            going = ~has_flipped
-            if not going.any():
+            result[places] = overshot.where(per_row(has_flipped, z), torch.nan)
+
+            going = places_of(~has_flipped & boundaries.lengths[:, 0].isfinite())
+            if not len(going):
                 break
+            boundaries = linear_boundaries(problem, z, logits, pullback, boundaries.classes)[going]
+            total = total[going]
+            places = places[going]
+            problem = problem[going]
         return result
-
-
-def _ranking_lengths(boundaries: LinearBoundaries) -> Tensor:
-    """The lengths, which are infinite only where there is no move at all."""
-    can_move = boundaries.moves.flatten(2).abs().amax(2) > 0
-    is_outside_the_box = boundaries.lengths.isinf() & can_move
-    return boundaries.lengths.masked_fill(is_outside_the_box, _OUTSIDE_THE_BOX)
 
 
 @dataclass
@@ -159,22 +107,12 @@ class DDN:
         radius = first_step
         has_flipped = torch.zeros_like(problem.leader, dtype=torch.bool)
         for step in range(self.steps):
-            gradient = pullback(_cross_entropy_weights(problem, logits))
+            gradient = pullback(problem.cross_entropy_weights(logits))
             cosine = (1 + math.cos(math.pi * step / self.steps)) / 2
             rate = _LAST_RATE + (1 - _LAST_RATE) * cosine
-            z = z + per_row(rate * first_step, z) * norm.steepest(gradient)
+            z = z + norm.step(z, gradient, rate * first_step, problem.room, has_target=False)
             radius = radius * torch.where(has_flipped, 1 - self.gamma, 1 + self.gamma)
             z = problem.inside(norm.resized(norm.within(z, radius), radius))
             logits, pullback = problem.linearise(z)
             has_flipped = shortest.offer(problem, z, logits) < 0
         return shortest.perturbation()
-
-
-def _cross_entropy_weights(problem: Problem, logits: Tensor) -> Tensor:
-    """Weights that raise the leader's loss, or lower the target's.
-
-    They are proportional to the loss's own, which underflow on a confident input.
-    """
-    k = problem.leader if problem.target is None else problem.target
-    weights = without_class(logits, k).softmax(1) - one_hot(k, logits.shape[1])
-    return weights if problem.target is None else -weights

@@ -10,15 +10,17 @@ from torch.nn.functional import one_hot
 from rayprobe.graph.gradients import Linearised
 from rayprobe.plugging.interfaces import Context
 from rayprobe.rays.geometry import lead, without_class
-from rayprobe.rays.threat import norm_of
+from rayprobe.rays.threat import norm_of, room_at
 from rayprobe.rays.vectors import dot, finite_rows, like, per_row
 
 _MANY_FEATURES = 20_000  # Between CIFAR's pictures and ImageNet's.
 
-# A move within a box is found by Newton's method, to this share of the gain that it must bring.
-_NEWTON_STEPS = 8
-_NEWTON_TOLERANCE = 1e-4
 _OUT_OF_REACH = 0.1  # A move that still lacks this share of its gain is held back by the box.
+
+
+def places_of(flags: Tensor) -> Tensor:
+    """Where they are true. This waits for the device, which indexing with the result does not."""
+    return flags.cpu().nonzero()[:, 0]
 
 
 class Problem:
@@ -32,7 +34,7 @@ class Problem:
         clean: The logits at `z` = 0.
         leader: The class there.
         target: The class to reach, if there is one.
-        room: The lowest and highest `z` that the box and the mask allow.
+        room: What the box and the mask leave for `z`, if there is a box.
         has_many_features: Whether the inputs are so large that attacks take fewer steps.
     """
 
@@ -46,13 +48,8 @@ class Problem:
         self.leader = self.clean.argmax(1)
         self.target = None if self.threat.target is None else context.rival
         self.has_many_features = x[0].numel() > _MANY_FEATURES
-        self.room: tuple[Tensor, Tensor] | None = None
         # Clipping a perturbation would take it out of a subspace, so there only points are clipped.
-        if self.threat.box and not self.threat.subspace:
-            low, high = self.threat.box
-            down = self.scaled(like(low, x) - self.x)
-            up = self.scaled(like(high, x) - self.x)
-            self.room = (down.clamp(max=0), up.clamp(min=0))
+        self.room = None if self.threat.subspace else room_at(self.threat, self.x)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -67,7 +64,7 @@ class Problem:
         if self.target is not None:
             part.target = self.target[rows]
         if self.room is not None:
-            part.room = (self.room[0][rows], self.room[1][rows])
+            part.room = self.room[rows]
         return part
 
     def origin(self) -> Tensor:
@@ -81,6 +78,14 @@ class Problem:
     def far_distance(self) -> Tensor:
         """For each input, a distance that is more than enough to wipe it out."""
         return 1 + self.norm.length(self.scaled(self.x))
+
+    def spreads(self) -> Tensor:
+        """The range of each input's values, in `z`. With a scale, or for a flat input, it is 1."""
+        if self.threat.scale is not None:
+            return self.x.new_ones(len(self))
+        values = self.x.flatten(1)
+        spreads = values.amax(1) - values.amin(1)
+        return spreads.where(spreads > 0, 1)
 
     def scaled(self, perturbation: Tensor) -> Tensor:
         """From the input's own units to a `z`."""
@@ -96,7 +101,7 @@ class Problem:
     def inside(self, z: Tensor) -> Tensor:
         """The nearest perturbation that the threat allows."""
         if self.room is not None:
-            return z.clamp(*self.room)
+            return self.room.clamp(z)
         if self.threat.subspace is not None:
             return self.threat.subspace(z)
         return self._masked(z)
@@ -151,33 +156,23 @@ class Problem:
         classes = logits.shape[1]
         return (one_hot(rival, classes) - one_hot(in_the_way, classes)).to(logits.dtype)
 
+    def cross_entropy_weights(self, logits: Tensor) -> Tensor:
+        """The weights on the logits that raise the leader's loss, or lower the target's.
+
+        They are proportional to the loss's own, which underflow on a confident input.
+        """
+        k = self.leader if self.target is None else self.target
+        weights = without_class(logits, k).softmax(1) - one_hot(k, logits.shape[1])
+        return weights if self.target is None else -weights
+
     def shortest_move(self, z: Tensor, gradient: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
         """The shortest move from `z` that adds `gain` to a linear function, and its length.
 
         The length is infinite if the box has no such move.
         """
-        along = self.norm.steepest(gradient)
-        length = (gain / dot(gradient, along)).nan_to_num(nan=torch.inf, posinf=torch.inf, neginf=0)
-        multiple = length.nan_to_num(posinf=0)
-        if self.room is None:
-            return per_row(multiple, z) * along, length
-
-        # Features that reach a bound stop contributing, so the others must go further.
-        down = self.room[0] - z
-        up = self.room[1] - z
-        gain_by_feature = gradient * along
-        for _ in range(_NEWTON_STEPS):
-            wanted = per_row(multiple, z) * along
-            move = wanted.clamp(down, up)
-            missing = gain - dot(gradient, move)
-            is_short = missing > _NEWTON_TOLERANCE * gain
-            if not is_short.any():
-                break
-            is_free = torch.eq(move, wanted, out=wanted)  # As numbers, which multiply far faster.
-            # A move that is good enough stays, so that none depends on the rest of its batch.
-            further = missing.where(is_short, 0) / dot(gain_by_feature, is_free)
-            multiple = multiple + further.nan_to_num(nan=0, posinf=0, neginf=0)
-        reaches = length.isfinite() & ~(missing > _OUT_OF_REACH * gain.abs())
+        room = None if self.room is None else self.room.left_after(z)
+        move = self.norm.shortest_move(gradient, gain, room)
+        reaches = gain - dot(gradient, move) <= _OUT_OF_REACH * gain.abs()
         return move, self.norm.length(move).where(reaches, torch.inf)
 
     def noise(self) -> Tensor:

@@ -8,16 +8,16 @@ import math
 import torch
 from torch import Tensor
 
-from rayprobe.attacks.problem import Problem, Shortest
+from rayprobe.attacks.problem import Problem, Shortest, places_of
 from rayprobe.rays.vectors import like, per_row
 
 # The share of an input that the first squares cover: to refine a good point, and to start afresh.
 SMALL_SQUARES = 0.08
 WIDE_SQUARES = 0.6
-_STEPS_TO_SHRINK = 4  # After so many steps, the area of a square is down by a factor of √2.
-_PROPOSALS_PER_STEP = 8
-_STEPS_IN_THE_FIRST_ROUND = 24
-_WORTH_GOING_ON = 0.01  # The share of the remaining lead that a round must gain.
+_STEPS_TO_SHRINK = 3  # After so many steps, the area of a square is down by a factor of √2.
+_PROPOSALS_PER_STEP = 12
+_STEPS_IN_THE_FIRST_ROUND = 16
+_WORTH_GOING_ON = 0.02  # The share of the remaining lead that a round must gain.
 _LEAST_SIDE = 4  # An input with a shorter side is no picture, and gets scattered features instead.
 
 
@@ -35,49 +35,67 @@ def square_search(
     the same squares, so none depends on the rest of its batch.
     """
     source = torch.Generator().manual_seed(problem.context.seed)
-    corner = z.where(z != 0, -per_row(radius, z))
-    leads = problem.lead(problem.logits(problem.inside(corner)))
+    signs = torch.where(z > 0, 1.0, -1.0).to(z.dtype)
+    leads = problem.lead(problem.logits(problem.inside(per_row(radius, z) * signs)))
     gained_at_first = torch.zeros_like(leads, dtype=torch.bool)
     most_steps = math.ceil(queries / _PROPOSALS_PER_STEP)
     steps = range(_STEPS_IN_THE_FIRST_ROUND)
     while len(problem) and len(steps):
-        leads_before = leads.clone()
-        repeated = problem[problem.each().repeat_interleave(_PROPOSALS_PER_STEP)]
+        leads_before = leads
+        corners = _Corners(problem, radius)
         for step in steps:
             share = first_share / math.sqrt(1 + step / _STEPS_TO_SHRINK)
-            squares = _squares(z.shape[1:], share, source).to(z.device)
-            _take_best_proposal(repeated, corner, leads, radius, squares)
-        found = problem.inside(corner)
+            squares = like(random_squares(z.shape[1:], share, source), z)
+            signs, leads = corners.after_best_proposal(signs, leads, squares)
+        found = problem.inside(per_row(radius, signs) * signs)
         shortest.offer(problem, found, problem.logits(found))
 
-        going = (leads >= 0) & (leads_before - leads > _WORTH_GOING_ON * leads)
+        is_going = (leads >= 0) & (leads_before - leads > _WORTH_GOING_ON * leads)
         if steps.start == 0:
-            gained_at_first = going
+            gained_at_first = is_going
+        going = places_of(is_going)
         problem = problem[going]
-        corner = corner[going]
+        signs = signs[going]
         leads = leads[going]
         radius = radius[going]
         steps = range(steps.stop, min(2 * steps.stop, most_steps))
     return gained_at_first
 
 
-def _take_best_proposal(
-    repeated: Problem, corner: Tensor, leads: Tensor, radius: Tensor, squares: Tensor
-) -> None:
-    """Tries each square on each input, and updates `corner` and `leads` where one does better.
+class _Corners:
+    """The corners of each input's ball. One is given by a sign for every feature."""
 
-    `repeated` holds every input once for each square.
-    """
-    sums_under_squares = corner.flatten(1) @ like(squares, corner).flatten(1).T
-    opposite = torch.where(sums_under_squares > 0, -1, 1) * radius[:, None]
-    opposite = per_row(opposite.flatten(), corner).unflatten(0, opposite.shape)
-    proposals = torch.where(squares, opposite, corner[:, None])
+    def __init__(self, problem: Problem, radius: Tensor) -> None:
+        self._problem = problem
+        self._repeated = problem[problem.each().repeat_interleave(_PROPOSALS_PER_STEP)]
+        self._reach = per_row(radius, problem.x).expand_as(problem.x)
+        self._lowest = problem.points(problem.inside(-self._reach))
+        self._highest = problem.points(problem.inside(self._reach))
 
-    logits = repeated.logits(repeated.inside(proposals.flatten(0, 1)))
-    lowest, best = repeated.lead(logits).view_as(sums_under_squares).min(1)
-    is_better = lowest < leads
-    corner[is_better] = proposals[is_better, best[is_better]]
-    leads[is_better] = lowest[is_better]
+    def after_best_proposal(
+        self, signs: Tensor, leads: Tensor, squares: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Tries each square on each input. Gives the new signs, and the leads there."""
+        # A square goes up where its features are mostly down, and otherwise down.
+        goes_up = (signs.flatten(1) @ squares.flatten(1).T <= 0).to(signs.dtype)
+        shares_up = (signs + 1) / 2
+        filling = per_row(goes_up.flatten(), signs).unflatten(0, goes_up.shape)
+        proposals = torch.lerp(shares_up[:, None], filling, squares)
+
+        logits = self._logits(proposals)
+        lowest, best = self._repeated.lead(logits).view_as(goes_up).min(1)
+        is_better = lowest < leads
+        chosen = 2 * proposals[self._problem.each(), best] - 1
+        return chosen.where(per_row(is_better, signs), signs), lowest.where(is_better, leads)
+
+    def _logits(self, shares_up: Tensor) -> Tensor:
+        """By input and proposal, 1 stands for a feature's highest value and 0 for its lowest."""
+        if self._problem.threat.subspace is not None:  # There, features do not move one by one.
+            z = self._reach[:, None] * (2 * shares_up - 1)
+            return self._repeated.logits(self._repeated.inside(z.flatten(0, 1)))
+        points = torch.lerp(self._lowest[:, None], self._highest[:, None], shares_up)
+        logits, _ = self._problem.context.linearise(points.flatten(0, 1), gradient=False)
+        return logits
 
 
 def stripes(problem: Problem, radius: Tensor) -> Tensor:
@@ -88,7 +106,7 @@ def stripes(problem: Problem, radius: Tensor) -> Tensor:
     return per_row(radius, noise) * noise.sign()
 
 
-def _squares(shape: torch.Size, share: float, source: torch.Generator) -> Tensor:
+def random_squares(shape: torch.Size, share: float, source: torch.Generator) -> Tensor:
     """A mask for each proposal. It covers up to a `share` of a picture, in some of its channels."""
     if len(shape) < 2 or min(shape[-2:]) < _LEAST_SIDE:
         draws = torch.rand(_PROPOSALS_PER_STEP, shape.numel(), generator=source)

@@ -93,7 +93,7 @@ class EstimatedGradients(Problem):
     def _find_amplitude(self, place: int) -> float:
         source = torch.Generator().manual_seed(0)
         directions = _directions(self.x.shape[1:], source, _DIRECTIONS_PER_AMPLITUDE)
-        spread = float(_spreads(self)[place])
+        spread = float(self.spreads()[place])
         responses = {}
         for share in _AMPLITUDES:
             slopes = self._slopes(place, self.x[place], directions, share * spread)
@@ -104,15 +104,6 @@ class EstimatedGradients(Problem):
 
 def _finite(values: Tensor) -> Tensor:
     return values.nan_to_num(nan=0, posinf=0, neginf=0)
-
-
-def _spreads(problem: Problem) -> Tensor:
-    """The range of each input's values, in `z`. With a scale, or for a flat input, it is 1."""
-    if problem.threat.scale is not None:
-        return problem.x.new_ones(len(problem))
-    values = problem.x.flatten(1)
-    spreads = values.amax(1) - values.amin(1)
-    return spreads.where(spreads > 0, 1)
 
 
 def _directions(shape: torch.Size, source: torch.Generator, count: int) -> Tensor:
@@ -141,7 +132,7 @@ def gradient_at_start(problem: Problem) -> Tensor:
 def gradient_understates(problem: Problem, gradient: Tensor) -> Tensor:
     """Whether the model responds to wide random moves far more than its `gradient` foretells."""
     weights = problem.contrast(problem.clean, None)
-    amplitude = per_row(_WIDE_AMPLITUDE * _spreads(problem), gradient)
+    amplitude = per_row(_WIDE_AMPLITUDE * problem.spreads(), gradient)
     squared_rises = problem.x.new_zeros(len(problem))
     squared_forecasts = problem.x.new_zeros(len(problem))
     for signs in _directions(problem.x.shape[1:], torch.Generator().manual_seed(0), _WIDE_MOVES):

@@ -14,16 +14,13 @@ import torch
 from torch import Tensor
 
 from rayprobe.attacks.problem import Problem, Shortest
-from rayprobe.rays.vectors import dot, per_row
+from rayprobe.rays.vectors import dot
 
 # A ray that runs along the boundary has next to no slope, and Newton's step would be wild. So its
 # slope counts as at least this share of the steepest, and its length changes by at most that share.
 _LEAST_SLOPE = 0.3
 _MOST_CHANGE = 0.3
 _OVERSHOOT = 0.03  # How far past the boundary a step aims, as a share of its turn.
-# Clipping shortens a perturbation. The other features make up for it, in a few bounded rounds.
-_ROUNDS_OF_MAKING_UP = 4
-_MOST_MAKING_UP = 2
 
 
 def schedule(first: float, last: float, steps: int) -> list[float]:
@@ -36,18 +33,10 @@ def turned(
 ) -> Tensor:
     """`z` turned towards `gradient` by about the share `turn` of its `length`, then resized."""
     norm = problem.norm
-    if problem.target is None:
-        along = norm.steepest(gradient)
-    else:
-        # Signs alone cannot balance the several classes that stand in a target's way.
-        along = norm.resized(gradient, torch.full_like(length, norm.targeted_turn))
-    moved = norm.within(z + per_row(turn * length, z) * along, length)
-    moved = norm.resized(moved, new_length)
-    if problem.room is not None and not norm.limits_each_feature:
-        for _ in range(_ROUNDS_OF_MAKING_UP):
-            shortfall = new_length / norm.length(problem.inside(moved))
-            moved = moved * per_row(shortfall.clamp(max=_MOST_MAKING_UP), z)
-    return problem.inside(moved.nan_to_num(nan=0))
+    step = norm.step(z, gradient, turn * length, problem.room, problem.target is not None)
+    moved = norm.stretched(norm.within(z + step, length), new_length, problem.room)
+    moved = moved.nan_to_num(nan=0)
+    return problem.inside(moved) if problem.room is None else moved
 
 
 def follow_boundary(

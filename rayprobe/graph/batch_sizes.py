@@ -24,7 +24,7 @@ _COPIES_FOR_A_GRADIENT = 2
 _SHARE_OF_FREE_MEMORY = 0.5
 
 _VALUES_PER_POOL = 2**26  # A quarter of a gigabyte in float32.
-_COPIES_IN_AN_ATTACK = 32  # Of an input: the search over squares holds four of eight proposals.
+_COPIES_IN_AN_ATTACK = 32  # Of an input: the search over squares holds a few for each proposal.
 
 
 def suitable_batch(widest: int, device_type: str) -> int:

@@ -168,7 +168,10 @@ class Context:
         samples: The place of each input in the data.
         references: Other inputs, for an attack, or a direction that asks for them.
         budgets: The distances at which robust accuracy was asked for.
-        seed: The run's.
+        seed: The seed of the run.
+        curve: Whether distances are wanted. If not, any flip within a budget is as good as another.
+        random: Whether the model is random. `module` and the gradients are then averages over many
+            draws, and what an attack returns is stretched to the budget and judged on fresh draws.
     """
 
     model: Model
@@ -184,6 +187,8 @@ class Context:
     references: References | None = None
     budgets: Sequence[float] = ()
     seed: int = 0
+    curve: bool = True
+    random: bool = False
 
     @property
     def prediction(self) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rayprobe.common.errors import RayprobeError
-from rayprobe.rays.norms import EUCLIDEAN, NORMS, Norm
+from rayprobe.rays.norms import EUCLIDEAN, NORMS, Norm, Room
 from rayprobe.rays.vectors import like, per_row
 
 Bound = float | Tensor
@@ -22,7 +22,7 @@ class Threat:
     """The threat options, for one batch of inputs. Its tensors are on the CPU.
 
     Attributes:
-        norm: `l2` or `linf`.
+        norm: `l1`, `l2` or `linf`.
         box: The lowest and highest values that points are held to: numbers, or tensors in the
             shape of one input.
         scale: Each feature's unit, in the shape of one input.
@@ -58,10 +58,17 @@ class Threat:
             vectors = vectors.where(self.mask.to(vectors.device), 0)
         return vectors
 
-    def steepest(self, gradient: Tensor) -> Tensor:
-        """The allowed direction of length 1 that gains most along `gradient`."""
+    def steepest(self, gradient: Tensor, x: Tensor | None = None) -> Tensor:
+        """The allowed direction of length 1 that gains most along `gradient`.
+
+        In L1 that is a single feature, at whose bound a clipped ray would stop. Given the inputs
+        `x`, it takes in the next steepest features too.
+        """
         per_scaled_unit = self.in_units(gradient)
-        return self.in_units(norm_of(self).steepest(per_scaled_unit))
+        room = None if x is None else room_at(self, x)
+        if room is None:
+            return self.in_units(norm_of(self).steepest(per_scaled_unit))
+        return self.in_units(norm_of(self).aim_within(per_scaled_unit, room))
 
     def clip(self, points: Tensor) -> Tensor:
         """The nearest points within the box."""
@@ -79,6 +86,20 @@ def _of_rows(values: Tensor | None, rows: Any) -> Tensor | None:
 
 def norm_of(threat: Threat) -> Norm:
     return NORMS[threat.norm]
+
+
+def room_at(threat: Threat, x: Tensor) -> Room | None:
+    """What the box and the mask leave each feature of `x`, in multiples of its scale."""
+    if threat.box is None:
+        return None
+    down, up = (like(bound, x) - x for bound in threat.box)
+    if threat.scale is not None:
+        down = down / like(threat.scale, x)
+        up = up / like(threat.scale, x)
+    if threat.mask is not None:
+        down = down.where(threat.mask.to(x.device), 0)
+        up = up.where(threat.mask.to(x.device), 0)
+    return Room(down.clamp(max=0), up.clamp(min=0))
 
 
 def allowed(threat: Threat, u: Tensor) -> Tensor:

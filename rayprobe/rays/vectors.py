@@ -14,12 +14,17 @@ def per_row(values: Tensor, like: Tensor) -> Tensor:
     return values.reshape(-1, *[1] * (like.ndim - 1))
 
 
+def as_matrix(vectors: Tensor) -> Tensor:
+    """A row for each vector, even if there are none."""
+    return vectors.reshape(len(vectors), vectors.shape[1:].numel())
+
+
 def norms(vectors: Tensor, order: int = 2) -> Tensor:
-    return vectors.reshape(len(vectors), vectors.shape[1:].numel()).norm(order, dim=1)
+    return as_matrix(vectors).norm(order, dim=1)
 
 
 def finite_rows(x: Tensor) -> Tensor:
-    return x.isfinite().reshape(len(x), x.shape[1:].numel()).all(1)
+    return as_matrix(x.isfinite()).all(1)
 
 
 def unit(vectors: Tensor) -> Tensor:
@@ -29,7 +34,7 @@ def unit(vectors: Tensor) -> Tensor:
 
 
 def dot(first: Tensor, second: Tensor) -> Tensor:
-    return (first * second).reshape(len(first), first.shape[1:].numel()).sum(1)
+    return as_matrix(first * second).sum(1)
 
 
 def like(value: Any, other: Tensor) -> Any:

@@ -17,6 +17,7 @@ from rayprobe.probes.rungs import Probes, Rungs
 from rayprobe.rays.effort import Effort
 from rayprobe.rays.provers.choice import Provers
 from rayprobe.rays.threat import Threat
+from rayprobe.schema.defaults import Defaults
 from rayprobe.schema.run import RunPlan
 from rayprobe.store.entries import Entries, Part
 
@@ -46,6 +47,7 @@ class Job:
     example: Tensor
     kept: list[int] | None
     classes: Classes
+    defaults: Defaults
     plan: RunPlan
     directions: Mapping[str, Choice]
     controls: Mapping[str, Chunk]
@@ -67,6 +69,7 @@ class Bench:
     def __init__(self, job: Job, network: Network) -> None:
         self.job = job
         self.network = network
+        network.defaults = job.defaults  # A worker opens the model itself, and must work alike.
         self.aimer = Aimer(network, job.model, job.seed, job.references, job.budgets)
         self.provers = Provers(network, job.effort)
         self.needs_device_check = network.device.type != "cpu" and not network.verdict.random

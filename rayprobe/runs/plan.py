@@ -15,6 +15,7 @@ from rayprobe.plugging.choices import Choice, choose
 from rayprobe.plugging.interfaces import Data, Model, Split
 from rayprobe.probes.taps import choose_taps
 from rayprobe.runs.directions import Given, choose_directions
+from rayprobe.schema.defaults import for_a_table
 from rayprobe.schema.settings import Settings
 from rayprobe.schema.values import AUTO
 
@@ -46,6 +47,8 @@ class Plan:
         seen_by_head: Collection[str] = (),
     ) -> None:
         """`seen_by_head` holds the hashes of the inputs that the model's head was fitted on."""
+        if settings.command == "evaluate":
+            network.defaults = for_a_table(network.defaults)
         self.network = network
         self.settings = settings
         self.kept = kept

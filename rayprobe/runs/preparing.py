@@ -118,6 +118,7 @@ def job_for(plan: Plan, record: RunRecord, aimer: Aimer) -> Job:
         example=plan.reader.example.to(plan.network.dtype),
         kept=plan.kept,
         classes=plan.classes,
+        defaults=plan.network.defaults,
         plan=record.plan,
         directions=plan.directions,
         controls=controls,

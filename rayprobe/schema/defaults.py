@@ -1,6 +1,6 @@
 """Every default that depends on the size of the model, in one table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 LARGE_FROM_UNITS = 500_000
 """Past this many units for one input, a pass costs milliseconds, and the model counts as large."""
@@ -131,3 +131,15 @@ def defaults_for(units: int) -> Defaults:
     if units > LARGE_FROM_UNITS:
         return LARGE
     return SMALL
+
+
+def for_a_table(defaults: Defaults) -> Defaults:
+    """Those of `evaluate`, whose rays only check and show what its attack finds."""
+    return replace(
+        defaults,
+        run_grid=LARGE.run_grid,
+        ladder_grid=LARGE.run_grid,
+        dense_ladders=False,
+        later_crossings_within=LARGE.later_crossings_within,
+        solved_within=LARGE.solved_within,
+    )

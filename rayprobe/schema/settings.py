@@ -70,7 +70,7 @@ class Common:
         "Take the inputs at these places instead.", "3,17", parse=values.indices, key="samples"
     ).default(None)
 
-    norm: str = _threat("What ε is measured in: l2 or linf.", "NORM").default("l2")
+    norm: str = _threat("What ε is measured in: l1, l2 or linf.", "NORM").default("l2")
     clip: Any = _CLIP.default(False)
     bounds: Any = _threat(
         "Clip to this range instead: LOW,HIGH; data, for each feature's own; or a .npy file of the "
