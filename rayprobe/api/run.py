@@ -69,9 +69,9 @@ class Run:
         """Statistics, with the threat and the attack that they hold for, and any doubts about them.
 
         Args:
-            name: `robust_accuracy`, `robust_accuracy_by_class`, `accuracy`, `by_direction`,
-                `by_class`, `nearest_by_class`, `direction_pairs`, `depth`, `tap_crossings`,
-                `first_loss` or `formation`.
+            name: `robust_accuracy`, `by_attack`, `robust_accuracy_by_class`, `accuracy`,
+                `by_direction`, `by_class`, `nearest_by_class`, `direction_pairs`, `depth`,
+                `tap_crossings`, `first_loss` or `formation`.
             at: Other budgets for robust accuracy. An attack has tried hardest at the run's own.
         """
         chosen = None if at is None else budgets(at)
@@ -182,8 +182,8 @@ def finish(store: Store) -> Run:
     reported = run._reported
     store.write(TABLE, as_csv(results.rays))
     if reported.is_evaluation or results.settings.at:
-        for name, content_of in papers.FILES.items():
-            store.write(name, content_of(reported))
+        for name, content in papers.files_of(reported).items():
+            store.write(name, content)
 
     summary = plain(reported.statistics.summary())
     results.record = results.record.having(complete=results.complete, summary=summary)

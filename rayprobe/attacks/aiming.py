@@ -10,11 +10,9 @@ from torch import Tensor
 from rayprobe.common.errors import RayprobeError
 from rayprobe.graph.network import Network
 from rayprobe.plugging.choices import Choice, choose
-from rayprobe.plugging.interfaces import Aim, Context, Model, References, digest
+from rayprobe.plugging.interfaces import Aim, Context, Model, References, seed_from
 from rayprobe.rays.threat import Threat
 from rayprobe.rays.vectors import as_tensor
-
-_SEED_DIGITS = 15  # Of a hexadecimal hash. So many fit a generator's seed.
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class Aimer:
 
         return Context(
             model=self.model,
-            module=network.module,
+            module=network.answering,
             logits=network.place(network.logits(x) if clean is None else clean).clone(),
             generators=generators,
             batch_size=network.batch_size,
@@ -68,6 +66,7 @@ class Aimer:
             budgets=self.budgets,
             seed=self.seed,
             curve=self.curve,
+            random=network.answering is not network.module,
         )
 
     def aim(
@@ -99,7 +98,7 @@ class Aimer:
     ) -> list[torch.Generator]:
         generators = []
         for sample in samples:
-            seed = int(digest(self.seed, sample, direction.name, draw)[:_SEED_DIGITS], 16)
+            seed = seed_from(self.seed, sample, direction.name, draw)
             generators.append(torch.Generator().manual_seed(seed))
         return generators
 

@@ -74,7 +74,7 @@ class Descent:
             before = z
             z = turned(part, z, pullback(weights), turn, radius, radius)
             has_moved = as_matrix(z - before).abs().amax(1) > 0
-            going = places_of(has_moved & (leads >= 0))
+            going = places_of(has_moved & part.is_undecided(leads))
             if len(going) < len(places):
                 part = part[going]
                 rows = rows[going]

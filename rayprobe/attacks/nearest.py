@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from rayprobe.attacks.aiming import Aimer
+from rayprobe.attacks.problem import places_of
 from rayprobe.attacks.witnesses import keep_closer, nothing_found, witnesses
 from rayprobe.common.errors import RayprobeError
 from rayprobe.graph.gradients import NoGradient
@@ -25,6 +27,7 @@ from rayprobe.rays.vectors import finite_rows
 _PAST_THE_END = 1.001
 _FRACTIONS = torch.tensor([0.95, 1 / _PAST_THE_END, 1], dtype=torch.float64)
 _SHARE_OF_THE_TOLERANCE = 0.25
+_BEFORE_THE_END = 0.999  # A witness lies a little further on, and so is still within the budget.
 
 
 def require_fine_precision(network: Network) -> None:
@@ -44,6 +47,10 @@ def nearest_boundary(
 ) -> Nearest:
     """By an attack and those that it includes. An input that needs no change is at distance 0."""
     require_fine_precision(aimer.network)
+    if traits_of(attack).needs_budgets:
+        raise RayprobeError(
+            f"The attack {attack.label!r} works at given budgets. Use `evaluate`, with `at`."
+        )
     found = attacked(aimer, threat, attack, x, clean, samples)
     for name in traits_of(attack).includes:
         with suppress(NoGradient):
@@ -64,6 +71,22 @@ def attacked(
     aimer: Aimer, threat: Threat, attack: Choice, x: Tensor, clean: Tensor, samples: Sequence[int]
 ) -> Nearest:
     """Runs one attack, and finds a witness along each perturbation that it returns."""
+    if traits_of(attack).minimises or not aimer.budgets:
+        return _attacked_once(aimer, threat, attack, x, clean, samples)
+    result = nothing_found(x)
+    for budget in aimer.budgets:
+        rows = places_of(~(result.distance <= budget))
+        if len(rows):
+            at_budget = replace(aimer, budgets=[budget])
+            own = [samples[row] for row in rows.tolist()]
+            found = _attacked_once(at_budget, threat[rows], attack, x[rows], clean[rows], own)
+            keep_closer(result, rows, found)
+    return result
+
+
+def _attacked_once(
+    aimer: Aimer, threat: Threat, attack: Choice, x: Tensor, clean: Tensor, samples: Sequence[int]
+) -> Nearest:
     network = aimer.network
     result = nothing_found(x)
     x = x.cpu()
@@ -78,8 +101,16 @@ def attacked(
         rows = rows[is_usable]
         if len(rows):
             rays = Rays(network, threat[rows], x[rows], perturbation[is_usable], clean[rows])
-            keep_closer(result, rows, witnesses(rays, _first_flips(rays, lengths[is_usable])))
+            find_flips = _first_flips if aimer.curve else _any_flips
+            keep_closer(result, rows, witnesses(rays, find_flips(rays, lengths[is_usable])))
     return result
+
+
+def _any_flips(rays: Rays, lengths: Tensor) -> Tensor:
+    """Where no distance is wanted, a perturbation that is well across needs no search."""
+    nearly = _BEFORE_THE_END * lengths
+    is_across = rays.lead(rays.rows, rays.logits(rays.rows, nearly)) < 0
+    return nearly.where(is_across, _first_flips(rays, lengths.masked_fill(is_across, 0)))
 
 
 def _first_flips(rays: Rays, lengths: Tensor) -> Tensor:

@@ -136,6 +136,10 @@ class Problem:
         """How far each input is from flipping. It is negative once the attack has succeeded."""
         return lead(logits, self.leader, self.target).where(finite_rows(logits), torch.inf)
 
+    def is_undecided(self, leads: Tensor) -> Tensor:
+        """Whether an attack at a budget goes on. A random model errs more often past a flip."""
+        return (leads >= 0) | self.context.random
+
     def rivals(self, logits: Tensor, count: int) -> Tensor:
         """For each input, up to `count` classes that are worth reaching, the highest first."""
         if self.target is not None:

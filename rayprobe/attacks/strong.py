@@ -12,6 +12,8 @@ inputs go on to each next step.
 3. Where the gradient is zero, steps 1 and 2 run with rounding taken as the identity. Where it is
    zero or understates the model's response, `best` and a start from another class run on estimated
    gradients, and then the squares.
+
+A random model gets descents towards its nearest rivals, and none of the rest.
 """
 
 from contextlib import suppress
@@ -50,6 +52,10 @@ _ROUNDS_WITHOUT_BUDGETS = 2
 _ESTIMATED_STEPS = 50
 _ESTIMATED_RIVALS = 2
 
+# So does the mean of a random model's gradients cost dozens.
+_RIVALS_IF_RANDOM = 3
+_TURNS_IF_RANDOM = schedule(first=1, last=0.05, steps=20)
+
 
 @dataclass
 class Strong:
@@ -78,6 +84,8 @@ class Strong:
     def __call__(self, x: Tensor, context: Context) -> Tensor:
         problem = Problem(x, context)
         shortest = Shortest(problem)
+        if context.random:
+            return problem.threat.in_units(_lowest_mean_lead(problem, shortest))
         with suppress(NoGradient):
             self._with_gradients(problem, shortest)
         contested = _contested(problem, shortest)
@@ -88,7 +96,7 @@ class Strong:
     def _with_gradients(self, problem: Problem, shortest: Shortest) -> None:
         context = problem.context
         if not context.curve:
-            descent = Descent(problem, shortest, _each_given(problem, min(context.budgets)))
+            descent = Descent(problem, shortest, _each_given(problem, _least_budget(context)))
             descent.run(problem.each(), problem.origin(), None, _FIRST_TURNS)
             problem = _contested(problem, shortest)
         if not len(problem):
@@ -138,13 +146,26 @@ class Strong:
             square_search(problem, shortest, shortest.z(problem), radius, self.queries)
 
 
+def _lowest_mean_lead(problem: Problem, shortest: Shortest) -> Tensor:
+    """For a random model. Searches that compare single points would only pick lucky draws."""
+    descent = Descent(problem, shortest, _each_given(problem, problem.context.budgets[0]))
+    rivals = nearest_rivals(problem, _RIVALS_IF_RANDOM)
+    for rival in rivals.classes.T:
+        descent.run(problem.each(), problem.origin(), rival, _TURNS_IF_RANDOM)
+    return descent.z
+
+
 def _each_given(problem: Problem, value: float) -> Tensor:
     return problem.x.new_full((len(problem),), value)
 
 
 def _is_contested(problem: Problem, shortest: Shortest) -> Tensor:
     """Whether each still survives a budget. All do, if no budget was asked for."""
-    return shortest.length(problem) > min(problem.context.budgets, default=0)
+    return shortest.length(problem) > _least_budget(problem.context)
+
+
+def _least_budget(context: Context) -> float:
+    return min(context.budgets, default=0)
 
 
 def _contested(problem: Problem, shortest: Shortest) -> Problem:

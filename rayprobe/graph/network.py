@@ -1,5 +1,6 @@
 """A classifier as the rest of the engine sees it, verified or not."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from rayprobe.common.errors import RayprobeError, describe, warn
 from rayprobe.common.faults import stop_if_of_the_machine
+from rayprobe.graph.averaging import Averaged
 from rayprobe.graph.batch_sizes import (
     batch_that_fits,
     checked_at_other_sizes,
@@ -45,6 +47,8 @@ class Network:
     """A classifier with what was found out by running it. Use it only inside `open_network`.
 
     Attributes:
+        module: The user's, wrapped to give plain logits.
+        answering: What gives this network's logits: `module`, or its mean over several draws.
         graph: Its operations, if it can be replayed from them at any precision, and so bounded.
         recorded: The operations of one pass, even if they cannot be replayed.
         piecewise_linear: Whether it is linear between the points at which its units switch.
@@ -75,6 +79,7 @@ class Network:
         self._programs: dict[object, Program] = {}
 
         logits = self._first_pass(module, keep)
+        self.answering: nn.Module = self.module
         self.classes = logits.shape[1]
         sizes = [math.prod(shape) for shape in self.layers.values()]
         found = examine(self.module, example, defaults_for(sum(sizes)).repeats, taught)
@@ -123,6 +128,12 @@ class Network:
             raise RayprobeError("The model gives NaN or infinite logits for a finite input.")
         return logits
 
+    def averaged(self, draws: int) -> "Network":
+        """The same random network, whose logits and gradients are means over so many draws."""
+        network = copy.copy(self)
+        network.answering = Averaged(self.module, draws)
+        return network
+
     @property
     def batch_size(self) -> int:
         return self.passes.now
@@ -163,7 +174,8 @@ class Network:
 
     def own_logits(self, x: Tensor) -> Tensor:
         """From the user's module itself, on its device."""
-        return torch.cat(self.passes.over(len(x), lambda batch: self.module(self.place(x[batch]))))
+        batches = self.passes.over(len(x), lambda batch: self.answering(self.place(x[batch])))
+        return torch.cat(batches)
 
     def linearise(self, x: Tensor, gradient: bool = True) -> Linearised:
         """The logits, and the map from weights on them to a gradient: analytic if verified."""
@@ -173,7 +185,7 @@ class Network:
         return joined([of_a_group(group) for group in x.split(self.group_size)])
 
     def autograd(self, x: Tensor) -> Linearised:
-        return by_autograd(self.module, self.place(x))
+        return by_autograd(self.answering, self.place(x))
 
     def gradient(self, x: Tensor, weights: Tensor) -> Tensor:
         def of_a_pool(pool: slice) -> Tensor:

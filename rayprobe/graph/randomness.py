@@ -1,10 +1,11 @@
-"""Notices a model that draws random numbers, whether or not the draw shows in its logits."""
+"""Notices a model that draws random numbers, even if its logits hide that, and seeds them."""
 
 import os
 import pickle
 import random
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -17,6 +18,25 @@ _NUMPY = np.random.Generator, np.random.RandomState
 _NOT_THE_USERS = {"torch", "rayprobe", "numpy", *sys.stdlib_module_names}
 # These are tagged as random for the sake of a dropout that eval mode turns off.
 _IDLE_IN_EVAL = ("attention", "rnn", "lstm", "gru")
+
+
+@contextmanager
+def global_seed(seed: int) -> Iterator[None]:
+    """Seeds the global generators that are in use, and gives their states back afterwards."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed_all(seed)
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
 
 
 def is_random(node: Node) -> bool:

@@ -15,6 +15,7 @@ from rayprobe.plugging import registry
 
 # A comma starts the next option only before `key=`, so that `window=(3,3)` stays whole.
 _NEXT_OPTION = re.compile(r",\s*(?=[\w-]+\s*=)")
+_ATTACK_LIBRARIES = ("foolbox", "torchattacks")
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,20 @@ def choose(kind: str, spec: Any) -> Choice:
         target = plugin.load(kind, name)
         version = plugin.version
     else:
+        target = _wrapped(kind, target)
         name = name_of(target)
         version = None
     return Choice(name, dict(options), configure(f"{kind} {name!r}", target, options), version)
+
+
+def _wrapped(kind: str, target: Any) -> Any:
+    """Another library's attack object goes to the offer that has that library's name."""
+    if kind == "attack":
+        for base in type(target).__mro__:
+            library = base.__module__.partition(".")[0]
+            if library in _ATTACK_LIBRARIES:
+                return registry.load(kind, library)(target)
+    return target
 
 
 def name_of(target: object) -> str:
@@ -59,6 +71,8 @@ def name_of(target: object) -> str:
 def configure(title: str, target: Any, options: Mapping[str, Any]) -> Any:
     accepted = accepted_options(target)
     for key, value in options.items():
+        if key not in accepted and _takes_any_option(target):
+            continue
         if key not in accepted:
             advice = suggest(key, accepted) if accepted else "It takes none."
             raise RayprobeError(f"The {title} has no option {key!r}. {advice}")
@@ -73,6 +87,11 @@ def configure(title: str, target: Any, options: Mapping[str, Any]) -> Any:
     if options:
         return functools.update_wrapper(functools.partial(target, **options), target)
     return target
+
+
+def _takes_any_option(target: Any) -> bool:
+    """Such a class says so by `passes_options_on`, and checks them itself."""
+    return inspect.isclass(target) and getattr(target, "passes_options_on", False)
 
 
 def accepted_options(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:

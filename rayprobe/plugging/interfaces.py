@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
     from PIL.Image import Image
 
+_SEED_DIGITS = 15
+
 
 @dataclass(frozen=True)
 class Split:
@@ -62,6 +64,11 @@ def digest(*parts: object) -> str:
         else:
             state.update(repr(part).encode())
     return state.hexdigest()
+
+
+def seed_from(*parts: object) -> int:
+    """A seed that depends on all the `parts`, and that fits any generator of torch's."""
+    return int(digest(*parts)[:_SEED_DIGITS], 16)
 
 
 @dataclass(frozen=True)
@@ -170,8 +177,9 @@ class Context:
         budgets: The distances at which robust accuracy was asked for.
         seed: The seed of the run.
         curve: Whether distances are wanted. If not, any flip within a budget is as good as another.
-        random: Whether the model is random. `module` and the gradients are then averages over many
-            draws, and what an attack returns is stretched to the budget and judged on fresh draws.
+        random: Whether `module` and the gradients are averages over draws of a random model. Each
+            input's label then leads its `logits`, and what an attack returns is stretched to the
+            budget and judged on fresh draws, whether or not it flips the average.
     """
 
     model: Model
@@ -229,7 +237,9 @@ class Direction(Protocol):
     An attack may also declare these:
 
     - `minimises = True` says that it looks for the nearest flip at any distance, so that finding
-      none is a failure. Otherwise it may work only at `Context.budgets`.
+      none is a failure. Any other attack is called once for each budget of a run, from the least,
+      with that one alone in `Context.budgets`.
+    - `needs_budgets = True` says that it cannot work without one.
     - `needs_gradient = False` says that it allows for gradients that are missing or masked, and
       `True` that it cannot. Otherwise it is tried on a few inputs before a run starts.
     - `includes = ["deepfool"]` names attacks that run beside it, and whose flips count as its own.

@@ -15,12 +15,13 @@ class Traits:
     path: bool = False
     references: bool | Sequence[int] = False
     minimises: bool = False
+    needs_budgets: bool = False
     needs_gradient: bool | None = None
     includes: Sequence[str] = ()
 
 
 # Any true value turns one of these on, such as the name that `frequency` holds in `attack`.
-_SWITCHES = {"random", "attack", "path", "minimises"}
+_SWITCHES = {"random", "attack", "path", "minimises", "needs_budgets"}
 
 
 def traits_of(choice: Choice) -> Traits:

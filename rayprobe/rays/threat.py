@@ -139,3 +139,14 @@ def check_within(threat: Threat, x: Tensor) -> None:
         f"Clipping holds points to [{low:g}, {high:g}], but {found}. Give the right bounds, or do "
         "not clip."
     )
+
+
+def stretched_to(threat: Threat, x: Tensor, perturbation: Tensor, budget: float) -> Tensor:
+    """Each perturbation, longer or shorter, so that it spends the budget and keeps to the box."""
+    z = perturbation
+    if threat.scale is not None:
+        z = z / like(threat.scale, z)
+    if threat.mask is not None:
+        z = z.where(threat.mask.to(z.device), 0)
+    z = norm_of(threat).stretched(z, z.new_full((len(z),), budget), room_at(threat, x))
+    return threat.in_units(z)

@@ -48,12 +48,20 @@ class Reported:
             return []
         return robustness.default_budgets(self.results)
 
-    def robust_row(self, eps: float) -> Row:
-        return robustness.row(self.population.counted, eps, self.population.number_left_out)
+    def robust_row(self, eps: float, attack: str | None = None) -> Row:
+        """Under one attack, or else the worst case."""
+        inputs = self.population.counted
+        if attack is not None:
+            inputs = robustness.under_attack(inputs, attack)
+        return robustness.row(inputs, eps, self.population.number_left_out)
 
     @cached_property
     def faults(self) -> pd.DataFrame:
-        """The rays that have a reason to give."""
+        """The rays that have a reason to give, or without rays the inputs."""
+        if not self.results.directions:
+            inputs = self.results.inputs.dropna(subset="reason")
+            columns = {"file": inputs.path.fillna(""), "why": inputs.reason}
+            return pd.DataFrame({"sample": inputs["sample"], **columns})
         rays = self.results.rays.dropna(subset="reason").drop_duplicates(["sample", "reason"])
         return pd.DataFrame(
             {

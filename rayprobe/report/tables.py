@@ -62,6 +62,8 @@ def _direction(run: Reported, row: Row) -> dict[str, str]:
 
 
 def robust_accuracy(run: Reported) -> pd.DataFrame:
+    """The worst case, and beside it each attack alone if there are several."""
+    labels = run.results.attack_labels
     rows = []
     for eps in dict.fromkeys([0, *run.budgets]):
         row = run.robust_row(eps)
@@ -71,6 +73,9 @@ def robust_accuracy(run: Reported) -> pd.DataFrame:
             "accuracy": accuracy(row),
             "95% interval": share_interval(row, "accuracy"),
         }
+        if len(labels) > 1:
+            for label in labels:
+                cells[f"by {label}"] = accuracy(run.robust_row(eps, label)) if eps else ""
         if row["failed"]:
             cells["failed"] = f"{row['failed']:,}"
         rows.append(cells)

@@ -7,12 +7,13 @@ import pandas as pd
 
 from rayprobe.common.wording import count, listed
 from rayprobe.results.reading import Results
+from rayprobe.schema.defaults import JUDGED_DRAWS
 from rayprobe.schema.records import Stage
 from rayprobe.schema.settings import BASELINE_ATTACK
 
 NO_TABLE_IF_RANDOM = (
     "The model is random, so a lucky draw would count as a flip, and its robust accuracy would be "
-    "too low. Fix its randomness, as by drawing its noise once, or give its deterministic part."
+    "too low. Use `evaluate`, which judges it on fresh draws."
 )
 
 # A sign of masked gradients must show on this share of the inputs that were tried for it.
@@ -61,12 +62,12 @@ def doubts_in_words(results: Results) -> str:
 
 
 def searches(results: Results) -> list[str]:
-    """Everything whose flips count towards the nearest boundary, the run's attack first."""
+    """Everything whose flips count towards the nearest boundary, the run's attacks first."""
     found = []
     attack = results.record.attack
     if attack is not None:
-        found.append(str(results.settings.attack))
-        if BASELINE_ATTACK not in (results.settings.attack, *attack.includes):
+        found += attack.labels
+        if results.settings.curve and BASELINE_ATTACK not in attack.with_included:
             found.append(BASELINE_ATTACK)
     directions = [name for name, plan in results.plans.items() if not plan.through_witness]
     if directions:
@@ -82,8 +83,8 @@ def masking_doubt(results: Results) -> Doubt | None:
     of_random_rays = _sign_in_random_rays(results)
     if signs and attack.allows_for_masking and not of_random_rays:
         return Doubt(
-            f"The model's gradients are masked ({'; '.join(signs)}), so the attack "
-            f"{results.settings.attack} also searched without them.",
+            f"The model's gradients are masked ({'; '.join(signs)}), so the attack also "
+            "searched without them.",
             remedy="An attack that is made for this model may still need smaller changes.",
         )
     signs += of_random_rays
@@ -139,9 +140,17 @@ def _is_telling(shown: int, tried: int, share: float) -> bool:
 def _randomness(results: Results) -> Doubt | None:
     if not results.record.verdict.random:
         return None
+    attack = results.record.attack
+    if attack is not None and attack.averaged_draws is not None:
+        return Doubt(
+            f"This model is random. Attacks averaged its gradients over {attack.averaged_draws} "
+            f"draws, and accuracy is the share of correct answers in {JUDGED_DRAWS} fresh draws "
+            "for each input.",
+            remedy="An attacker who may ask many times, and needs one wrong answer, does better.",
+        )
     return Doubt(
         "This model is random, so its margins are single draws: another pass may not flip there.",
-        remedy="For that reason no robust accuracy is given.",
+        remedy="For its robust accuracy, use `evaluate`.",
         is_unresolved=True,
     )
 
@@ -156,10 +165,16 @@ def _unfinished(results: Results) -> Doubt | None:
     progress = [
         f"{results.inputs_done[stage]:,} {what}"
         for stage, what in _WHAT_A_STAGE_GIVES.items()
-        if stage is not Stage.ATTACKS or results.record.attack is not None
+        if _has_work(results, stage)
     ]
     text = f"This run is partial. Of its {count(results.record.plan.samples, 'input')}, "
     text += f"{listed(progress)}."
     if results.record.written_as is not None:
         return Doubt(f"{text} They are not a random share of the data.", is_unresolved=True)
     return Doubt(text, "They were taken in random order, and the same command carries on.")
+
+
+def _has_work(results: Results, stage: Stage) -> bool:
+    if stage is Stage.ATTACKS:
+        return results.record.attack is not None
+    return bool(results.directions)

@@ -8,6 +8,7 @@ from rayprobe.schema.outcomes import Status
 from rayprobe.schema.records import (
     AttackRecord,
     DepthRecord,
+    DrawsRecord,
     InputRecord,
     LadderRecord,
     RayKey,
@@ -35,6 +36,7 @@ class Evidence:
     rays: dict[RayKey, RayRecord] = field(default_factory=dict)
     attacks: dict[str, AttackRecord] = field(default_factory=dict)
     witness: WitnessRecord | None = None
+    draws: list[DrawsRecord] = field(default_factory=list)
     depth: DepthRecord | None = None
     ladders: dict[RayKey, LadderRecord] = field(default_factory=dict)
 
@@ -55,6 +57,8 @@ def gathered(records: Iterable[StageRecord], stages: list[Stage]) -> list[Eviden
                 by_sample[record.sample].attacks[record.attack] = record
             case WitnessRecord():
                 by_sample[record.sample].witness = record
+            case DrawsRecord():
+                by_sample[record.sample].draws.append(record)
             case DepthRecord():
                 by_sample[record.sample].depth = record
             case LadderRecord():
@@ -68,7 +72,7 @@ class NearestBoundary:
 
     Attributes:
         by_baseline: By the attack that runs beside every other.
-        by_attack: By the run's attack, with those that it includes.
+        by_attack: By the run's attacks, with those that they include.
         distance: The least of all attacks and rays.
         source: The attack or the direction that gave it.
     """
@@ -91,7 +95,7 @@ def nearest_known(evidence: Evidence, run: RunRecord) -> NearestBoundary:
         for name, attack in evidence.attacks.items()
         if attack.distance is not None
     }
-    own_names = [run.settings.attack, *run.attack.includes]
+    own_names = run.attack.with_included
     own_distances = [distance for name, distance in by_name.items() if name in own_names]
 
     source = min(by_name, key=by_name.__getitem__, default=None)

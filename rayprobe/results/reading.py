@@ -124,6 +124,11 @@ class Results:
     def complete(self) -> bool:
         return self.inputs_done[Stage.LAYERS] >= self.record.plan.samples and not self.stopped
 
+    @property
+    def attack_labels(self) -> list[str]:
+        """Of the attacks that were asked for."""
+        return [] if self.record.attack is None else self.record.attack.labels
+
     @cached_property
     def has_labels(self) -> bool:
         return bool(self.inputs.label.notna().any())
@@ -170,6 +175,8 @@ class Results:
 
     def row(self, sample: int, direction: str | None = None, draw: int = 0) -> int:
         """A ray's place in `rays`. Without `direction`, the run's first is meant."""
+        if not self.directions:
+            raise RayprobeError("The run only decided its budgets, so it has no rays.")
         direction = direction or self.directions[0]
         if direction not in self.directions:
             raise RayprobeError(

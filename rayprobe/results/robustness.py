@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rayprobe.common.errors import RayprobeError
+from rayprobe.common.wording import listed
 from rayprobe.results.doubts import NO_TABLE_IF_RANDOM
 from rayprobe.results.intervals import share_estimate
 from rayprobe.results.reading import Results
@@ -54,19 +55,46 @@ def attacked_population(results: Results) -> Population:
 
 
 def has_robust_accuracy(results: Results) -> bool:
-    return not results.record.verdict.random
+    return not results.record.verdict.random or results.record.command == "evaluate"
 
 
-def require_robust_accuracy(results: Results) -> None:
+def has_curve(results: Results) -> bool:
+    """Whether its distances say how many inputs stand at any budget."""
+    return results.settings.curve and not results.record.verdict.random
+
+
+def require_robust_accuracy(results: Results, budgets: Sequence[float]) -> None:
     if not has_robust_accuracy(results):
         raise RayprobeError(NO_TABLE_IF_RANDOM)
+    if not set(budgets) <= {0, *results.settings.at}:
+        require_curve(results)
 
 
-def stands(inputs: pd.DataFrame, eps: float) -> "pd.Series[bool]":
-    """At 0, whether each is correct."""
+def require_curve(results: Results) -> None:
+    if not has_robust_accuracy(results):
+        raise RayprobeError(NO_TABLE_IF_RANDOM)
+    if not has_curve(results):
+        decided = listed([f"{eps:.4g}" for eps in results.settings.at])
+        raise RayprobeError(f"This run has no curve. It decided only these budgets: {decided}.")
+
+
+def stands(inputs: pd.DataFrame, eps: float) -> "pd.Series[Any]":
+    """Whether each is robust, or at 0 correct. For a random model, in what share of its draws."""
+    if inputs.shares.notna().any():
+        return inputs.shares.map(lambda shares: shares[eps] if shares else 0.0).astype(float)
     if eps == 0:
         return inputs.correct
     return inputs.correct & ~inputs.failed & (inputs.flips_at > eps)
+
+
+def under_attack(inputs: pd.DataFrame, label: str) -> pd.DataFrame:
+    """The inputs as they would be if only this attack had looked for flips."""
+    outcomes = [by_attack[label] for by_attack in inputs.by_attack]
+    return inputs.assign(
+        failed=np.array([outcome.failed for outcome in outcomes], bool),
+        flips_at=np.array([outcome.flips_at for outcome in outcomes], float),
+        shares=[outcome.shares for outcome in outcomes],
+    )
 
 
 def default_budgets(results: Results) -> list[float]:
@@ -91,23 +119,34 @@ def row(inputs: pd.DataFrame, eps: float, left_out: int) -> dict[str, Any]:
     return {
         "eps": eps,
         "n": len(inputs),
-        "robust": int(robust.sum()),
+        "robust": round(robust.sum()),
         **share_estimate(robust, inputs["sample"]).columns("accuracy"),
-        "correct": int(inputs.correct.sum()),
+        "correct": round(stands(inputs, 0).sum()),
         "failed": int(inputs.failed.sum()),
         "left_out": left_out,
     }
 
 
 def table(results: Results, budgets: Sequence[float]) -> pd.DataFrame:
-    require_robust_accuracy(results)
+    require_robust_accuracy(results, budgets)
     inputs = attacked_population(results)
     rows = [row(inputs.counted, eps, inputs.number_left_out) for eps in budgets]
     return pd.DataFrame(rows, columns=list(row(inputs.counted, 0, 0)))
 
 
+def by_attack(results: Results, budgets: Sequence[float]) -> pd.DataFrame:
+    """Each attack is credited with its own flips, and those of any that it includes."""
+    require_robust_accuracy(results, budgets)
+    inputs = attacked_population(results)
+    rows = []
+    for label in results.attack_labels:
+        alone = under_attack(inputs.counted, label)
+        rows += [{"attack": label, **row(alone, eps, inputs.number_left_out)} for eps in budgets]
+    return pd.DataFrame(rows, columns=["attack", *row(inputs.counted, 0, 0)])
+
+
 def by_class(results: Results, budgets: Sequence[float]) -> pd.DataFrame:
-    require_robust_accuracy(results)
+    require_robust_accuracy(results, budgets)
     inputs = attacked_population(results)
     rows = []
     for eps in budgets:
@@ -120,7 +159,7 @@ def by_class(results: Results, budgets: Sequence[float]) -> pd.DataFrame:
 
 def curve(results: Results, inputs: Population) -> pd.DataFrame:
     """Robust accuracy against ε. At 0 it is the clean accuracy."""
-    require_robust_accuracy(results)
+    require_curve(results)
     counted = inputs.counted
     distances = np.sort(counted.flips_at[counted.correct & ~counted.failed].to_numpy(float))
     budgets = results.settings.at

@@ -6,11 +6,20 @@ from dataclasses import dataclass
 
 from rayprobe.results.evidence import Evidence, NearestBoundary
 from rayprobe.schema.outcomes import MEASURED, Status
-from rayprobe.schema.records import LadderRecord, RayRecord, Stage
+from rayprobe.schema.records import DrawsRecord, LadderRecord, RayRecord, Stage
 from rayprobe.schema.rows import RayRow
 from rayprobe.schema.run import DirectionPlan, RunRecord
 
 _CLEARLY_NEARER = 0.99  # A witness lies within a few tolerances of its flip.
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one attack, with those that it includes, did to an input. See `InputRow`."""
+
+    failed: bool
+    flips_at: float
+    shares: dict[float, float] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +33,9 @@ class InputRow:
         correct: Whether the model gives it its label, or without one any class.
         failed: Whether the model or the search failed on it, so that it is not known to be robust.
         flips_at: The nearest known flip: 0 if it is wrong already, and `inf` if none was found.
+        shares: For a random model, by budget, the share of fresh draws in which it stays correct.
+        by_attack: Those three again, for each attack alone.
+        reason: The first error that it met.
     """
 
     sample: int
@@ -39,6 +51,9 @@ class InputRow:
     correct: bool
     failed: bool
     flips_at: float
+    shares: dict[float, float] | None
+    by_attack: dict[str, Outcome]
+    reason: str | None
     deepfool_margin: float | None
     attack_margin: float | None
     isotropic_margin: float | None
@@ -52,6 +67,7 @@ class InputRow:
 def input_row(evidence: Evidence, nearest: NearestBoundary, run: RunRecord) -> InputRow:
     record = evidence.input
     witness = evidence.witness
+    errors = [record.error, *(attack.error for attack in evidence.attacks.values())]
     return InputRow(
         sample=record.sample,
         label=record.label,
@@ -66,6 +82,9 @@ def input_row(evidence: Evidence, nearest: NearestBoundary, run: RunRecord) -> I
         correct=record.prediction is not None and not record.is_wrong,
         failed=_has_failed(evidence, run),
         flips_at=_flips_at(evidence, nearest),
+        shares=_shares([draws for draws in evidence.draws if draws.is_worst]),
+        by_attack=_outcomes(evidence, run),
+        reason=next(filter(None, errors), None),
         deepfool_margin=nearest.by_baseline,
         attack_margin=nearest.by_attack,
         isotropic_margin=nearest.distance,
@@ -75,6 +94,28 @@ def input_row(evidence: Evidence, nearest: NearestBoundary, run: RunRecord) -> I
         quantised_distance=None if witness is None else witness.quantised_distance,
         clean_depth=None if evidence.depth is None else evidence.depth.depth,
     )
+
+
+def _shares(records: list[DrawsRecord]) -> dict[float, float] | None:
+    return {record.eps: record.correct / record.draws for record in records} or None
+
+
+def _outcomes(evidence: Evidence, run: RunRecord) -> dict[str, Outcome]:
+    if run.attack is None:
+        return {}
+    outcomes = {}
+    for label, included in run.attack.includes.items():
+        records = [evidence.attacks[one] for one in (label, *included) if one in evidence.attacks]
+        distances = [record.distance for record in records if record.distance is not None]
+        if evidence.input.is_wrong or evidence.input.status is Status.TIE:
+            distances = [0.0]
+        model_failed = evidence.input.prediction is None and evidence.input.is_usable
+        outcomes[label] = Outcome(
+            failed=model_failed or any(record.failed for record in records),
+            flips_at=min(distances, default=math.inf),
+            shares=_shares([one for one in evidence.draws if one.attack == label or not one.eps]),
+        )
+    return outcomes
 
 
 def _has_failed(evidence: Evidence, run: RunRecord) -> bool:

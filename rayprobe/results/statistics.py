@@ -74,6 +74,8 @@ class Statistics:
     @cached_property
     def by_direction(self) -> pd.DataFrame:
         results = self._results
+        if not results.directions:
+            return pd.DataFrame(columns=["direction", *margin_columns(results.rays), "left_out"])
         return pd.DataFrame(
             {
                 "direction": name,
@@ -105,7 +107,7 @@ class Statistics:
     @cached_property
     def accuracy(self) -> pd.DataFrame:
         results = self._results
-        robustness.require_robust_accuracy(results)
+        robustness.require_curve(results)
         counted = robustness.population(results, results.inputs, for_attacks=False).counted
         of_counted = results.rays[results.rays["sample"].isin(counted["sample"])]
         curves = []
@@ -144,7 +146,7 @@ class Statistics:
         inputs = self._results.inputs
         sizes = inputs.own_class.value_counts()
         has_a_distance = inputs.correct & ~inputs.failed & (inputs.status != Status.AT_TARGET)
-        usable = inputs[inputs.is_attacked & has_a_distance]
+        usable = inputs[inputs.is_attacked & has_a_distance & self._results.settings.curve]
         rows = []
         for k in sorted(usable.own_class.unique().tolist()):
             of_class = usable[usable.own_class == k]
@@ -165,15 +167,15 @@ class Statistics:
             inputs=self._inputs,
             n=len(counted),
             labelled=len(labelled),
-            correct=int(labelled.correct.sum()),
-            accuracy=share(labelled.correct),
+            correct=round(robustness.stands(labelled, 0).sum()),
+            accuracy=share(robustness.stands(labelled, 0)),
         )
 
     @cached_property
     def nearest(self) -> NearestSummary:
         inputs = self._results.inputs
         was_searched = inputs.is_attacked & inputs.status.isna()
-        if self._results.record.attack is None:
+        if self._results.record.attack is None or not self._results.settings.curve:
             was_searched[:] = False
         inputs = inputs[was_searched]
         return NearestSummary(

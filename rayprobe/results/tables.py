@@ -10,7 +10,11 @@ from rayprobe.results.doubts import doubts_in_words, searches
 from rayprobe.results.reading import Results
 from rayprobe.results.statistics import Statistics
 
-_AT_BUDGETS = {"robust_accuracy": robustness.table, "robust_accuracy_by_class": robustness.by_class}
+_AT_BUDGETS = {
+    "robust_accuracy": robustness.table,
+    "by_attack": robustness.by_attack,
+    "robust_accuracy_by_class": robustness.by_class,
+}
 _OF_RAYS = ("by_direction", "by_class", "accuracy", "nearest_by_class", "direction_pairs")
 _OF_LAYERS = ("depth", "tap_crossings", "first_loss", "formation")
 
@@ -29,7 +33,13 @@ def named_table(
     else:
         names = [*_AT_BUDGETS, *_OF_RAYS, *_OF_LAYERS]
         raise RayprobeError(f"There is no table {name!r}. {suggest(name, names)}")
-    return table.assign(**provenance(results))
+    return with_provenance(table, results)
+
+
+def with_provenance(table: pd.DataFrame, results: Results) -> pd.DataFrame:
+    """A table whose rows name their own attack keeps that column."""
+    columns = {name: text for name, text in provenance(results).items() if name not in table}
+    return table.assign(**columns)
 
 
 def provenance(results: Results) -> dict[str, str]:

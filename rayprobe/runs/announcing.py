@@ -12,7 +12,7 @@ from rayprobe.store.folder import Store
 
 def first_results(store: Store, stage: Stage) -> list[str]:
     """Lines for the terminal, from what the folder holds now."""
-    if stage not in (Stage.MARGINS, Stage.ATTACKS):
+    if stage not in (Stage.MARGINS, Stage.ATTACKS) or not store.read_record().settings.curve:
         return []
     results = Results(store)
     lines = _margins(results) if stage is Stage.MARGINS else _nearest_boundary(results)

@@ -43,7 +43,7 @@ def completed(settings: Settings, model: Model) -> Settings:
         features=settings.features or _USUAL_FEATURES,
         taps=[settings.taps] if isinstance(settings.taps, str) else settings.taps,
         eps_max=None if settings.eps_max == AUTO else settings.eps_max,
-        attack=_attack(settings),
+        attack=_attacks(settings),
         isotropic=...,
         at=[] if settings.at is None else values.budgets(settings.at),
     )
@@ -66,21 +66,29 @@ def _takes_default(settings: Settings, name: str) -> bool:
 def _directions(given: Any) -> list[Any] | Mapping[str, Any]:
     if given is None:
         return list(_USUAL_DIRECTIONS)
-    if isinstance(given, tuple) and any(isinstance(part, dict) for part in given):
-        return [given]  # One direction and its options.
-    if not isinstance(given, list | tuple | Mapping):
-        return [given]
-    if not given:
+    directions = given if isinstance(given, Mapping) else _several(given)
+    if not directions:
         raise RayprobeError("Give at least one direction.")
-    return given if isinstance(given, Mapping) else list(given)
+    return directions
 
 
-def _attack(settings: Settings) -> Any:
-    attack = settings.attack if settings.isotropic is ... else settings.isotropic
-    if not isinstance(attack, str):
-        return attack
+def _attacks(settings: Settings) -> list[Any] | None:
+    given = settings.attack if settings.isotropic is ... else settings.isotropic
+    attacks = _several(given)
     known = [*registry.names("attack"), _NONE]
-    name = attack.partition(":")[0]
-    if name not in known:
-        raise RayprobeError(f"There is no attack {name!r}. {suggest(name, known)}")
-    return None if attack == _NONE else attack
+    names = [attack.partition(":")[0] for attack in attacks if isinstance(attack, str)]
+    for name in names:
+        if name not in known:
+            raise RayprobeError(f"There is no attack {name!r}. {suggest(name, known)}")
+    if _NONE in names and len(attacks) > 1:
+        raise RayprobeError("Give either attacks or none, not both.")
+    if _NONE in names or given is None or not attacks:
+        return None
+    return attacks
+
+
+def _several(given: Any) -> list[Any]:
+    is_with_options = isinstance(given, tuple) and any(isinstance(part, dict) for part in given)
+    if is_with_options or not isinstance(given, list | tuple):
+        return [given]
+    return list(given)

@@ -55,7 +55,8 @@ def _resolved_options(plan: Plan) -> dict[str, object]:
         "classes": plan.kept,
         "samples": _selection(plan),
         **asdict(plan.threats.described),
-        "isotropic": None if plan.attack is None else plan.attack.label,
+        "isotropic": " + ".join(attack.label for attack in plan.attacks) or None,
+        "curve": plan.has_curve,
         "directions": list(plan.directions),
         "draws": settings.draws if has_draws else 1,
         "eps_max": settings.eps_max or AUTO,
@@ -86,6 +87,6 @@ def _plugin_code(plan: Plan) -> dict[str, str]:
     if plan.probe is not None:
         hashes[f"features {plan.features.name}"] = code_hash(plan.features)
         hashes[f"probe {plan.probe.name}"] = code_hash(plan.probe)
-    if plan.attack is not None:
-        hashes[f"attack {plan.attack.name}"] = code_hash(plan.attack)
+    for attack in plan.attacks:
+        hashes[f"attack {attack.label}"] = code_hash(attack)
     return hashes

@@ -17,7 +17,7 @@ from rayprobe.probes.rungs import Probes, Rungs
 from rayprobe.rays.effort import Effort
 from rayprobe.rays.provers.choice import Provers
 from rayprobe.rays.threat import Threat
-from rayprobe.schema.defaults import Defaults
+from rayprobe.schema.defaults import AVERAGED_DRAWS, Defaults
 from rayprobe.schema.run import RunPlan
 from rayprobe.store.entries import Entries, Part
 
@@ -38,6 +38,7 @@ class Job:
         example: One input, on which that process opens the model.
         kept: The model's classes that the run is restricted to, if it is.
         controls: For each direction, an input on which it has worked.
+        has_curve: As in `Plan`, like `judges_by_draws`.
         probes: They have no taps until they are fitted.
         probe_scores: The probes' scores on clean inputs, by which a ray's readable taps are known.
         keeps_points: Whether witnesses and full-size pictures are stored.
@@ -51,7 +52,9 @@ class Job:
     plan: RunPlan
     directions: Mapping[str, Choice]
     controls: Mapping[str, Chunk]
-    attack: Choice | None
+    attacks: Sequence[Choice]
+    has_curve: bool
+    judges_by_draws: bool
     references: References | None
     budgets: Sequence[float]
     effort: Effort
@@ -68,9 +71,11 @@ class Bench:
 
     def __init__(self, job: Job, network: Network) -> None:
         self.job = job
-        self.network = network
         network.defaults = job.defaults  # A worker opens the model itself, and must work alike.
-        self.aimer = Aimer(network, job.model, job.seed, job.references, job.budgets)
+        if job.judges_by_draws:
+            network = network.averaged(AVERAGED_DRAWS)
+        self.network = network
+        self.aimer = Aimer(network, job.model, job.seed, job.references, job.budgets, job.has_curve)
         self.provers = Provers(network, job.effort)
         self.needs_device_check = network.device.type != "cpu" and not network.verdict.random
 

@@ -118,7 +118,9 @@ class Pilot:
     def check_attack(self, attack: Choice) -> None:
         """An attack that cannot work stops the run now."""
         needs_gradient = traits_of(attack).needs_gradient
-        if not self._inputs.samples or needs_gradient is False:
+        if self._plan.judges_by_draws and needs_gradient is False:
+            needs_gradient = True  # Differences between single draws are all noise.
+        if needs_gradient is False or not self._inputs.samples:
             return
         try:
             if needs_gradient:
@@ -128,8 +130,8 @@ class Pilot:
         except (NoGradient, RuntimeError) as error:
             stop_if_of_the_machine(error)
             raise RayprobeError(
-                f"The nearest boundary cannot be searched for. {describe(error)} Use --attack "
-                "strong, or --isotropic none to go without it."
+                f"The attack {attack.label!r} cannot search for flips. {describe(error)} Use "
+                "--attack strong, or none to go without one."
             ) from error
 
     def jacobian_error(self) -> JacobianError | None:
@@ -195,10 +197,13 @@ class Pilot:
 
     def _vectors(self, direction: Choice, label: str) -> tuple[list[int], Tensor]:
         """The rows on which it raised no error, and its vectors. Failing on all is a mistake."""
+        aimer = self._aimer
+        if direction in self._plan.attacks and not traits_of(direction).minimises:
+            aimer = replace(aimer, budgets=aimer.budgets[:1])
 
         def vectors_of(rows: Sequence[int]) -> Tensor:
             some = self._some(rows)
-            return self._aimer.aim(some.threat, direction, some.x, some.samples, clean=some.clean).u
+            return aimer.aim(some.threat, direction, some.x, some.samples, clean=some.clean).u
 
         rows: list[int] = []
         vectors = [self._inputs.x[:0].double()]

@@ -35,7 +35,14 @@ from rayprobe.runs.stages.layers import read_layers
 from rayprobe.runs.stages.margins import find_margins, follow_witnesses
 from rayprobe.runs.stages.planes import map_planes
 from rayprobe.runs.waves import Waves
-from rayprobe.schema.records import InputRecord, RayRecord, Stage, StageRecord, WitnessRecord
+from rayprobe.schema.records import (
+    AttackRecord,
+    InputRecord,
+    RayRecord,
+    Stage,
+    StageRecord,
+    WitnessRecord,
+)
 from rayprobe.schema.run import RunRecord
 from rayprobe.store.entries import Entries, Entry, of_kind
 from rayprobe.store.folder import Store
@@ -106,6 +113,8 @@ class Pipeline:
         self._bench = bench
         self._store = store
         self._record = record
+        if plan.settings.name is not None:
+            self._update([], model=record.model.having(name=plan.settings.name))
         self._executor = executor
         self._ledger = Ledger(store.part_files(record), record.plan.stages)
         self._ledger.add_missing(plan.samples, record.plan.chunk_size)
@@ -157,6 +166,7 @@ class Pipeline:
             if stage is Stage.ATTACKS:
                 self._check_model()
             if stage is Stage.LAYERS:
+                self._check_gradients(wave)
                 self._stop_if(self._probes_would_overrun(deadline))
                 self._fit_probes()
             with closing(self._run_stage(stage, waiting)) as counts:
@@ -226,15 +236,29 @@ class Pipeline:
         plan = self._plan
         with noting_warnings() as warnings:
             held_out = clean_accuracy(plan) if plan.probe is None else None
-            masking = None if plan.attack is None else self._pilot.masking()
-            jacobian_error = self._pilot.jacobian_error()
+            jacobian_error = self._pilot.jacobian_error() if plan.has_curve else None
+        if plan.has_curve:
+            self._look_for_masking()
         self._update(
-            warnings,
-            held_out=held_out,
-            masking=masking,
-            jacobian_error=jacobian_error,
-            is_model_checked=True,
+            warnings, held_out=held_out, jacobian_error=jacobian_error, is_model_checked=True
         )
+
+    def _check_gradients(self, wave: list[_InFlight]) -> None:
+        """Where only budgets are decided, masking matters only once an input has survived one."""
+        if self._plan.has_curve or self._plan.judges_by_draws or self._record.masking is not None:
+            return
+        entries = [entry for one in wave for entry in one.entries]
+        attacked = {entry.record.sample for entry in of_kind(entries, AttackRecord)}
+        witnesses = [entry.record for entry in of_kind(entries, WitnessRecord)]
+        least_budget = min(self._bench.job.budgets)
+        if attacked - {witness.sample for witness in witnesses if witness.distance <= least_budget}:
+            self._look_for_masking()
+
+    def _look_for_masking(self) -> None:
+        if self._plan.attacks:
+            with noting_warnings() as warnings:
+                masking = self._pilot.masking()
+            self._update(warnings, masking=masking)
 
     def _fit_probes(self) -> None:
         """Once for each attempt, as a rule from the cache after the first."""

@@ -16,7 +16,7 @@ from rayprobe.plugging.interfaces import Data, Model, Split
 from rayprobe.probes.taps import choose_taps
 from rayprobe.runs.directions import Given, choose_directions
 from rayprobe.schema.defaults import for_a_table
-from rayprobe.schema.settings import Settings
+from rayprobe.schema.settings import Evaluating, Settings
 from rayprobe.schema.values import AUTO
 
 _INPUTS_AT_ONCE = 32
@@ -30,6 +30,8 @@ class Plan:
         split: The data that is analysed.
         training: The data that probes are fitted on, if it is other data.
         kept: The model's classes that the run is restricted to, if it is.
+        judges_by_draws: Whether it is the evaluation of a random model.
+        has_curve: Whether it seeks distances. If not, it has no rays, and only decides budgets.
         taps: The layers that are probed.
         samples: The inputs to analyse, in the order in which they are taken.
         can_grow: Whether a larger count of samples is the same run, with more inputs.
@@ -47,7 +49,7 @@ class Plan:
         seen_by_head: Collection[str] = (),
     ) -> None:
         """`seen_by_head` holds the hashes of the inputs that the model's head was fitted on."""
-        if settings.command == "evaluate":
+        if isinstance(settings, Evaluating):
             network.defaults = for_a_table(network.defaults)
         self.network = network
         self.settings = settings
@@ -63,11 +65,15 @@ class Plan:
         example = example.to(torch.promote_types(network.dtype, torch.float32))
         self.reader = sampling.Reader(self.split, example)
 
-        self.directions = choose_directions(settings)
+        self.judges_by_draws = isinstance(settings, Evaluating) and network.verdict.random
+        self.has_curve = not isinstance(settings, Evaluating) or settings.curve
+        if self.judges_by_draws:
+            self.has_curve = False
+        self.directions = choose_directions(settings) if self.has_curve else {}
         for direction in self.directions.values():
             if isinstance(direction.value, Given):
                 direction.value.check(self.split.size, example.shape)
-        self.attack = None if settings.attack is None else choose("attack", settings.attack)
+        self.attacks = _choose_attacks(settings)
         self.features = choose("tap", settings.features)
         self.probe = self._choose_probe()
         self.model = replace(model, taps=choose_taps(network, model, settings.taps))
@@ -137,6 +143,16 @@ class Plan:
         analysed = set(self.samples)
         far_half = order[len(order) // 2 :]
         return [sample for sample in reversed(far_half) if sample not in analysed]
+
+
+def _choose_attacks(settings: Settings) -> list[Choice]:
+    attacks: dict[str, Choice] = {}
+    for spec in settings.attack or ():
+        attack = choose("attack", spec)
+        if attack.label in attacks and not attack.installed:
+            raise RayprobeError(f"Two attacks are called {attack.label!r}. Give each a `.name`.")
+        attacks[attack.label] = attack
+    return list(attacks.values())
 
 
 def _check_columns(analysed: Split, training: Split | None) -> None:

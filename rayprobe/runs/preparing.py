@@ -22,6 +22,7 @@ from rayprobe.runs.job import Chunk, Job
 from rayprobe.runs.pilot import Pilot, Trial
 from rayprobe.runs.plan import Plan
 from rayprobe.schema.base import plain
+from rayprobe.schema.defaults import AVERAGED_DRAWS
 from rayprobe.schema.run import (
     AboutAttack,
     AboutData,
@@ -58,12 +59,9 @@ def effort_of(settings: Settings) -> Effort:
 
 def aimer_for(plan: Plan) -> Aimer:
     """With the references that the run's directions and attack ask for."""
-    users = list(plan.directions.values())
-    if plan.attack is not None:
-        users.append(plan.attack)
     count = 0
     named: list[int] = []
-    for user in users:
+    for user in (*plan.directions.values(), *plan.attacks):
         wish = traits_of(user).references
         if wish is True:
             count = _REFERENCES
@@ -73,7 +71,8 @@ def aimer_for(plan: Plan) -> Aimer:
     if count or named:
         drawn = draw_references(plan.network, plan.reader, plan.settings.seed, count, named)
         references = replace(drawn, kept=plan.kept)
-    return Aimer(plan.network, plan.model, plan.settings.seed, references, plan.settings.at)
+    budgets = [eps for eps in plan.settings.at if eps > 0]
+    return Aimer(plan.network, plan.model, plan.settings.seed, references, budgets, plan.has_curve)
 
 
 def first_record(plan: Plan, identity: Identity, pilot: Pilot) -> RunRecord:
@@ -122,9 +121,11 @@ def job_for(plan: Plan, record: RunRecord, aimer: Aimer) -> Job:
         plan=record.plan,
         directions=plan.directions,
         controls=controls,
-        attack=plan.attack,
+        attacks=plan.attacks,
+        has_curve=plan.has_curve,
+        judges_by_draws=plan.judges_by_draws,
         references=aimer.references,
-        budgets=plan.settings.at,
+        budgets=aimer.budgets,
         effort=effort_of(plan.settings),
         probes=Probes(plan.features.value, probe=None),
         probe_scores=None,
@@ -158,8 +159,8 @@ def change_of_behaviour(record: RunRecord, job: Job, aimer: Aimer) -> str | None
 
 def _trials(plan: Plan, pilot: Pilot) -> list[Trial]:
     settings = plan.settings
-    if plan.attack is not None:
-        pilot.check_attack(plan.attack)
+    for attack in plan.attacks:
+        pilot.check_attack(attack)
     provers = Provers(plan.network, effort_of(settings))
     directions = plan.directions.items()
     trials = []
@@ -182,7 +183,7 @@ def _chunk_size(plan: Plan, rays_per_input: int) -> int:
     size = min(
         suitable_batch(plan.network.widest, device_type),
         _MOST_INPUTS_PER_CHUNK,
-        _MOST_RAYS_PER_CHUNK // rays_per_input,
+        _MOST_RAYS_PER_CHUNK // max(1, rays_per_input),
     )
     if plan.settings.prove == "always":
         size = min(size, plan.network.defaults.inputs_per_costly_proof)
@@ -197,7 +198,7 @@ def _about_model(plan: Plan, identity: Identity) -> AboutModel:
     if model.class_names:
         class_names = [str(name) for name in model.class_names]
     return AboutModel(
-        name=str(model.name),
+        name=plan.settings.name or str(model.name),
         plugin=model.facts.get("plugin"),
         weights_hash=identity.weights_hash,
         parameters=network.weights,
@@ -223,11 +224,16 @@ def _about_data(plan: Plan) -> AboutData:
 
 
 def _about_attack(plan: Plan) -> AboutAttack | None:
-    if plan.attack is None:
+    if not plan.attacks:
         return None
-    traits = traits_of(plan.attack)
+    includes = {}
+    for attack in plan.attacks:
+        includes[attack.label] = list(traits_of(attack).includes) if plan.has_curve else []
+    needs_gradient = [traits_of(attack).needs_gradient for attack in plan.attacks]
     return AboutAttack(
-        includes=list(traits.includes), allows_for_masking=traits.needs_gradient is False
+        includes=includes,
+        allows_for_masking=False in needs_gradient and not plan.judges_by_draws,
+        averaged_draws=AVERAGED_DRAWS if plan.judges_by_draws else None,
     )
 
 

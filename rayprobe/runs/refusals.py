@@ -8,10 +8,12 @@ from rayprobe.attacks.nearest import require_fine_precision
 from rayprobe.common.errors import RayprobeError
 from rayprobe.data.classes import NO_LABEL
 from rayprobe.data.references import classified
+from rayprobe.plugging.traits import traits_of
 from rayprobe.probes.fitting import NO_PROBE_DATA
 from rayprobe.rays.threat import norm_of
 from rayprobe.results.doubts import NO_TABLE_IF_RANDOM
 from rayprobe.runs.plan import Plan
+from rayprobe.runs.transfer import Transfer
 from rayprobe.schema.shapes import is_picture
 
 _GREY_LEVELS = 255
@@ -26,13 +28,29 @@ _LABELS_LISTED = 5
 
 def refuse_if_misleading(plan: Plan) -> None:
     settings = plan.settings
-    if plan.attack is not None:
+    if plan.attacks:
         require_fine_precision(plan.network)
-    if plan.network.verdict.random and (settings.at or settings.command == "evaluate"):
+    if plan.network.verdict.random and settings.at and not plan.judges_by_draws:
         raise RayprobeError(f"{NO_TABLE_IF_RANDOM} `analyze` without --at still gives its margins.")
+    if plan.judges_by_draws and plan.threats.whole.target is not None:
+        raise RayprobeError("A random model cannot be evaluated with a target.")
+    _check_attacks(plan)
     if plan.probe is not None and len(plan.probe_candidates()) < 2:
         raise RayprobeError(NO_PROBE_DATA)
     _check_budgets(plan)
+
+
+def _check_attacks(plan: Plan) -> None:
+    has_budgets = any(plan.settings.at)
+    if plan.judges_by_draws and not has_budgets:
+        raise RayprobeError("The model is random, so it is evaluated at given budgets. Give --at.")
+    if not plan.has_curve and not has_budgets:
+        raise RayprobeError("Without the curve, only budgets are decided. Give one above 0.")
+    for attack in plan.attacks:
+        if traits_of(attack).needs_budgets and not has_budgets:
+            raise RayprobeError(f"The attack {attack.label!r} works at given budgets. Give --at.")
+        if isinstance(attack.value, Transfer):
+            attack.value.require_inputs(plan.reader, plan.samples)
 
 
 def _check_budgets(plan: Plan) -> None:

@@ -58,7 +58,7 @@ class Waves:
 
 
 def _chunks_per_pool(plan: Plan, sizes: RunPlan) -> int:
-    if plan.attack is None:
+    if not plan.attacks:
         return 1
     inputs = min(plan.network.pool_size, _MOST_RAYS_PER_POOL // max(1, sizes.rays_per_input))
     return max(1, inputs // sizes.chunk_size)

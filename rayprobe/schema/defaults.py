@@ -11,6 +11,12 @@ MOST_COUNT = 10**6
 PROOF_CELLS = 500
 """The cells that a proof may spend on each crossing. A ray through LeNet takes about twenty."""
 
+AVERAGED_DRAWS = 20
+"""Of a random model, for each of its gradients. It is AutoAttack's number."""
+
+JUDGED_DRAWS = 100
+"""Of a random model, on which each point is judged. Their noise is small beside that of inputs."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Defaults:

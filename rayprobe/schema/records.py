@@ -124,6 +124,22 @@ class WitnessRecord(OfAnInput):
     quantised_distance: float | None = None
 
 
+class DrawsRecord(OfAnInput):
+    """How often a random model gave an input its own class, in fresh draws.
+
+    Attributes:
+        attack: The one whose point was judged, or `None` for the input as it is.
+        is_worst: Whether other draws showed this to be the worst of the points at this budget.
+    """
+
+    kind: Literal["draws"] = "draws"
+    attack: str | None
+    eps: float
+    correct: int
+    draws: int
+    is_worst: bool
+
+
 class DepthRecord(OfAnInput):
     """A clean input's prediction depth. It is `None` if the probes never lock."""
 
@@ -149,7 +165,15 @@ class LadderRecord(OfARay):
     forms_no_earlier: bool | None = None
 
 
-StageRecord = InputRecord | RayRecord | AttackRecord | WitnessRecord | DepthRecord | LadderRecord
+StageRecord = (
+    InputRecord
+    | RayRecord
+    | AttackRecord
+    | WitnessRecord
+    | DrawsRecord
+    | DepthRecord
+    | LadderRecord
+)
 
 
 class SpokeRecord(Record):

@@ -32,6 +32,7 @@ class Identity(Record):
     target: int | str | None
     attack: str | None = Field(alias="isotropic")
     at: list[float]
+    curve: bool = True
     witnesses: bool
     probe: str | None
     taps: list[str]
@@ -82,15 +83,26 @@ class AboutData(Record):
 
 
 class AboutAttack(Record):
-    """What the run's attack declared.
+    """What the run's attacks declared.
 
     Attributes:
-        includes: Other attacks whose flips count as its own.
-        allows_for_masking: Whether it also searches without gradients.
+        includes: For each attack in order, the others whose flips count as its own.
+        allows_for_masking: Whether any of them also searches without gradients.
+        averaged_draws: For a random model, the draws over which its gradients were averaged.
     """
 
-    includes: list[str]
+    includes: dict[str, list[str]]
     allows_for_masking: bool
+    averaged_draws: int | None = None
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self.includes)
+
+    @property
+    def with_included(self) -> list[str]:
+        """The labels of all attacks whose flips count as theirs."""
+        return [*self.includes, *(name for names in self.includes.values() for name in names)]
 
 
 class Verification(Record):

@@ -30,8 +30,18 @@ _rays = partial(Option, "Rays", if_different=ALLOWED_FOR)
 _probes = partial(Option, "Probes")
 _running = partial(Option, "Running", identifies=False)
 
-_SEARCHES = "What searches for the nearest boundary: deepfool, ddn, best, strong or a plugin's"
-_ATTACK = _attack(f"{_SEARCHES}; or none.", "NAME", ("--attack", "--isotropic"), key="isotropic")
+_SEARCHES = (
+    "What searches for flips: deepfool, ddn, best or strong; with --at, also fgsm, pgd or "
+    "transfer:run=DIR; or a plugin's"
+)
+_ATTACK = _attack(
+    f"{_SEARCHES}; or none.", "NAME", ("--attack", "--isotropic"), repeats=True, key="isotropic"
+)
+_CURVE = _attack(
+    "Whether each input's distance is sought. Without that, only the budgets are decided, which "
+    "is quicker.",
+    flags=("--curve/--no-curve",),
+)
 _CLIP = _threat(
     "Whether rays and attacks are held to the model's input range.", flags=("--clip/--no-clip",)
 )
@@ -67,7 +77,7 @@ class Common:
         key="samples",
     ).default(None)
     indices: Sequence[int] | None = _data(
-        "Take the inputs at these places instead.", "3,17", parse=values.indices, key="samples"
+        "Take the inputs at these places instead.", "3,10-19", parse=values.indices, key="samples"
     ).default(None)
 
     norm: str = _threat("What ε is measured in: l1, l2 or linf.", "NORM").default("l2")
@@ -143,6 +153,9 @@ class Common:
         "The run folder. A run of the same settings there is resumed, or grown to more samples.",
         "DIR",
     ).default(None)
+    name: str | None = _running(
+        "What tables and the report call the model.", "TEXT", requires=values.NAME
+    ).default(None)
     progress: bool = _running(
         "Show no progress bars. In Python, that is progress=False.",
         flags=("--quiet",),
@@ -167,15 +180,18 @@ class Evaluation(Common):
 
     clip: Any = _CLIP.default(True)
     attack: Any = replace(_ATTACK, help=f"{_SEARCHES}.").default("strong")
+    curve: bool = _CURVE.default(True)
 
     def as_settings(self) -> "Settings":
         """A run with the ray to the nearest boundary, and a random one as a check on it."""
-        if self.attack in (None, "none"):
+        if self.attack in (None, "none", ["none"], []):
             raise RayprobeError("Robust accuracy needs an attack.")
+        if not self.curve and self.at is None:
+            raise RayprobeError("Without the curve, only budgets are decided. Give one with --at.")
         if self.clip is False and self.bounds is not None:
             raise RayprobeError("Give either bounds to clip to, or no clipping, not both.")
         shared = {field.name: getattr(self, field.name) for field in fields(self)}
-        return _Evaluating(
+        return Evaluating(
             **shared,
             directions=[NEAREST_RAY, "gaussian"],
             eps_max=AUTO,
@@ -278,5 +294,10 @@ class Settings(Common):
             )
 
 
-class _Evaluating(Settings):
+@dataclass(frozen=True, kw_only=True)
+class Evaluating(Settings):
+    """The run that `evaluate` asks for."""
+
+    curve: bool = _CURVE.default(True)
+
     command: ClassVar[Command] = "evaluate"

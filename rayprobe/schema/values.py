@@ -14,6 +14,8 @@ from rayprobe.common.errors import RayprobeError
 from rayprobe.schema.defaults import MOST_COUNT
 
 AUTO = "auto"
+_INDICES = re.compile(r"(?P<first>\d{1,18})(?:[-–](?P<last>\d{1,18}))?")
+_MOST_INDICES = 10**7
 _DURATION = re.compile(r"(?:([\d.]{1,8}) ?h ?)?(?:([\d.]{1,8}) ?m(?:in)? ?)?(?:([\d.]{1,8}) ?s)?")
 
 
@@ -72,6 +74,7 @@ _Distance = Annotated[float, BeforeValidator(_as_quotient), Field(ge=0, allow_in
 
 COUNT = whole_number(1, MOST_COUNT)
 CELLS = whole_number(0, MOST_COUNT)
+NAME = Requirement(Annotated[str, Field(min_length=1, max_length=200)], "text, up to 200 long")
 SEED = Requirement(int, "a whole number")
 SHARE = Requirement(Annotated[float, Field(ge=0, lt=1)], "at least 0 and below 1")
 NOT_NEGATIVE = Requirement(_Distance, "a finite number that is not negative")
@@ -101,10 +104,22 @@ def budgets(values: Any) -> list[float]:
 
 
 def indices(text: str) -> list[int]:
-    try:
-        return [int(part) for part in text.replace(",", " ").split()]
-    except ValueError:
-        raise RayprobeError(f"--indices takes whole numbers, such as 3,17, not {text!r}.") from None
+    """A range, such as 0-999, takes in both its ends."""
+    found: list[int] = []
+    for part in text.replace(",", " ").split():
+        ends = _INDICES.fullmatch(part)
+        if ends is None:
+            raise RayprobeError(
+                f"--indices takes whole numbers and ranges, such as 3,17 or 0-999, not {text!r}."
+            )
+        first = int(ends["first"])
+        last = int(ends["last"] or first)
+        if last < first:
+            raise RayprobeError(f"The range {part} of --indices runs backwards.")
+        if len(found) + last - first >= _MOST_INDICES:
+            raise RayprobeError(f"--indices takes at most {_MOST_INDICES:,}. Use --samples.")
+        found += range(first, last + 1)
+    return found
 
 
 def check_proof_options(cells: int, prove: str) -> None:

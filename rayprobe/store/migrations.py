@@ -35,7 +35,7 @@ def _to_format_3(info: Json) -> None:
     if attack is not None:
         # Its `attack_margin` already takes in the attacks that this one included.
         is_strong = attack.partition(":")[0] == "strong"
-        info["attack"] = {"includes": [], "allows_for_masking": is_strong}
+        info["attack"] = {"includes": {attack: []}, "allows_for_masking": is_strong}
 
     model = info["model"]
     of_no_weights = ("No --weights were given", "The weights are random")

@@ -7,22 +7,34 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from rayprobe.api.boundaries import nearest
 from rayprobe.attacks.aiming import Aimer
 from rayprobe.plugging.interfaces import Aim, Context, References
 from rayprobe.plugging.models import open_model
 from rayprobe.rays.threat import Threat
+from rayprobe.rays.threat_options import build_threat
 from rayprobe.testing import evidence
 from rayprobe.testing.evidence import Failure
 from rayprobe.testing.samples import BATCH, inputs_for, small_model
 from rayprobe.testing.suite import Suite, check, require_call
+
+_GENEROUS_BUDGET = 3  # As a multiple of the furthest of the inputs' nearest boundaries.
+_PAST_THE_END = 1.001
 
 
 class DirectionChecks(Suite):
     kind = "direction"
 
     @cached_property
+    def budgets(self) -> Sequence[float]:
+        return ()
+
+    @cached_property
     def inputs(self) -> Tensor:
         return inputs_for(self.subject.on or small_model())
+
+    def threat(self) -> Threat:
+        return Threat()
 
     @contextmanager
     def batch(
@@ -35,8 +47,8 @@ class DirectionChecks(Suite):
             others = References(
                 self.inputs.flip(-1), torch.arange(BATCH) % network.classes, range(BATCH)
             )
-            aimer = Aimer(network, model, references=others)
-            context = aimer.context(Threat(), x, rows, generators)
+            aimer = Aimer(network, model, references=others, budgets=self.budgets)
+            context = aimer.context(self.threat(), x, rows, generators)
             with torch.enable_grad():
                 yield x, context
 
@@ -79,7 +91,8 @@ class DirectionChecks(Suite):
     def finite(self) -> None:
         parts = self.aim()
         vectors = parts["The direction"].reshape(BATCH, -1)
-        if getattr(self.value, "attack", False) and not vectors.isnan().all():
+        is_attack = self.kind == "attack" or getattr(self.value, "attack", False)
+        if is_attack and not vectors.isnan().all():
             # An attack marks the inputs on which it fails with NaN.
             found = ~vectors.isnan().all(1)
             parts = {title: part[found] for title, part in parts.items()}
@@ -127,4 +140,33 @@ class DirectionChecks(Suite):
 
 
 class AttackChecks(DirectionChecks):
+    """An attack gets what `evaluate` gives one: the model's bounds, and a budget."""
+
     kind = "attack"
+
+    def threat(self) -> Threat:
+        model = self.subject.on or small_model()
+        return build_threat(self.inputs.shape, model.bounds, clip=True)
+
+    @cached_property
+    def budgets(self) -> Sequence[float]:
+        model = self.subject.on or small_model()
+        distances = nearest(model, self.inputs, "best", clip=True).distance
+        return [_GENEROUS_BUDGET * float(distances.nan_to_num(nan=0).max())]
+
+    @classmethod
+    def names(cls) -> list[str]:
+        """An attack gets no further draws, so it need not say whether it is random."""
+        return [name for name in super().names() if name != "random_declared"]
+
+    @check("Return the change that is added to x, and not the changed input.")
+    def flips(self) -> None:
+        with self.batch() as (x, context):
+            result = self.value(x.clone(), context)
+            change = result.direction if isinstance(result, Aim) else result
+            change = change.detach().to(x).nan_to_num(nan=0)
+            points = context.threat.clip(x + _PAST_THE_END * change)
+            has_flipped = context.module(points).argmax(1) != context.prediction
+            is_near = context.threat.distance(change) <= _PAST_THE_END * self.budgets[0]
+        if not (has_flipped & is_near).any():
+            raise Failure(f"It flips no input within {_GENEROUS_BUDGET} times the distance needed")

@@ -1,14 +1,13 @@
 """Comparisons that the checks of several kinds share."""
 
-import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rayprobe.graph.randomness import global_seed
 from rayprobe.plugging.interfaces import digest
 
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
@@ -16,22 +15,6 @@ _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backw
 
 class Failure(Exception):
     """What a check found, without a full stop. The check's remedy follows it."""
-
-
-@contextmanager
-def global_seed(seed: int) -> Iterator[None]:
-    """Seeds the CPU's global generators, and gives the caller's states back afterwards."""
-    python_state = random.getstate()
-    numpy_state = np.random.get_state()
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        random.seed(seed)
-        np.random.seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
 
 
 def generator(seed: int) -> torch.Generator:

@@ -14,6 +14,7 @@ from rayprobe.common.errors import RayprobeError, suggest
 from rayprobe.graph.borrow import borrowed, watching
 from rayprobe.graph.logits import Logits, look_like_probabilities
 from rayprobe.graph.network import INPUT_TAP
+from rayprobe.graph.randomness import global_seed
 from rayprobe.plugging.interfaces import Model
 from rayprobe.runs.completing import completed
 from rayprobe.schema.settings import Settings
@@ -110,7 +111,7 @@ class ModelChecks(Suite):
     @check("Load or seed every weight, and pass `self.training` to dropout.", essential=True)
     def same_seed(self) -> None:
         evidence.require_repeatable(self.outputs)
-        with evidence.global_seed(1):
+        with global_seed(1):
             rebuilt = self.value(self.subject.model, self.subject.weights)
         if not evidence.agree(self.outputs(), self.outputs(model=rebuilt)):
             raise Failure("Building it twice gives two different models, so no run could resume")

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from rayprobe.graph.randomness import global_seed
 from rayprobe.plugging.interfaces import Model, ProbeData
-from rayprobe.testing.evidence import generator, global_seed
+from rayprobe.testing.evidence import generator
 from rayprobe.testing.suite import Skip
 
 BATCH = 4

@@ -12,9 +12,10 @@ from typing import Any, ClassVar, Literal, TypeVar
 import torch
 
 from rayprobe.common.errors import RayprobeError, describe
+from rayprobe.graph.randomness import global_seed
 from rayprobe.plugging.choices import accepted_options, configure
 from rayprobe.plugging.interfaces import Model
-from rayprobe.testing.evidence import Failure, global_seed
+from rayprobe.testing.evidence import Failure
 
 S = TypeVar("S", bound="Suite")
 

@@ -21,7 +21,7 @@ def given_while_running(run: Reported) -> Iterator[str]:
 
 
 def outside_the_range(run: Reported) -> Iterator[str]:
-    if run.settings.clip is not None:
+    if run.settings.clip is not None or not run.settings.curve:
         return
     inputs = run.results.inputs
     changes = "changes"

@@ -13,6 +13,8 @@ _INPUTS_FOR_DECIMALS = 100
 
 def nearest(run: Reported) -> Iterator[str]:
     """By the attack, or else by the best aimed direction."""
+    if not run.settings.curve:
+        return
     inputs = run.statistics.nearest.n
     distance = run.statistics.nearest.median.value
     along = ""

@@ -28,6 +28,9 @@ def upper_bound(run: Reported) -> Iterator[str]:
     if run.record.attack is None:
         yield "No attack was run, so other directions may flip the answer far sooner."
         return
+    if run.record.attack.averaged_draws is not None:
+        yield "A stronger attack could do more harm, so the robustness here is an upper bound."
+        return
     sentence = (
         "A search, called an attack, really found each of these changes. A stronger one could find "
         "smaller ones, so the robustness here is an upper bound, not a certificate."

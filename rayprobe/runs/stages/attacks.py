@@ -9,6 +9,7 @@ from rayprobe.graph.isolation import isolated
 from rayprobe.plugging.choices import Choice, choose
 from rayprobe.plugging.traits import traits_of
 from rayprobe.runs.job import Bench
+from rayprobe.runs.stages.draws import attack_by_draws
 from rayprobe.runs.stages.inputs import Inputs
 from rayprobe.runs.stages.witnesses import (
     Flip,
@@ -18,29 +19,33 @@ from rayprobe.runs.stages.witnesses import (
     witness_entries,
 )
 from rayprobe.schema.outcomes import Status
-from rayprobe.schema.records import AttackRecord, RayRecord, WitnessRecord
+from rayprobe.schema.records import AttackRecord, RayRecord, StageRecord
 from rayprobe.schema.settings import BASELINE_ATTACK
 from rayprobe.store.entries import Entry
 
 
 def attack_inputs(
     bench: Bench, inputs: Inputs, rays: Sequence[Entry[RayRecord]]
-) -> list[Entry[AttackRecord | WitnessRecord]]:
+) -> list[Entry[StageRecord]]:
     """A record of each attack on each input, and the closest witness of attacks and rays."""
+    if bench.job.judges_by_draws:
+        return list(map(Entry, attack_by_draws(bench, inputs)))
+    samples = inputs.with_status(None, Status.TIE)
     records: list[AttackRecord] = []
     flips = _inputs_that_need_no_change(inputs)
-    asked_for = bench.job.attack
-    if asked_for is not None:
-        samples = inputs.with_status(None, Status.TIE)
-        for companion in _companions(asked_for):
-            # Only the attack that was asked for can fail an input. A companion just finds nothing.
-            found, _ = _run(bench, inputs, companion, samples)
-            flips += found.values()
-            records += _records(companion, samples, found, errors={})
-        found, errors = _run(bench, inputs, asked_for, samples)
+    for companion in _companions(bench):
+        # Only an attack that was asked for can fail an input. A companion just finds nothing.
+        found, _ = _run(bench, inputs, companion, samples)
         flips += found.values()
-        own = _records(asked_for, samples, found, errors)
-        records += _with_failures(bench, inputs, asked_for, own, closest_flips(flips))
+        records += _records(companion, samples, found, errors={})
+
+    asked_for = []
+    for attack in bench.job.attacks:
+        found, errors = _run(bench, inputs, attack, samples)
+        flips += found.values()
+        asked_for.append(_records(attack, samples, found, errors))
+    for attack, own in zip(bench.job.attacks, asked_for, strict=True):
+        records += _with_failures(bench, inputs, attack, own, closest_flips(flips))
 
     known = {sample: flip.distance for sample, flip in closest_flips(flips).items()}
     flips += flips_on_rays(bench, inputs, rays, known)
@@ -57,10 +62,15 @@ def _inputs_that_need_no_change(inputs: Inputs) -> list[Flip]:
     return flips
 
 
-def _companions(attack: Choice) -> list[Choice]:
-    """The attacks that run beside this one."""
-    names = dict.fromkeys([BASELINE_ATTACK, *traits_of(attack).includes])
-    return [choose("attack", name) for name in names if name != attack.label]
+def _companions(bench: Bench) -> list[Choice]:
+    """The attacks that run beside those that were asked for, to give shorter distances."""
+    attacks = bench.job.attacks
+    if not attacks or not bench.job.has_curve:
+        return []
+    included = [name for attack in attacks for name in traits_of(attack).includes]
+    asked_for = [attack.label for attack in attacks]
+    names = dict.fromkeys([BASELINE_ATTACK, *included])
+    return [choose("attack", name) for name in names if name not in asked_for]
 
 
 def _run(
@@ -111,7 +121,7 @@ def _with_failures(
     """Marks the inputs on which finding no flip is a failure, and so no sign of robustness."""
     unflipped = [record.sample for record in records if record.sample not in flips]
     failed = set(_without_gradient(bench, inputs, attack, unflipped))
-    if traits_of(attack).minimises:
+    if traits_of(attack).minimises and bench.job.has_curve:
         failed.update(sample for sample in unflipped if _has_a_flip(bench, inputs, sample))
     return [record.having(failed=record.failed or record.sample in failed) for record in records]
 

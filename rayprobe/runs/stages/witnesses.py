@@ -127,6 +127,7 @@ def witness_entries(
         entry = Entry(record, pending={_CHANGE: (point - x)[None].numpy()})
         if bench.job.keeps_points:
             entry.points["witness"] = point[None].numpy()
+            entry.points["input"] = x[None].numpy()
         if levels is not None:
             entry.points["quantised"] = levels[None].numpy()
         entries.append(entry)
