@@ -278,3 +278,20 @@ def test_a_folder_that_vanishes_is_a_passing_fault(tmp_path):
     assert failure.value.__cause__.errno == errno.ENOENT
     assert split.read(0)[:, 0, 0].tolist() == [1, 0, 0]
     assert folders.read(folder, MODEL).analysed.fingerprint == split.fingerprint
+
+
+def test_folders_with_a_split_among_their_words_are_splits(tmp_path):
+    model = Model(nn.Identity(), class_names=["bullet train", "test tube", "cat"])
+    for name in (
+        "a/seg_train/cat",
+        "a/seg_test/test_tube",
+        "b/bullet_train",
+        "b/test_tube",
+        "b/cat",
+    ):
+        (tmp_path / name).mkdir(parents=True)
+        Image.new("L", (2, 2), 200).save(tmp_path / name / "0.png")
+    data = folders.read(tmp_path / "a", model)
+    assert (data.analysed.labels.tolist(), data.training.labels.tolist()) == ([1], [2])
+    assert folders.read(tmp_path / "a", model, split="train").analysed.labels.tolist() == [2]
+    assert folders.read(tmp_path / "b", model).analysed.labels.tolist() == [0, 2, 1]

@@ -13,7 +13,7 @@ from rayprobe_standard.readers import parquet, spool
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
-parquet_pictures = pytest.importorskip("rayprobe_standard.readers.parquet_pictures")
+picture_store = pytest.importorskip("rayprobe_standard.readers.picture_store")
 
 MODEL = Model(nn.Identity(), class_names=["cat", "dog", "fox"], bounds=(0, 255))
 
@@ -38,14 +38,14 @@ def shades(split, order=None):
     return [int(split.read(i).max()) for i in order or range(split.size)]
 
 
-@pytest.fixture(params=["small groups", "large groups"])
-def either_size(request, monkeypatch):
-    monkeypatch.setattr(parquet_pictures, "_PICTURES_AT_ONCE", 1)
-    if request.param == "large groups":
-        monkeypatch.setattr(parquet_pictures, "MAX_GROUP_BYTES", 0)
+@pytest.fixture(params=["streamed", "copied"])
+def either_way(request, monkeypatch):
+    monkeypatch.setattr(picture_store, "_PICTURES_AT_ONCE", 1)
+    if request.param == "copied":
+        monkeypatch.setattr(picture_store, "_STREAMS_BEFORE_A_COPY", 0)
 
 
-def test_pictures_are_read_in_any_order(tmp_path, either_size):
+def test_pictures_are_read_in_any_order(tmp_path, either_way):
     data = as_data(write(tmp_path / "a.parquet", range(100, 108), [0, 1] * 4), MODEL)
     order = [7, 0, 4, 1, 6, 3, 2, 5, 0]
     assert shades(data.analysed, order) == [100 + i for i in order]
@@ -54,13 +54,13 @@ def test_pictures_are_read_in_any_order(tmp_path, either_size):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["data/{}-0000{}-of-00002.parquet", "plain/{}/000{}.parquet", "my_{}_{}.PARQUET"]
+    "pattern", ["data/{}-0000{}-of-0000{}.parquet", "plain/{}/000{}.parquet", "my_{}_{}.PARQUET"]
 )
 def test_shards_are_sorted_into_splits(tmp_path, pattern):
-    write(tmp_path / pattern.format("train", 0), [100], [0])
-    write(tmp_path / pattern.format("train", 1), [101, 102], [1, 2])
-    write(tmp_path / pattern.format("validation", 0), [103], [2])
-    write(tmp_path / pattern.format("test", 0), [104], [-1])
+    write(tmp_path / pattern.format("train", 0, 2), [100], [0])
+    write(tmp_path / pattern.format("train", 1, 2), [101, 102], [1, 2])
+    write(tmp_path / pattern.format("validation", 0, 1), [103], [2])
+    write(tmp_path / pattern.format("test", 0, 1), [104], [-1])
     data = as_data(tmp_path, MODEL)
     assert (shades(data.analysed), shades(data.training)) == ([103], [100, 101, 102])
     assert data.training.labels.tolist() == [0, 1, 2] and "'test'" in data.notes[0]
@@ -68,17 +68,42 @@ def test_shards_are_sorted_into_splits(tmp_path, pattern):
     assert shades(unlabelled) == [104] and unlabelled.labels is None
 
 
-@pytest.mark.parametrize(("room", "most"), [(2**20, 6), (0, 27)])
-def test_a_shuffled_order_does_not_read_a_group_for_every_row(tmp_path, monkeypatch, room, most):
-    split = as_data(write(tmp_path / "a.parquet", range(100, 109), [0] * 9), MODEL).analysed
-    whole, calls = pq.ParquetFile.iter_batches, []
-    monkeypatch.setattr(spool, "MAX_OPTIONAL_BYTES", room)
-    monkeypatch.setattr(
-        pq.ParquetFile, "iter_batches", lambda *a, **k: calls.append(a) or whole(*a, **k)
-    )
-    order = [3, 6, 0, 4, 7, 1, 5, 8, 2] * 3
-    assert shades(split, order) == [100 + i for i in order]
-    assert most - 3 <= len(calls) <= most
+@pytest.fixture
+def costs(tmp_path, monkeypatch):
+    """Reads two groups of 100 pictures in some order. Gives the streams begun and the rows kept."""
+    monkeypatch.setattr(picture_store, "_PICTURES_AT_ONCE", 2)
+    images = [png(level) for level in range(50, 250)]
+    pq.write_table(pa.table({"img": images}), tmp_path / "a.parquet", row_group_size=100)
+
+    def costs(order):
+        split = as_data(tmp_path / "a.parquet", MODEL).analysed
+        stream, keep, streams, kept = pq.ParquetFile.iter_batches, spool.Spool.keep, [], []
+        monkeypatch.setattr(
+            pq.ParquetFile, "iter_batches", lambda *a, **k: streams.append(a) or stream(*a, **k)
+        )
+        monkeypatch.setattr(spool.Spool, "keep", lambda *a: kept.extend(a[1]) or keep(*a))
+        assert shades(split, order) == [50 + row for row in order]
+        return len(streams), kept
+
+    return costs
+
+
+def test_a_few_pictures_are_fetched_once_and_nothing_else_is_copied(costs):
+    assert costs([170, 30, 120, 90, 60] * 4) == (5, [170, 30, 120, 90, 60])
+
+
+def test_a_pass_from_front_to_back_copies_next_to_nothing(costs):
+    assert costs(range(200)) == (1, [100])
+
+
+def test_a_shuffled_order_does_not_read_a_group_for_every_row(costs):
+    streams, _ = costs([row * 77 % 200 for row in range(200)])
+    assert streams <= 2 * (picture_store._STREAMS_BEFORE_A_COPY + 1)
+
+
+def test_without_room_nothing_is_copied(costs, monkeypatch):
+    monkeypatch.setattr(spool, "MAX_OPTIONAL_BYTES", 0)
+    assert costs([170, 30] * 10) == (20, [])
 
 
 def test_a_split_column_and_plain_bytes(tmp_path):
@@ -117,7 +142,7 @@ def test_names_that_disagree_ask_for_a_map(tmp_path):
     assert as_data(file, mapped).analysed.labels.tolist() == [1, 2]
 
 
-def test_a_bad_picture_fails_alone(tmp_path, either_size):
+def test_a_bad_picture_fails_alone(tmp_path, either_way):
     split = as_data(write(tmp_path / "a.parquet", [b"junk", None, 99], [0] * 3), MODEL).analysed
     for row, cause in enumerate(["damaged", "no picture"]):
         with pytest.raises(RayprobeError, match=f"row {row}.*{cause}"):
@@ -125,7 +150,7 @@ def test_a_bad_picture_fails_alone(tmp_path, either_size):
     assert shades(split, [2]) == [99]
 
 
-def test_a_folder_that_vanishes_is_a_passing_fault(tmp_path, either_size):
+def test_a_folder_that_vanishes_is_a_passing_fault(tmp_path, either_way):
     folder = write(tmp_path / "set/a.parquet", range(100, 106), [0] * 6).parent
     split = as_data(folder, MODEL).analysed
     folder.rename(tmp_path / "away")
@@ -137,7 +162,7 @@ def test_a_folder_that_vanishes_is_a_passing_fault(tmp_path, either_size):
     assert as_data(folder, MODEL).analysed.fingerprint == split.fingerprint
 
 
-def test_a_read_that_fails_halfway_leaves_nothing_behind(tmp_path, either_size, monkeypatch):
+def test_a_read_that_fails_halfway_leaves_nothing_behind(tmp_path, either_way, monkeypatch):
     split = as_data(write(tmp_path / "a.parquet", range(100, 109), [0] * 9), MODEL).analysed
     whole = pq.ParquetFile.iter_batches
 
@@ -147,7 +172,7 @@ def test_a_read_that_fails_halfway_leaves_nothing_behind(tmp_path, either_size, 
 
     with monkeypatch.context() as patch, pytest.raises(RayprobeError) as failure:
         patch.setattr(pq.ParquetFile, "iter_batches", halfway)
-        split.read(3)
+        split.read(5)
     assert failure.value.__cause__.errno == errno.EIO
     assert shades(split, [8, 3, 5, 1]) == [108, 103, 105, 101]
 
@@ -222,3 +247,59 @@ def test_without_pyarrow_the_install_command_is_given(tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "find_spec", lambda name: None)
     with pytest.raises(RayprobeError, match=r'pip install "rayprobe\[parquet\]"'):
         as_data(write(tmp_path / "a.parquet", [99], [0]), MODEL)
+
+
+def shards(root, *names):
+    for level, name in enumerate(names, 100):
+        write(root / f"{name}.parquet", [level], [0])
+    return root
+
+
+@pytest.mark.parametrize(
+    ("names", "missing"),
+    [
+        (["test-00000-of-00003", "test-00002-of-00003"], "test-00001-of-00003"),
+        (["d/test-00000-of-00003-ab", "d/test-00001-of-00003-cd"], "d/test-00002-of-00003"),
+        (["data-00001-of-00003", "data-00003-of-00003"], "data-00002-of-00003"),
+        (["test/0000", "test/0002"], "test/0001"),
+    ],
+)
+def test_a_missing_shard_stops_the_run_unless_it_is_allowed(tmp_path, names, missing):
+    with pytest.raises(RayprobeError, match=f"lacks shards: {missing}\\. .*:incomplete=true"):
+        as_data(shards(tmp_path, *names), MODEL)
+    data = as_data(f"{tmp_path}:incomplete=true", MODEL)
+    assert shades(data.analysed) == [100, 101] and missing in data.notes[0]
+    assert not as_data(tmp_path / f"{names[0]}.parquet", MODEL).notes
+
+
+def test_shards_may_count_from_one_and_those_for_probes_may_be_missing(tmp_path):
+    shards(tmp_path, "test-00001-of-00002", "test-00002-of-00002", "train-00000-of-00002")
+    (note,) = as_data(tmp_path, MODEL).notes
+    assert note.endswith(": train-00001-of-00002.")
+
+
+@pytest.mark.parametrize("stale", ["test-00001-of-00002", "test-00000-of-00001-ab"])
+def test_shards_of_two_uploads_are_refused(tmp_path, stale):
+    with pytest.raises(RayprobeError, match="several versions"):
+        as_data(shards(tmp_path, "test-00000-of-00001", stale), MODEL)
+
+
+@pytest.mark.parametrize(
+    ("held_out", "training", "options", "note"),
+    [
+        ("partial-validation", "partial-train", "", "only the first part"),
+        ("default/test", "default/partial-train", "", "only the first part"),
+        ("split=val", "train-part0", "", None),
+        ("holdout", "train", ":split=holdout", None),
+    ],
+)
+def test_a_folder_of_training_shards_is_never_analysed(tmp_path, held_out, training, options, note):
+    shards(tmp_path, f"{held_out}/0000", f"{training}/0000")
+    data = as_data(f"{tmp_path}{options}", MODEL)
+    assert (shades(data.analysed), shades(data.training)) == ([100], [101])
+    assert note in data.notes[0] if note else not data.notes
+
+
+def test_folders_that_are_joined_are_named(tmp_path):
+    data = as_data(shards(tmp_path, "fit/0000", "holdout/0000"), MODEL)
+    assert "fit/, holdout/ are read as one split" in data.notes[0]

@@ -1,6 +1,6 @@
 """Reads pictures: class folders, a flat folder, a labels table or a single file."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -23,7 +23,14 @@ from rayprobe_standard.readers.label_table import Row, lists_pictures, read_rows
 from rayprobe_standard.readers.matching import match_rows
 from rayprobe_standard.readers.own_classes import with_own_classes
 from rayprobe_standard.readers.sheets import is_table, open_sheet
-from rayprobe_standard.readers.splits import EVERY_ROW, gathered, partition, split_named
+from rayprobe_standard.readers.splits import (
+    EVERY_ROW,
+    TRAINING,
+    gathered,
+    partition,
+    split_in_name,
+    split_named,
+)
 
 MAX_PICTURES = 2_000_000
 
@@ -92,7 +99,7 @@ def _read_folder(root: Path, options: _Options, notes: list[str]) -> list[Labell
             "To read a table or a .npz or .npy file, name the file itself."
         )
     tops = {name.partition("/")[0] for name in names}
-    folders = {top.lower(): top for top in sorted(tops)}
+    folders = _by_plain_name(tops)
     held_out = [folders[name] for name in HELD_OUT_NAMES if name in folders]
     training = [folders[name] for name in TRAINING_NAMES if name in folders]
     others = [top for top in tops - {*held_out, *training} if not pictures.is_picture(top)]
@@ -106,7 +113,8 @@ def _read_folder(root: Path, options: _Options, notes: list[str]) -> list[Labell
         return [{name: entry for part in every for name, entry in part.items()}]
     if wanted is not None:
         kind = split_named(str(wanted)) or wanted
-        asked = [top for top in sorted(tops) if (split_named(top) or top) == kind]
+        kinds = {top: split_named(name) for name, top in folders.items()}
+        asked = [top for top in sorted(tops) if kind in (kinds.get(top), top)]
         if not asked and len(chosen) > 1:
             raise RayprobeError(f"{root} has no split {wanted!r}. It holds {some(sorted(tops))}.")
         if asked:
@@ -118,6 +126,19 @@ def _read_folder(root: Path, options: _Options, notes: list[str]) -> list[Labell
     if len(parts) > 1 or (wanted is None and options.split is not None):
         return parts
     return _by_split_column(parts[0], wanted, root, notes)
+
+
+def _by_plain_name(tops: Collection[str]) -> dict[str, str]:
+    """The entries of a folder. `seg_train` and `seg_test` are `train` and `test`.
+
+    That holds only where every folder names a split: `bullet_train` and `test_tube` are classes.
+    """
+    folders = {top.lower(): top for top in sorted(tops)}
+    inner = [top for top in tops if not pictures.is_picture(top)]
+    splits = {split: top for top in inner if (split := split_in_name(top))}
+    if len(splits) == len(inner) > 1 and TRAINING in splits:
+        return splits
+    return folders
 
 
 def _label(

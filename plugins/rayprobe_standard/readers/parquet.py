@@ -17,6 +17,7 @@ def read(
     drop: Names = (),
     features: Names = (),
     split: Name | None = None,
+    incomplete: bool = False,
     white: float | None = None,
 ) -> Data | None:
     """Pictures or features in a Parquet file, or in a folder of shards."""
@@ -30,7 +31,7 @@ def read(
     from rayprobe_standard.readers import parquet_features, parquet_pictures, shards
 
     notes: list[str] = []
-    parts = shards.open_shards(path, files, split, notes)
+    parts = shards.open_shards(path, files, split, incomplete, notes)
     # Where the files' names have chosen the split, a column has nothing left to choose.
     split = None if len({shard.split for part in parts for shard in part} - {""}) else split
     column = None if features != () else parquet_pictures.picture_column(parts[0][0], image)

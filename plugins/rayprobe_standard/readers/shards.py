@@ -1,7 +1,6 @@
 """Opens Parquet files, sorts them into splits, and streams their columns."""
 
 import json
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,12 +16,12 @@ from rayprobe import RayprobeError
 from rayprobe_standard.readers.classes import some
 from rayprobe_standard.readers.columns import Name, quoted
 from rayprobe_standard.readers.features import require_few_rows
-from rayprobe_standard.readers.splits import last_split, partition, split_named
+from rayprobe_standard.readers.shard_names import check_folders, missing_shards, splits_of
+from rayprobe_standard.readers.splits import partition
 
 _BUFFER_BYTES = 2**20
 _TEXTS_AT_ONCE = 10_000
 _LFS_POINTER = b"version https://git-lfs"
-_HUB_NAME = re.compile(r"(.+?)-\d{5}-of-\d{5}.*")
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,9 @@ class Shard:
                 for batch in content.iter_batches(size, [one], [column], use_threads=False):
                     yield batch.column(column)
 
+    def is_struct(self, column: str) -> bool:
+        return bool(pa.types.is_struct(self.schema.field(column).type))
+
     def texts(self, column: str | None) -> list[str | None]:
         """A column of labels or splits, as a CSV file would have it."""
         if column is None:
@@ -90,19 +92,14 @@ class Shard:
 
 
 def open_shards(
-    path: Path, files: Sequence[Path], split: Name | None, notes: list[str]
+    path: Path, files: Sequence[Path], split: Name | None, incomplete: bool, notes: list[str]
 ) -> list[list[Shard]]:
     """The shards to analyse, then those for probes if there are any."""
-    names = [file.relative_to(path).as_posix() if path.is_dir() else file.name for file in files]
-    splits = [_split_of(name) if path.is_dir() else "" for name in names]
-    chosen = partition(splits, split if any(splits) else None, f"the files in {path}", notes)
-    parts = [[_open(files[i], names[i], splits[i]) for i in part] for part in chosen]
+    if path.is_dir():
+        parts = _open_folder(path, files, split, incomplete, notes)
+    else:
+        parts = [[_open(path, path.name, "")]]
     for part in parts:
-        folders = {Path(shard.name).parts[0] for shard in part if "/" in shard.name}
-        if any(splits) and len({name for name in folders if not _split_of(f"{name}/")}) > 1:
-            raise RayprobeError(
-                f"{path} holds several data sets: {some(sorted(folders))}. Give one."
-            )
         require_few_rows(sum(shard.metadata.num_rows for shard in part), path)
         if not any(shard.metadata.num_rows for shard in part):
             raise RayprobeError(f"{part[0].file} has no rows.")
@@ -116,6 +113,27 @@ def open_shards(
                 "Give one as --data, and the other as --probe-data."
             )
     return parts
+
+
+def _open_folder(
+    path: Path, files: Sequence[Path], split: Name | None, incomplete: bool, notes: list[str]
+) -> list[list[Shard]]:
+    names = [file.relative_to(path).as_posix() for file in files]
+    splits = splits_of(names)
+    chosen = partition(splits, split if any(splits) else None, f"the files in {path}", notes)
+    for part in chosen:
+        own_names = [names[i] for i in part]
+        check_folders(path, own_names, any(splits), notes)
+        missing = missing_shards(path, own_names)
+        # Shards are often sorted by class, so some of them are no fair sample. Probes need none.
+        if missing and part is chosen[0] and not incomplete:
+            raise RayprobeError(
+                f"{path} lacks shards: {some(missing)}. Fetch them, or add :incomplete=true to the "
+                "path to analyse those that are there."
+            )
+        if missing:
+            notes.append(f"These shards are missing, so their rows are not used: {some(missing)}.")
+    return [[_open(files[i], names[i], splits[i]) for i in part] for part in chosen]
 
 
 def shared_class_names(parts: Sequence[Sequence[Shard]], column: str | None) -> list[str]:
@@ -139,15 +157,6 @@ def _text(value: object) -> str | None:
         value = int(value)
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     return sys.intern(text.strip()) or None
-
-
-def _split_of(name: str) -> str:
-    *folders, file = name.split("/")
-    hub = _HUB_NAME.fullmatch(file)
-    if hub and hub[1] not in ("data", "part"):
-        return split_named(hub[1]) or split_named(hub[1].rpartition("-")[2]) or hub[1]
-    words = re.split(r"[\W_]+", file)
-    return last_split([folder.removeprefix("split=") for folder in folders] + words) or ""
 
 
 def _open(file: Path, name: str, split: str) -> Shard:

@@ -28,6 +28,12 @@ def split_named(name: str) -> str | None:
     return _SYNONYMS.get(found[1]) if found else None
 
 
+def split_in_name(name: str) -> str | None:
+    """The one split among the words of a folder's name, as in `partial-train` or `split=val`."""
+    found = {split_named(word) for word in re.split(r"[\W_]+", name)} - {None}
+    return found.pop() if len(found) == 1 else None
+
+
 def last_split(names: Iterable[str]) -> str | None:
     """The split that the innermost of some folders names."""
     return next(filter(None, map(split_named, reversed(list(names)))), None)

@@ -1,4 +1,4 @@
-"""Keeps groups of byte strings in a temporary file, from which any one is read at once."""
+"""Keeps the byte strings of some ranges of rows in a temporary file, to read any at once."""
 
 import shutil
 import tempfile
@@ -14,11 +14,11 @@ MAX_OPTIONAL_BYTES = 8 * 2**30
 class Spool:
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None
-        self._offsets: dict[int, list[int]] = {}
+        self._offsets: dict[range, list[int]] = {}
         self._end = 0
 
-    def __contains__(self, group: int) -> bool:
-        return group in self._offsets
+    def __contains__(self, rows: range) -> bool:
+        return rows in self._offsets
 
     def has_room(self, size: int) -> bool:
         """Whether `size` more bytes fit.
@@ -28,10 +28,10 @@ class Spool:
         free = shutil.disk_usage(tempfile.gettempdir()).free
         return self._end + size <= min(MAX_OPTIONAL_BYTES, free // 4)
 
-    def keep(self, group: int, contents: Iterable[bytes]) -> None:
-        """Writes a group's byte strings to the file.
+    def keep(self, rows: range, contents: Iterable[bytes]) -> None:
+        """Writes a byte string for each row to the file.
 
-        The group is known only once all of it is written, so a failure can be tried again.
+        The rows are known only once all are written, so a failure can be tried again.
         """
         offsets = [self._end]
         try:
@@ -48,11 +48,12 @@ class Spool:
                 f"Cannot keep pictures in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to "
                 "a folder with room."
             ) from error
-        self._offsets[group] = offsets
+        self._offsets[rows] = offsets
         self._end = offsets[-1]
 
-    def read(self, group: int, index: int) -> bytes:
+    def read(self, rows: range, row: int) -> bytes:
         assert self._file is not None
-        start, end = self._offsets[group][index : index + 2]
+        index = row - rows.start
+        start, end = self._offsets[rows][index : index + 2]
         self._file.seek(start)
         return self._file.read(end - start)
