@@ -196,7 +196,7 @@ def test_too_many_pictures_are_refused(tmp_path, monkeypatch):
         ("a.NPZ", "a.NPZ", [npz]),
         ("t10k-images.idx3-ubyte", "", [idx]),
         ("a.idx.gz", "a.idx.gz", [idx]),
-        ("a.txt", "a.txt", []),
+        ("a.md", "a.md", []),
         ("a.png", "absent.npz", []),
     ],
 )

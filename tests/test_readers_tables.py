@@ -1,3 +1,6 @@
+import gzip
+import zipfile
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,7 +53,10 @@ def test_a_table_as_people_save_it_is_the_clean_table(read, text):
 
 
 @pytest.mark.parametrize("model", [MODEL, SHAPELESS])
-@pytest.mark.parametrize("name", ["", "Unnamed: 0", "ID", "patient_id", "PassengerId", "index"])
+@pytest.mark.parametrize(
+    "name",
+    ["", "Unnamed: 0", "ID", "patient_id", "PassengerId", "index", "customerid", "Sl.No", "S. No."],
+)
 def test_an_identifier_is_no_feature(read, name, model):
     data = read(f"{name},a,b,label\n7,1.5,-2,1\n3,1234.25,0.125,0", model=model)
     assert rows(data.analysed) == VALUES and "identify rows" in data.notes[0]
@@ -196,3 +202,88 @@ def test_a_table_gives_the_margins_of_its_numbers(tmp_path):
     table = rayprobe.analyze(MODEL, f"{tmp_path}/t.csv:label=none", **settings).rays
     assert np.array_equal(table.margin, rayprobe.analyze(MODEL, x, **settings).rays.margin)
     assert table.path[0] == "t.csv line 2"
+
+
+def test_names_that_end_in_id_are_features_and_codes_are_pointed_out(read):
+    lines = [f"{row % 7},{row * 17 % 41},0" for row in range(40)]
+    data = read("\n".join(["lipid,ticketid,y", *lines]))
+    assert data.analysed.feature_names == ["lipid", "ticketid"]
+    assert len(data.notes) == 1 and "do not repeat: 'ticketid'." in data.notes[0]
+
+
+SPECTRA = "3,1,4,1,5\n9,2,6,5,3\n5,8,9,7,9\n3,2,3,8,4\n"
+
+
+@pytest.mark.parametrize(
+    ("top", "options", "size", "note"),
+    [
+        ("400,410,425,430,450", "", 4, ":header=false"),
+        ("Spectra\n3999.6,3997.7,3995.8,3993.9,3991.9", "", 4, ":header=false"),
+        ("1,2,3,4,5", "", 4, ":header=false"),
+        ("1,2,3,4,5", ",header=false", 5, None),
+        ("1,2,3,5,8", "", 5, ":header=true"),
+        ("1,2,3,5,8", ",header=true", 4, None),
+        ("a,a,b,c,d\n1,2,3,4,5", "", 5, "same name"),
+    ],
+)
+def test_a_header_of_numbers_is_never_an_input_in_silence(read, top, options, size, note):
+    data = read(f"{top}\n{SPECTRA}", f"label=none{options}", SHAPELESS)
+    assert data.analysed.size == size and rows(data.analysed)[-1] == [3, 2, 3, 8, 4]
+    assert note in data.notes[0] if note else not data.notes
+
+
+@pytest.mark.parametrize(
+    ("name", "separator"),
+    [
+        *[(name, ",") for name in ("t.csv.gz", "t.csv.zip", "T.CSV.BZ2", "t.csv.xz", "t.data")],
+        *[("t.txt", separator) for separator in "\t |"],
+    ],
+)
+def test_packed_and_plain_text_tables_are_the_clean_table(read, tmp_path, name, separator):
+    frame = pd.DataFrame(VALUES, columns=["a", "b c"]).assign(label=[1, 0])
+    frame.to_csv(tmp_path / name, sep=separator, index=False)
+    found = as_data(tmp_path / name, MODEL).analysed
+    assert rows(found) == VALUES
+    assert found.fingerprint == read(frame.to_csv(index=False)).analysed.fingerprint
+
+
+def test_columns_that_numpy_aligned_with_spaces(tmp_path):
+    np.savetxt(tmp_path / "t.txt", np.c_[VALUES, [1, 0]], fmt="%10.3f", header="a b label")
+    found = as_data(tmp_path / "t.txt", MODEL).analysed
+    assert rows(found) == VALUES and found.labels.tolist() == [1, 0]
+
+
+def test_a_packed_labels_table_is_found_and_a_readme_is_not_taken_for_one(tmp_path):
+    Image.new("L", (2, 2), 200).save(tmp_path / "1.png")
+    (tmp_path / "README.txt").write_text("Pictures, with labels")
+    assert as_data(tmp_path, SHAPELESS).analysed.labels is None
+    (tmp_path / "labels.csv.gz").write_bytes(gzip.compress(b"file,label\n1.png,1"))
+    assert as_data(tmp_path, SHAPELESS).analysed.labels.tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.xlsx", b"PK", "Save the sheet as 'CSV UTF-8'"),
+        ("t.json", b"[]", "save a table as CSV"),
+        ("t.csv.zip", b"a,b\n1,2", "not a zip file"),
+        ("t.csv.gz", gzip.compress(b"a,b\n1,2", mtime=0)[:-9], "ended before"),
+        ("t.csv.gz", gzip.compress(b"1,2\n" * 1000, mtime=0), "larger than the limit"),
+        ("t.csv.gz", gzip.compress(b"1," * 1000, mtime=0), "a line of more than"),
+    ],
+    ids=["workbook", "other", "not packed", "cut off", "large", "long line"],
+)
+def test_a_file_that_is_not_read_gets_a_remedy(tmp_path, monkeypatch, name, content, message):
+    monkeypatch.setattr(sheets, "MAX_BYTES", 1000)
+    monkeypatch.setattr(sheets, "_LONGEST_LINE", 100)
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(RayprobeError, match=message):
+        as_data(tmp_path / name, MODEL)
+
+
+def test_an_archive_of_several_tables_names_them(tmp_path):
+    with zipfile.ZipFile(tmp_path / "t.csv.zip", "w") as archive:
+        archive.writestr("train.csv", "a,b\n1,2")
+        archive.writestr("test.csv", "a,b\n1,2")
+    with pytest.raises(RayprobeError, match=r"test.csv.*Unpack it"):
+        as_data(tmp_path / "t.csv.zip", MODEL)

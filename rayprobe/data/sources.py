@@ -27,7 +27,11 @@ _Table = Tensor | np.ndarray | pd.DataFrame
 
 _MAX_ITERATED_BYTES = 2 * 2**30
 _MAX_CLASS_MAP_BYTES = 16 * 2**20
-_NO_FEATURE = re.compile(r"unnamed: \d+|index|level_0|(.*[ _])?id|label|class|target|split", re.I)
+_NO_FEATURE = re.compile(
+    r"unnamed: \d+|index|level_0|label|class|target|split|(.*[ _.])?id|(?-i:.*[a-z]I[Dd])"
+    r"|(client|customer|patient|sample|subject|user)id|(row|s|sl|sr|serial)[ _.]*(no|number)\.?",
+    re.IGNORECASE,
+)
 
 
 def with_class_map(
@@ -110,7 +114,10 @@ def _read_path(path: Path, given: Mapping[str, Any], model: Model) -> Data:
     if refusals:
         raise refusals[-1]
     if not given:
-        raise RayprobeError(f"No reader finds data in {path}. The readers are: {', '.join(names)}.")
+        raise RayprobeError(
+            f"No reader finds data in {path}. Unpack it if it is an archive, and save a table as "
+            f"CSV or Parquet and arrays as .npz. The readers are: {', '.join(names)}."
+        )
     known = {key for keys in offered.values() for key in keys}
     if unknown := [key for key in given if key not in known]:
         raise RayprobeError(f"Data has no option {unknown[0]!r}. {suggest(unknown[0], known)}")

@@ -18,8 +18,15 @@ LABEL_HEADERS = ("label", "labels", "class", "classname", "classid", "classindex
 # A feature may have these names too, so they count only where no column has a better one.
 WEAK_LABEL_HEADERS = ("finelabel", "category", "y")
 
+# A name in lower case cannot be split before "id", or `lipid` and `humid` would identify rows.
+_THINGS = (
+    "account|applicant|application|case|client|cust|customer|emp|employee|image|item|loan|member|"
+    "order|participant|passenger|patient|person|product|record|row|sample|session|student|subject|"
+    "transaction|user"
+)
 _IDENTIFIER = re.compile(
-    r"|#|unnamed: \d+|index|idx|row|row ?(no|number|id)|level 0|index level \d+|uu?id|(.* )?id"
+    r"|#|unnamed: \d+|index|idx|row|level 0|index level \d+|uu?id|guid|(.* )?id"
+    rf"|({_THINGS})id|(row|s|sl|sr|serial|roll|id) ?(no|nr|number)"
 )
 _DATE = re.compile(r"(.* )?(date|datetime|timestamp)|day")
 
@@ -38,7 +45,8 @@ def key(header: Name) -> str:
 
 
 def is_identifier(header: str) -> bool:
-    return bool(_IDENTIFIER.fullmatch(folded(re.sub(r"(?<=[a-z])(?=I[Dd]$)", " ", header))))
+    words = re.sub(r"(?<=[a-z])(?=I[Dd]$)|\.", " ", header)
+    return bool(_IDENTIFIER.fullmatch(folded(words)))
 
 
 def position(header: Sequence[str], name: Name, title: str) -> int:

@@ -1,6 +1,5 @@
-"""Reads a CSV or TSV file with one input in each row."""
+"""Reads a table in a text file, with one input in each row."""
 
-import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -11,11 +10,12 @@ import numpy as np
 from rayprobe import Data, Model, RayprobeError
 from rayprobe.zoo import folded
 from rayprobe_standard.readers import columns, numbers
-from rayprobe_standard.readers.columns import AUTO, LABEL_HEADERS, Columns, Name, Names, key
+from rayprobe_standard.readers.columns import AUTO, Columns, Name, Names
 from rayprobe_standard.readers.features import CELLS_AT_ONCE, Block, Table, table_data
+from rayprobe_standard.readers.headers import column_names, find_header
 from rayprobe_standard.readers.label_table import lists_pictures
 from rayprobe_standard.readers.numbers import Mark, looks_numeric
-from rayprobe_standard.readers.sheets import LINES_BEFORE_HEADER, Line, Sheet, is_table, open_sheet
+from rayprobe_standard.readers.sheets import Line, Sheet, is_table, open_sheet, refuse_workbook
 
 _TOTALS = ("total", "totals", "grand total", "sum")
 
@@ -28,10 +28,12 @@ def read(
     drop: Names = (),
     features: Names = (),
     split: Name | None = None,
+    header: bool | None = None,
     decimal: Mark | None = None,
     white: float | None = None,
 ) -> Data | None:
     """A CSV or TSV table of features, with or without a label column."""
+    refuse_workbook(path)
     if not (is_table(path.name) and path.is_file()):
         return None
     sheet = open_sheet(path)
@@ -39,7 +41,11 @@ def read(
     if drop == features == () and lists_pictures(sheet, model, label):
         return None
     named = [name for option in (label or (), drop, features) for name in columns.listed(option)]
-    top = _find_header(sheet, named)
+    top = None
+    if header is None:
+        top = find_header(sheet, named, notes)
+    elif header:
+        top = find_header(sheet, named, []) or sheet.head[0]
     body = [line for line in sheet.head if top is None or line.number > top.number]
     if not body:
         raise RayprobeError(f"{path} has a header but no rows of data.")
@@ -49,79 +55,31 @@ def read(
             f"{body[0].number} begins {body[0].cells[0][:60]!r}. A table that lists pictures "
             "needs the columns 'file' and 'label'."
         )
-    header = _names(top, body)
-    if top and features == () and header.count("") > max(len(header) / 2, 1):
+    names = column_names(top, body)
+    if top and features == () and names.count("") > max(len(names) / 2, 1):
         raise RayprobeError(
-            f"Line {top.number} of {path} names few of the {len(header)} columns. If it is a "
+            f"Line {top.number} of {path} names few of the {len(names)} columns. If it is a "
             "title, delete it or put a header below it."
         )
-    if top is None and label == AUTO:
-        notes.append(f"{path.name} has no header, so its columns are called 1 to {len(header)}.")
-    rows = _Rows(sheet, header, top.number if top else 0, notes)
-    by_column = zip(*(sheet.fitted(line, len(header), 0) for line in body), strict=True)
+    # Whoever gives the label's column by its number knows that there is no header.
+    if top is None and header is None and label in (AUTO, None):
+        notes.append(
+            f"{path.name} has no header, so its columns are called 1 to {len(names)}. If line "
+            f"{body[0].number} names them, add :header=true to the path."
+        )
+    rows = _Rows(sheet, names, top.number if top else 0, notes)
+    by_column = zip(*(sheet.fitted(line, len(names), 0) for line in body), strict=True)
     text = {i for i, cells in enumerate(by_column) if _is_text(cells)}
-    chosen = columns.assign(header, text, label, drop, features, path.name, notes)
+    chosen = columns.assign(names, text, label, drop, features, path.name, notes)
     table = Table(
         path,
-        [header[i] for i in chosen.features],
+        [names[i] for i in chosen.features],
         rows.blocks(chosen, decimal),
         lambda number: f"{path.name} line {number}",
         labelled=chosen.label is not None,
         has_header=top is not None,
     )
     return table_data(table, model, split, white, notes)
-
-
-def _find_header(sheet: Sheet, named: Sequence[Name]) -> Line | None:
-    """The fullest line above the numbers, which passes over titles and names of groups."""
-    counts = [sum(map(looks_numeric, line.cells)) for line in sheet.head]
-    usual = max(statistics.median_high(counts) / 2, 1)
-    start = next((i for i, count in enumerate(counts) if count >= usual), len(counts))
-    if LINES_BEFORE_HEADER + 1 < start < len(counts):
-        raise RayprobeError(
-            f"The numbers of {sheet.path} begin in line {sheet.head[start].number}, but at most "
-            f"{LINES_BEFORE_HEADER} lines may stand above the header. Delete them."
-        )
-    known = {*LABEL_HEADERS, "id", *(key(name) for name in named if not looks_numeric(str(name)))}
-
-    def names_a_column(line: Line) -> bool:
-        """Whether a line holds a known name of a column that does not recur below it.
-
-        Columns may be called by numbers, such as wavelengths. A class's name recurs below.
-        """
-        below = [other.cells for other in sheet.head if other.number > line.number]
-        return any(
-            key(cell) in known and not any(cells[i : i + 1] == [cell] for cells in below)
-            for i, cell in enumerate(line.cells)
-        )
-
-    candidates = [
-        line
-        for i, line in enumerate(sheet.head[: LINES_BEFORE_HEADER + 1])
-        if i < start or names_a_column(line) or (i == 0 and _counts_columns(line.cells))
-    ]
-    return max(
-        candidates, key=lambda line: (len({*line.cells} - {""}), names_a_column(line)), default=None
-    )
-
-
-def _counts_columns(cells: Sequence[str]) -> bool:
-    """Whether a line only numbers the columns.
-
-    pandas calls columns without names 0, 1, 2, after an empty cell for the index.
-    """
-    names = cells[1:] if cells[0] == "" else cells
-    return len(cells) > 2 and list(names) == [str(i) for i in range(len(names))]
-
-
-def _names(top: Line | None, body: Sequence[Line]) -> list[str]:
-    """The columns' names, without the empty columns that a spreadsheet adds on the right."""
-    lines = [top, *body] if top else body[:1]
-    width = max(i + 1 for line in lines for i, cell in enumerate(line.cells) if cell)
-    if top is None:
-        return [str(i + 1) for i in range(width)]
-    # NumPy writes its header as a comment.
-    return [top.cells[0].removeprefix("# "), *top.cells[1:width]]
 
 
 def _is_text(cells: Sequence[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 import sys
 import tempfile
 from array import array
@@ -30,6 +31,10 @@ CELLS_AT_ONCE = 50_000
 # Fewer rows may count up, or add up, by chance.
 _ROWS_FOR_A_PATTERN = 4
 _PIXELS_OF_A_PICTURE = 64
+# Measurements in whole numbers seldom go this many rows without one coming again.
+_ROWS_FOR_A_CODE = 30
+_ROWS_COMPARED = 200
+_CODE_NAME = re.compile(r".*(id|no|nr|num|number|code|key)\W*", re.IGNORECASE)
 
 
 class Block(NamedTuple):
@@ -89,6 +94,7 @@ def table_data(
     _require_width(table, model, notes)
     x, rows, content = _spool(table)
     _inspect(table, rows, notes)
+    _note_codes(table, x, rows, notes)
     shape = model.input_shape or ()
     images = len(shape) == 3 and min(shape[1:]) > 1
     if not images and white is None:
@@ -198,6 +204,25 @@ def _inspect(table: Table, rows: _Rows, notes: list[str]) -> None:
         notes.append(
             f"The last row, {table.place(rows.numbers[-1])}, is the sum of the others, but is "
             "taken as an input. Delete it if it holds totals."
+        )
+
+
+def _note_codes(table: Table, x: Array, rows: _Rows, notes: list[str]) -> None:
+    """Points out features that may identify rows, under a name that does not settle it."""
+    sample = x[:_ROWS_COMPARED]
+    if len(sample) < _ROWS_FOR_A_CODE:
+        return
+    codes = []
+    for name, values, counts_rows in zip(table.names, sample.T, rows.counts_rows, strict=True):
+        if counts_rows or not _CODE_NAME.fullmatch(name):
+            continue
+        if (values == values.round()).all() and len(np.unique(values)) == len(values):
+            codes.append(name)
+    if codes:
+        notes.append(
+            f"These features of {table.path.name} may only identify rows, since their whole "
+            f"numbers do not repeat: {quoted(codes)}. To leave them out, add :drop={codes[0]} to "
+            "the path."
         )
 
 

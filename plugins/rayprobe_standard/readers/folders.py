@@ -22,7 +22,7 @@ from rayprobe_standard.readers.files import (
 from rayprobe_standard.readers.label_table import Row, lists_pictures, read_rows
 from rayprobe_standard.readers.matching import match_rows
 from rayprobe_standard.readers.own_classes import with_own_classes
-from rayprobe_standard.readers.sheets import is_table, open_sheet
+from rayprobe_standard.readers.sheets import is_csv, is_table, open_sheet, table_stem
 from rayprobe_standard.readers.splits import (
     EVERY_ROW,
     TRAINING,
@@ -155,7 +155,7 @@ def _label(
         if options.file != AUTO or options.label not in (AUTO, None):
             raise RayprobeError(f"{root / prefix} has no labels table in which to name a column.")
         return {name: (None if options.label is None else by_folder[name], "") for name in names}
-    serves_every_split = table.parent == root and table.stem.lower() == "labels"
+    serves_every_split = table.parent == root and table_stem(table).lower() == "labels"
     rows = read_rows(open_sheet(table), options.file, options.label)
     # A row's path starts at its table's folder.
     above = "" if table.parent == root else prefix
@@ -167,8 +167,8 @@ def _label(
 
 def _find_table(root: Path, prefix: str, has_classes: bool) -> Path | None:
     def tables(folder: Path) -> dict[str, Path]:
-        files = [Path(entry) for entry in visible(folder) if is_table(entry.name)]
-        return {file.stem.lower().replace("-", "_"): file for file in files}
+        files = [Path(entry) for entry in visible(folder) if is_csv(entry.name)]
+        return {table_stem(file).lower().replace("-", "_"): file for file in files}
 
     inside = tables(root / prefix)
     if "labels" in inside:
@@ -193,7 +193,7 @@ def _read_table(table: Path, rows: Sequence[Row], notes: list[str]) -> Labelled:
     # Search only if need be: the table may lie in a folder that holds far more than the data.
     if not all(pictures.is_picture(name) and stamp(root / name) for name in names):
         names = _list_pictures(root)
-        names = [name for name in names if name.startswith(f"{table.stem}/")] or names
+        names = [name for name in names if name.startswith(f"{table_stem(table)}/")] or names
     found = match_rows(rows, names, table, notes)
     return {name: (row.label, row.split) for name, row in found.items()}
 

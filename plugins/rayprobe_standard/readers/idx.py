@@ -1,6 +1,5 @@
 """Reads IDX, the format of MNIST and its relatives."""
 
-import gzip
 import math
 import re
 import struct
@@ -8,6 +7,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+from pandas.io.common import get_handle
 
 from rayprobe import Data, Model, RayprobeError
 from rayprobe_standard.readers.arrays import Array, Stored, array_data, require_fits_memory
@@ -59,7 +59,8 @@ def _with_labels(file: Path, notes: list[str]) -> Stored:
 
 def _decode(file: Path) -> Array:
     try:
-        with gzip.open(file) if file.suffix.lower() == ".gz" else file.open("rb") as stream:
+        with get_handle(file.absolute(), "rb", compression="infer", is_text=False) as opened:
+            stream = opened.handle
             zeros, kind, rank = struct.unpack(">HBB", stream.read(4))
             if zeros or kind not in _TYPES or not 1 <= rank <= 5:
                 raise RayprobeError(

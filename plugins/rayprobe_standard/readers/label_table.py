@@ -14,7 +14,6 @@ from rayprobe_standard.readers.columns import (
     key,
     split_column,
 )
-from rayprobe_standard.readers.files import stamp
 from rayprobe_standard.readers.numbers import looks_numeric
 from rayprobe_standard.readers.pictures import is_picture, takes_pictures
 from rayprobe_standard.readers.sheets import LINES_BEFORE_HEADER, Sheet
@@ -65,8 +64,6 @@ def lists_pictures(sheet: Sheet, model: Model, label: Name | None) -> bool:
 
 
 def read_rows(sheet: Sheet, file: Name, label: Name | None) -> list[Row]:
-    if (stamp(sheet.path) or (0,))[0] > MAX_BYTES:
-        raise RayprobeError(f"{sheet.path} is larger than the limit of {MAX_BYTES >> 20} MiB.")
     layout = _find_layout(sheet, file, label)
     if layout is None:
         wanted = ["file" if file == AUTO else file, "label" if label == AUTO else label]
@@ -77,7 +74,7 @@ def read_rows(sheet: Sheet, file: Name, label: Name | None) -> list[Row]:
             ". For other names, add :file=NAME,label=NAME to the path."
         )
     rows = []
-    for line in sheet.lines_after(layout.header_line):
+    for line in sheet.lines_after(layout.header_line, MAX_BYTES):
         cells = sheet.fitted(line, layout.width, 0)
         name, text, split = ("" if column is None else cells[column] for column in layout[2:])
         if name:

@@ -10,6 +10,7 @@ from pathlib import Path
 from rayprobe import RayprobeError
 from rayprobe_standard.readers.classes import some
 from rayprobe_standard.readers.label_table import Row
+from rayprobe_standard.readers.sheets import table_stem
 from rayprobe_standard.readers.splits import TRAINING, last_split, split_named
 
 Parts = tuple[str, ...]
@@ -92,7 +93,7 @@ class _Finder:
         self.leads_here = cache(self._leads_here)
 
     def split_of(self, cell: str) -> str | None:
-        return split_named(cell or self.table.stem)
+        return split_named(cell or table_stem(self.table))
 
     def place(self, picture: str) -> str | None:
         """The split that a picture's folders put it in."""
