@@ -12,17 +12,25 @@ from torch import Tensor
 from rayprobe.common.errors import RayprobeError, describe, suggest
 from rayprobe.common.faults import stop_if_of_the_machine
 from rayprobe.data.sampling import Reader
-from rayprobe.plugging.interfaces import Model, Split, digest
+from rayprobe.plugging.interfaces import Model, digest
 
 
-def feature_mask(text: str, split: Split) -> Tensor:
-    names = list(split.feature_names or ())
-    wanted = [text] if text in names else [part.strip() for part in text.split(",")]
+def listed_columns(text: str, names: Sequence[str]) -> list[str]:
+    """Commas separate the names, unless the whole text is one."""
+    return [text] if text in names else [part.strip() for part in text.split(",")]
+
+
+def feature_mask(text: str, reader: Reader) -> Tensor:
+    names = list(reader.split.feature_names or ())
+    wanted = listed_columns(text, names)
     if unknown := [name for name in wanted if name not in names]:
         raise RayprobeError(
             f"The mask names no column {unknown[0]!r}. {suggest(unknown[0], names)}"
         )
-    return torch.tensor([name in wanted for name in names])
+    mask = torch.tensor([name in wanted for name in names])
+    if len(names) == reader.example.numel():  # The model may take a row in another shape.
+        return mask.reshape(reader.example.shape)
+    return mask
 
 
 def picture_mask(path: Path, model: Model, example: Tensor) -> Tensor:

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from rayprobe.common.errors import RayprobeError, did_you_mean
+from rayprobe.data import screening
 from rayprobe.data.classes import Classes
-from rayprobe.data.masks import feature_mask, folder_masks, picture_mask
-from rayprobe.data.sampling import Reader
-from rayprobe.plugging.interfaces import Model, digest
+from rayprobe.data.masks import feature_mask, folder_masks, listed_columns, picture_mask
+from rayprobe.data.sampling import Reader, groups
+from rayprobe.plugging.interfaces import Model, Split, digest
 from rayprobe.rays.threat import Box, Threat
 from rayprobe.rays.threat_options import as_mask, build_threat
 from rayprobe.rays.vectors import finite_rows
@@ -65,7 +66,10 @@ def run_threats(
     mask = options.mask
     mask_of = None
     files_fingerprint = None
-    if _is_text(mask) and (folder := Path(mask).expanduser()).is_dir():
+    names_columns = _names_columns(mask, reader.split)
+    if names_columns:
+        mask = feature_mask(mask, reader)
+    elif _is_text(mask) and os.path.isdir(folder := Path(mask).expanduser()):
         mask_of, files_fingerprint = folder_masks(
             folder, reader, model, samples, options.invert_mask
         )
@@ -84,10 +88,24 @@ def run_threats(
         mask=mask,
         target=_target(options.target, model),
     )
-    described = _described(whole, options, files_fingerprint or whole.mask)
+    described = _described(whole, options, files_fingerprint or whole.mask, names_columns)
     if whole.target is not None:
         whole = replace(whole, target=_as_columns(whole.target, classes))
-    return Threats(whole, mask_of, described)
+    threats = Threats(whole, mask_of, described)
+    if options.mask is not None:
+        screening.require_something_free(_are_stuck(threats, reader, samples), samples)
+    screening.require_within_bounds(whole, reader, samples)
+    screening.warn_of_whole_numbers(whole, reader, options.seed)
+    return threats
+
+
+def _are_stuck(threats: Threats, reader: Reader, samples: Sequence[int]) -> list[bool]:
+    """Whether nothing of each input may change."""
+    stuck = []
+    for some in groups(samples, _INPUTS_AT_ONCE):
+        is_free = screening.movable(threats.of(some), reader.example.shape)
+        stuck += (~is_free.flatten(1).any(1)).expand(len(some)).tolist()
+    return stuck
 
 
 def _as_columns(targets: Tensor, classes: Classes) -> Tensor:
@@ -97,7 +115,9 @@ def _as_columns(targets: Tensor, classes: Classes) -> Tensor:
     return columns
 
 
-def _described(threat: Threat, options: Common, mask_content: object) -> Described:
+def _described(
+    threat: Threat, options: Common, mask_content: object, names_columns: bool
+) -> Described:
     clip: Box | str | None = threat.box
     if threat.box is not None and isinstance(threat.box[0], Tensor):
         clip = f"per feature ({digest(*threat.box)[:8]})"
@@ -105,7 +125,9 @@ def _described(threat: Threat, options: Common, mask_content: object) -> Describ
     if threat.scale is not None:
         scale = _named(options.scale, threat.scale)
     mask = None
-    if options.mask is not None:
+    if names_columns:
+        mask = f"{_shortened(options.mask)} ({digest(mask_content)[:8]})"
+    elif options.mask is not None:
         mask = _named(options.mask, mask_content)
     if options.invert_mask:
         mask = f"outside {mask}"
@@ -120,9 +142,23 @@ def _described(threat: Threat, options: Common, mask_content: object) -> Describ
 def _named_mask(text: str, reader: Reader, model: Model) -> Any:
     if text.lower().endswith(".npy"):
         return _array(text)
-    if (path := Path(text).expanduser()).is_file() or not reader.split.feature_names:
-        return picture_mask(path, model, reader.example)
-    return feature_mask(text, reader.split)
+    return picture_mask(Path(text).expanduser(), model, reader.example)
+
+
+def _names_columns(mask: Any, split: Split) -> bool:
+    """A column wins over a file or folder of its name. Other text is a misspelt column."""
+    if not isinstance(mask, str) or not split.feature_names:
+        return False
+    if set(listed_columns(mask, split.feature_names)) <= set(split.feature_names):
+        return True
+    return not (mask.lower().endswith(".npy") or os.path.exists(os.path.expanduser(mask)))
+
+
+def _shortened(columns: str) -> str:
+    """A name that is cut off must not read as another column's."""
+    if len(columns) <= _LONGEST_NAME:
+        return columns
+    return f"{columns[:_LONGEST_NAME]}…"
 
 
 def _is_text(value: Any) -> bool:
