@@ -124,7 +124,7 @@ def test_ambiguous_numbers_are_never_guessed_silently(read):
         ("a,sex,y\n1,m,0", "", "1 features .* do not hold numbers.*'sex'"),
         ("a,class,label\n1,2,0", "", "Several columns"),
         ("a,b,result\n1,2,0", "label=reslt", "Did you mean 'result'"),
-        ("a,b,y\n1,2,maybe", "", "'maybe' is unknown"),
+        ("a,b,y\n1,2,maybe", "", "'maybe' is unknown.* at t.csv line 2, column 'y'"),
         ("a,b,y,split\n1,2,0,A\n1,2,0,B", "", ":split=NAME"),
         ("a,b,y,split\n1,2,0,train", "split=test", "no split 'test'"),
     ],

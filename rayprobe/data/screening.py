@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -70,7 +71,7 @@ def _stray_value(threat: Threat, split: Split, sample: int, x: Tensor) -> str:
     if split.feature_names and len(split.feature_names) == x.numel():
         place = f"in column {split.feature_names[column]!r}"
     else:
-        indices = torch.unravel_index(torch.tensor(column), x.shape)
+        indices = np.unravel_index(column, tuple(x.shape))
         place = f"at feature {', '.join(str(int(index)) for index in indices)}"
     return (
         f"{row} has {float(x.flatten()[column]):.7g} {place}, outside the bounds "

@@ -120,6 +120,7 @@ def array_reader(
 
 
 def _holds_images(x: Array, model: Model) -> bool:
+    """Without an `input_shape`, four axes mean images, and with three the model's layers tell."""
     if model.input_shape is not None:
         return len(model.input_shape) == 3
     if x.ndim != 3:
@@ -193,7 +194,12 @@ def _in_unit_range(sample: Array) -> bool:
 def _white(
     sample: Array, stored: np.dtype[Any], model: Model, title: str, notes: list[str]
 ) -> float | None:
-    """The value that stands for white, or None if the values are to be used as they are."""
+    """The value that stands for white, or None if the values are to be used as they are.
+
+    Values within the model's bounds are used as they are, unless they stay within [0, 1] and the
+    bounds run from 0 to more than 16. Outside the bounds, whole numbers from 0 to 255 are bytes,
+    numbers up to 16 are standardised pixels, and larger ones are refused.
+    """
     low = float(sample.min())
     high = float(sample.max())
     if stored.kind == "b":
@@ -274,7 +280,7 @@ def _label_texts(part: Stored) -> list[str | None] | None:
 
 
 def _labels(texts: Sequence[str | None], part: Stored, model: Model, notes: list[str]) -> Tensor:
-    labels = class_indices(texts, model, part.file)
+    labels = class_indices(texts, model, part.file, lambda row: f"row {row} of {part.title}")
     if unlabelled := int((labels == NO_LABEL).sum()):
         notes.append(
             f"{unlabelled:,} inputs of {part.title} have no label: it is -1, NaN or empty."

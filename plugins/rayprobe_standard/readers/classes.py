@@ -1,5 +1,6 @@
 """Maps the names that data gives its classes to the model's class indices."""
 
+import json
 import re
 import unicodedata
 from collections import defaultdict
@@ -37,12 +38,22 @@ def as_index(label: str) -> int | None:
     return int(number[1]) if number else None
 
 
-def class_indices(labels: Sequence[str | None], model: Model, source: Path) -> Tensor:
-    """The class of each label: by alias, else by class name, else as an index."""
+def class_indices(
+    labels: Sequence[str | None],
+    model: Model,
+    source: Path,
+    place: Callable[[int], str] | None = None,
+) -> Tensor:
+    """The class of each label: by alias, else by class name, else as an index.
+
+    `place` says where in the data the label at some position stands.
+    """
     candidates = _matcher(model)
     found = {label: candidates(label) for label in sorted({x for x in labels if x is not None})}
     if unmatched := {label: found[label] for label in found if len(found[label]) != 1}:
-        raise RayprobeError(_ask_for_map(unmatched, list(model.class_names or ()), source))
+        first = next(iter(unmatched))
+        where = "" if place is None else f" {first!r} first occurs at {place(labels.index(first))}."
+        raise RayprobeError(_ask_for_map(unmatched, list(model.class_names or ()), source, where))
     return torch.tensor([NO_LABEL if x is None else found[x][0] for x in labels], dtype=torch.long)
 
 
@@ -52,10 +63,15 @@ def listed_class_indices(
     model: Model,
     source: Path,
     notes: list[str],
+    place: Callable[[int], str] | None = None,
 ) -> Tensor:
-    """The class of each label, for data that numbers its classes and may list their names."""
+    """The class of each label, for data that numbers its classes and may list their names.
+
+    The listed names decide. Where they do not single out a class each, the data's numbers are
+    used instead, if the model has no names or nearly the same ones in the same order.
+    """
     if not listed:
-        return class_indices(labels, model, source)
+        return class_indices(labels, model, source, place)
     used = {label for label in labels if label not in (None, str(NO_LABEL))}
     if unlisted := sorted(map(str, used - set(map(str, range(len(listed)))))):
         raise RayprobeError(
@@ -130,7 +146,9 @@ def _matcher(model: Model) -> Callable[[str], list[int]]:
     return candidates
 
 
-def _ask_for_map(unmatched: dict[str, list[int]], names: list[str], source: Path) -> str:
+def _ask_for_map(
+    unmatched: dict[str, list[int]], names: list[str], source: Path, where: str = ""
+) -> str:
     def explained(label: str) -> str:
         if unmatched[label]:
             return f"{label!r} is ambiguous (classes {some(unmatched[label])})"
@@ -141,7 +159,7 @@ def _ask_for_map(unmatched: dict[str, list[int]], names: list[str], source: Path
     problems = some([*map(explained, labels[:5]), *labels[5:]])
     nameless = "" if names else " The model has no class names, so only indices are understood."
     return (
-        f"Some class names in {source} match no single class of the model: {problems}.{nameless} "
-        "Give --class-map FILE, a JSON object from each name to a class index or class name, "
-        f'such as {{"{labels[0]}": 0}}.'
+        f"Some class names in {source} match no single class of the model: {problems}.{where}"
+        f"{nameless} Give --class-map FILE, a JSON object from each name to a class index or class "
+        f"name, such as {json.dumps({labels[0]: 0}, ensure_ascii=False)}."
     )

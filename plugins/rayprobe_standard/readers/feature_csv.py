@@ -76,7 +76,7 @@ def read(
         [names[i] for i in chosen.features],
         rows.blocks(chosen, decimal),
         lambda number: f"{path.name} line {number}",
-        labelled=chosen.label is not None,
+        label_column=None if chosen.label is None else names[chosen.label],
         has_header=top is not None,
     )
     return table_data(table, model, split, white, notes)

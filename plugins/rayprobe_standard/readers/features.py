@@ -57,7 +57,7 @@ class Table:
     names: Sequence[str]
     blocks: Iterable[Block]
     place: Callable[[int], str]
-    labelled: bool
+    label_column: str | None
     has_header: bool = True
     classes: Sequence[str] = ()
 
@@ -106,12 +106,13 @@ def table_data(
     model = with_own_classes(model, [table.classes] if table.classes else texts_by_part, notes)
     splits = []
     for part, texts in zip(parts, texts_by_part, strict=True):
+        places = Places(len(part), partial(_place, table.place, np.array(rows.numbers)[part]))
         labels = None
-        if table.labelled:
-            labels = listed_class_indices(texts, table.classes, model, table.path, notes)
+        if table.label_column is not None:
+            cell = partial(_cell, places, table.label_column)
+            labels = listed_class_indices(texts, table.classes, model, table.path, notes, cell)
             labels = note_unlabelled(labels, title, notes)
         read = partial(_read_row, items, x, table.names, part)
-        places = Places(len(part), partial(_place, table.place, np.array(rows.numbers)[part]))
         stored = digest(content, hashlib.sha256(part.data).digest(), labels, names)
         splits.append(Split(len(part), read, items.fingerprint(stored), labels, places, names))
     return gathered(splits, model, notes)
@@ -119,6 +120,10 @@ def table_data(
 
 def _place(place: Callable[[int], str], numbers: Array, index: int) -> str:
     return place(int(numbers[index]))
+
+
+def _cell(places: Places, column: str, index: int) -> str:
+    return f"{places[index]}, column {column!r}"
 
 
 def _read_row(

@@ -228,7 +228,8 @@ def _split(
     unlabelled = [name for name in names if labelled[name][0] is None]
     labels = None
     if len(unlabelled) < len(names):
-        labels = class_indices([labelled[name][0] for name in names], model, source)
+        texts = [labelled[name][0] for name in names]
+        labels = class_indices(texts, model, source, names.__getitem__)
         if unlabelled:
             notes.append(f"These pictures have no label: {some(unlabelled)}.")
     locate = partial(_locate, root.absolute(), names)

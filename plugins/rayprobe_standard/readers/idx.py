@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from pandas.io.common import get_handle
+from pandas.io.common import get_handle  # type: ignore[import-not-found]
 
 from rayprobe import Data, Model, RayprobeError
 from rayprobe_standard.readers.arrays import Array, Stored, array_data, require_fits_memory

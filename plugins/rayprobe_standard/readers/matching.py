@@ -19,7 +19,12 @@ Parts = tuple[str, ...]
 def match_rows(
     rows: Sequence[Row], pictures: Sequence[str], table: Path, notes: list[str]
 ) -> dict[str, Row]:
-    """The row of each picture that one names, by its path, its file name or its stem."""
+    """The row of each picture that one names, by its path, its file name or its stem.
+
+    A row's split tells apart pictures of one name in `train/` and `test/`. A row for another folder
+    or split labels nothing here. Held-out rows may name pictures in `train/`, with a note, unless
+    training rows name the same ones.
+    """
     finder = _Finder(pictures, table, notes)
     matched: dict[str, Row] = {}
     carved: dict[str, Row] = {}

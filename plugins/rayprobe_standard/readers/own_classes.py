@@ -40,7 +40,7 @@ def _one_name_per_class(splits: Sequence[set[str]], notes: list[str]) -> list[st
         for name in split:
             spellings[folded(name)].add(name)
     names = []
-    alike = []
+    alike: list[str] = []
     for group in spellings.values():
         if any(len(group & split) > 1 for split in splits):
             alike += group

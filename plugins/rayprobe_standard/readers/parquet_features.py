@@ -59,7 +59,7 @@ def read(
         return f"{shards[shard].name} row {number - starts[shard]}"
 
     classes = shared_class_names(parts, label_name)
-    table = Table(path, names, blocks(), place, label_name is not None, classes=classes)
+    table = Table(path, names, blocks(), place, label_name, classes=classes)
     return table_data(table, model, split, white, notes)
 
 

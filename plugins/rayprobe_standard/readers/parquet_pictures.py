@@ -90,9 +90,10 @@ def read(
     )
     splits = []
     for shards, store, rows, texts in chosen:
+        places = Places(len(rows), partial(store.place, rows))
         labels = None
         if label_name is not None:
-            labels = listed_class_indices(texts, classes, model, path, notes)
+            labels = listed_class_indices(texts, classes, model, path, notes, places.describe)
             labels = note_unlabelled(labels, shards[0].split or path.name, notes)
         source = partial(store.picture, rows)
         read_one = pictures.reader(
@@ -100,7 +101,6 @@ def read(
         )
         stamps = [(shard.name, stamp(shard.file)) for shard in shards]
         fingerprint = read_one.fingerprint(digest(stamps, column, torch.from_numpy(rows), labels))
-        places = Places(len(rows), partial(store.place, rows))
         splits.append(Split(len(rows), read_one, fingerprint, labels, places))
     return gathered(splits, model, notes)
 

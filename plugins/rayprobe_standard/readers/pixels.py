@@ -74,7 +74,11 @@ def check_white(white: float | None) -> None:
 
 
 def choose_white(brightest: float, full: int, model: Model, title: str, notes: list[str]) -> float:
-    """The white of unsigned pixels whose type goes up to `full`, which data need not fill."""
+    """The white of unsigned pixels whose type goes up to `full`, which data need not fill.
+
+    It is the model's upper bound, if the bounds run from 0 to a value that the type can hold and
+    no pixel is above it. Otherwise it is the least of 1, 255, 4,095 and `full` that none is above.
+    """
     low, high = extremes(model)
     declared = low == 0 and 1 < brightest <= high <= full
     if declared:
