@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 import sys
 import tempfile
 from array import array
@@ -20,8 +21,9 @@ from rayprobe_standard.readers import pixels
 from rayprobe_standard.readers.arrays import Array, array_reader
 from rayprobe_standard.readers.classes import listed_class_indices, note_unlabelled, some
 from rayprobe_standard.readers.columns import Name, quoted
+from rayprobe_standard.readers.own_classes import with_own_classes
 from rayprobe_standard.readers.places import Places
-from rayprobe_standard.readers.splits import partition
+from rayprobe_standard.readers.splits import gathered, partition
 
 MAX_ROWS = 20_000_000
 CELLS_AT_ONCE = 50_000
@@ -29,6 +31,10 @@ CELLS_AT_ONCE = 50_000
 # Fewer rows may count up, or add up, by chance.
 _ROWS_FOR_A_PATTERN = 4
 _PIXELS_OF_A_PICTURE = 64
+# Measurements in whole numbers seldom go this many rows without one coming again.
+_ROWS_FOR_A_CODE = 30
+_ROWS_COMPARED = 200
+_CODE_NAME = re.compile(r".*(id|no|nr|num|number|code|key)\W*", re.IGNORECASE)
 
 
 class Block(NamedTuple):
@@ -51,7 +57,7 @@ class Table:
     names: Sequence[str]
     blocks: Iterable[Block]
     place: Callable[[int], str]
-    labelled: bool
+    label_column: str | None
     has_header: bool = True
     classes: Sequence[str] = ()
 
@@ -88,28 +94,36 @@ def table_data(
     _require_width(table, model, notes)
     x, rows, content = _spool(table)
     _inspect(table, rows, notes)
+    _note_codes(table, x, rows, notes)
     shape = model.input_shape or ()
     images = len(shape) == 3 and min(shape[1:]) > 1
     if not images and white is None:
         _note_pixels(x, model, title, notes)
     items = array_reader(x, images, model, title, white, notes)
     names = list(table.names) if table.has_header and not images else None
+    parts = [np.array(part) for part in partition(rows.splits, split, title, notes)]
+    texts_by_part = [[rows.labels[row] for row in part] for part in parts]
+    model = with_own_classes(model, [table.classes] if table.classes else texts_by_part, notes)
     splits = []
-    for part in map(np.array, partition(rows.splits, split, title, notes)):
+    for part, texts in zip(parts, texts_by_part, strict=True):
+        places = Places(len(part), partial(_place, table.place, np.array(rows.numbers)[part]))
         labels = None
-        if table.labelled:
-            texts = [rows.labels[row] for row in part]
-            labels = listed_class_indices(texts, table.classes, model, table.path, notes)
+        if table.label_column is not None:
+            cell = partial(_cell, places, table.label_column)
+            labels = listed_class_indices(texts, table.classes, model, table.path, notes, cell)
             labels = note_unlabelled(labels, title, notes)
         read = partial(_read_row, items, x, table.names, part)
-        places = Places(len(part), partial(_place, table.place, np.array(rows.numbers)[part]))
         stored = digest(content, hashlib.sha256(part.data).digest(), labels, names)
         splits.append(Split(len(part), read, items.fingerprint(stored), labels, places, names))
-    return Data(splits[0], splits[1] if len(splits) > 1 else None, list(dict.fromkeys(notes)))
+    return gathered(splits, model, notes)
 
 
 def _place(place: Callable[[int], str], numbers: Array, index: int) -> str:
     return place(int(numbers[index]))
+
+
+def _cell(places: Places, column: str, index: int) -> str:
+    return f"{places[index]}, column {column!r}"
 
 
 def _read_row(
@@ -195,6 +209,25 @@ def _inspect(table: Table, rows: _Rows, notes: list[str]) -> None:
         notes.append(
             f"The last row, {table.place(rows.numbers[-1])}, is the sum of the others, but is "
             "taken as an input. Delete it if it holds totals."
+        )
+
+
+def _note_codes(table: Table, x: Array, rows: _Rows, notes: list[str]) -> None:
+    """Points out features that may identify rows, under a name that does not settle it."""
+    sample = x[:_ROWS_COMPARED]
+    if len(sample) < _ROWS_FOR_A_CODE:
+        return
+    codes = []
+    for name, values, counts_rows in zip(table.names, sample.T, rows.counts_rows, strict=True):
+        if counts_rows or not _CODE_NAME.fullmatch(name):
+            continue
+        if (values == values.round()).all() and len(np.unique(values)) == len(values):
+            codes.append(name)
+    if codes:
+        notes.append(
+            f"These features of {table.path.name} may only identify rows, since their whole "
+            f"numbers do not repeat: {quoted(codes)}. To leave them out, add :drop={codes[0]} to "
+            "the path."
         )
 
 

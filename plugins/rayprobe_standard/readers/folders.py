@@ -1,6 +1,6 @@
 """Reads pictures: class folders, a flat folder, a labels table or a single file."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -21,8 +21,16 @@ from rayprobe_standard.readers.files import (
 )
 from rayprobe_standard.readers.label_table import Row, lists_pictures, read_rows
 from rayprobe_standard.readers.matching import match_rows
-from rayprobe_standard.readers.sheets import is_table, open_sheet
-from rayprobe_standard.readers.splits import EVERY_ROW, partition, split_named
+from rayprobe_standard.readers.own_classes import with_own_classes
+from rayprobe_standard.readers.sheets import is_csv, is_table, open_sheet, table_stem
+from rayprobe_standard.readers.splits import (
+    EVERY_ROW,
+    TRAINING,
+    gathered,
+    partition,
+    split_in_name,
+    split_named,
+)
 
 MAX_PICTURES = 2_000_000
 
@@ -65,8 +73,10 @@ def read(
     else:
         return None
     pictures.require_picture_model(model, path)
+    labels = ((label for label, _ in part.values()) for part in parts)
+    model = with_own_classes(model, labels, notes)
     splits = [_split(root, part, model, path, white, notes) for part in parts]
-    return Data(splits[0], splits[1] if len(splits) > 1 else None, list(dict.fromkeys(notes)))
+    return gathered(splits, model, notes)
 
 
 def _by_split_column(
@@ -89,7 +99,7 @@ def _read_folder(root: Path, options: _Options, notes: list[str]) -> list[Labell
             "To read a table or a .npz or .npy file, name the file itself."
         )
     tops = {name.partition("/")[0] for name in names}
-    folders = {top.lower(): top for top in sorted(tops)}
+    folders = _by_plain_name(tops)
     held_out = [folders[name] for name in HELD_OUT_NAMES if name in folders]
     training = [folders[name] for name in TRAINING_NAMES if name in folders]
     others = [top for top in tops - {*held_out, *training} if not pictures.is_picture(top)]
@@ -103,7 +113,8 @@ def _read_folder(root: Path, options: _Options, notes: list[str]) -> list[Labell
         return [{name: entry for part in every for name, entry in part.items()}]
     if wanted is not None:
         kind = split_named(str(wanted)) or wanted
-        asked = [top for top in sorted(tops) if (split_named(top) or top) == kind]
+        kinds = {top: split_named(name) for name, top in folders.items()}
+        asked = [top for top in sorted(tops) if kind in (kinds.get(top), top)]
         if not asked and len(chosen) > 1:
             raise RayprobeError(f"{root} has no split {wanted!r}. It holds {some(sorted(tops))}.")
         if asked:
@@ -115,6 +126,19 @@ def _read_folder(root: Path, options: _Options, notes: list[str]) -> list[Labell
     if len(parts) > 1 or (wanted is None and options.split is not None):
         return parts
     return _by_split_column(parts[0], wanted, root, notes)
+
+
+def _by_plain_name(tops: Collection[str]) -> dict[str, str]:
+    """The entries of a folder. `seg_train` and `seg_test` are `train` and `test`.
+
+    That holds only where every folder names a split: `bullet_train` and `test_tube` are classes.
+    """
+    folders = {top.lower(): top for top in sorted(tops)}
+    inner = [top for top in tops if not pictures.is_picture(top)]
+    splits = {split: top for top in inner if (split := split_in_name(top))}
+    if len(splits) == len(inner) > 1 and TRAINING in splits:
+        return splits
+    return folders
 
 
 def _label(
@@ -131,7 +155,7 @@ def _label(
         if options.file != AUTO or options.label not in (AUTO, None):
             raise RayprobeError(f"{root / prefix} has no labels table in which to name a column.")
         return {name: (None if options.label is None else by_folder[name], "") for name in names}
-    serves_every_split = table.parent == root and table.stem.lower() == "labels"
+    serves_every_split = table.parent == root and table_stem(table).lower() == "labels"
     rows = read_rows(open_sheet(table), options.file, options.label)
     # A row's path starts at its table's folder.
     above = "" if table.parent == root else prefix
@@ -143,8 +167,8 @@ def _label(
 
 def _find_table(root: Path, prefix: str, has_classes: bool) -> Path | None:
     def tables(folder: Path) -> dict[str, Path]:
-        files = [Path(entry) for entry in visible(folder) if is_table(entry.name)]
-        return {file.stem.lower().replace("-", "_"): file for file in files}
+        files = [Path(entry) for entry in visible(folder) if is_csv(entry.name)]
+        return {table_stem(file).lower().replace("-", "_"): file for file in files}
 
     inside = tables(root / prefix)
     if "labels" in inside:
@@ -169,7 +193,7 @@ def _read_table(table: Path, rows: Sequence[Row], notes: list[str]) -> Labelled:
     # Search only if need be: the table may lie in a folder that holds far more than the data.
     if not all(pictures.is_picture(name) and stamp(root / name) for name in names):
         names = _list_pictures(root)
-        names = [name for name in names if name.startswith(f"{table.stem}/")] or names
+        names = [name for name in names if name.startswith(f"{table_stem(table)}/")] or names
     found = match_rows(rows, names, table, notes)
     return {name: (row.label, row.split) for name, row in found.items()}
 
@@ -204,7 +228,8 @@ def _split(
     unlabelled = [name for name in names if labelled[name][0] is None]
     labels = None
     if len(unlabelled) < len(names):
-        labels = class_indices([labelled[name][0] for name in names], model, source)
+        texts = [labelled[name][0] for name in names]
+        labels = class_indices(texts, model, source, names.__getitem__)
         if unlabelled:
             notes.append(f"These pictures have no label: {some(unlabelled)}.")
     locate = partial(_locate, root.absolute(), names)

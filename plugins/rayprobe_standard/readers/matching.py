@@ -10,6 +10,7 @@ from pathlib import Path
 from rayprobe import RayprobeError
 from rayprobe_standard.readers.classes import some
 from rayprobe_standard.readers.label_table import Row
+from rayprobe_standard.readers.sheets import table_stem
 from rayprobe_standard.readers.splits import TRAINING, last_split, split_named
 
 Parts = tuple[str, ...]
@@ -18,7 +19,12 @@ Parts = tuple[str, ...]
 def match_rows(
     rows: Sequence[Row], pictures: Sequence[str], table: Path, notes: list[str]
 ) -> dict[str, Row]:
-    """The row of each picture that one names, by its path, its file name or its stem."""
+    """The row of each picture that one names, by its path, its file name or its stem.
+
+    A row's split tells apart pictures of one name in `train/` and `test/`. A row for another folder
+    or split labels nothing here. Held-out rows may name pictures in `train/`, with a note, unless
+    training rows name the same ones.
+    """
     finder = _Finder(pictures, table, notes)
     matched: dict[str, Row] = {}
     carved: dict[str, Row] = {}
@@ -92,7 +98,7 @@ class _Finder:
         self.leads_here = cache(self._leads_here)
 
     def split_of(self, cell: str) -> str | None:
-        return split_named(cell or self.table.stem)
+        return split_named(cell or table_stem(self.table))
 
     def place(self, picture: str) -> str | None:
         """The split that a picture's folders put it in."""
