@@ -1,6 +1,7 @@
 """Makes a split of an array of inputs, whichever way it stores images, and one of labels."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,12 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
-from rayprobe import Model, RayprobeError, Split, digest
+from rayprobe import Data, Model, RayprobeError, Split, digest
 from rayprobe_standard.readers import pictures, pixels
 from rayprobe_standard.readers.classes import NO_LABEL, class_indices
 from rayprobe_standard.readers.files import stamp
+from rayprobe_standard.readers.own_classes import with_own_classes
+from rayprobe_standard.readers.splits import gathered
 
 Array = NDArray[Any]
 
@@ -65,29 +68,44 @@ def require_fits_memory(size: int, file: Path) -> None:
         )
 
 
-def array_split(
-    x: Array,
-    y: Array | None,
-    model: Model,
-    file: Path,
-    key: str,
-    white: float | None,
-    notes: list[str],
-) -> Split:
-    """Makes a split of the inputs `x` and the labels `y`.
+@dataclass(frozen=True)
+class Stored:
+    """The inputs `x` and labels `y` of one split. `key` is the name of `x` in `file`, or empty."""
 
-    `key` is the name of `x` within `file`, if it has one.
-    """
-    title = f"{key!r} in {file.name}" if key else file.name
+    file: Path
+    key: str
+    x: Array
+    y: Array | None
+
+    @property
+    def title(self) -> str:
+        return f"{self.key!r} in {self.file.name}" if self.key else self.file.name
+
+
+def array_data(
+    parts: Sequence[Stored], model: Model, white: float | None, notes: list[str]
+) -> Data:
+    """Makes data of the split to analyse, and then the one for probes if there is one."""
+    for part in parts:
+        _require_inputs(part)
+    texts_by_part = [_label_texts(part) for part in parts]
+    model = with_own_classes(model, filter(None, texts_by_part), notes)
+    splits = []
+    for part, texts in zip(parts, texts_by_part, strict=True):
+        items = array_reader(part.x, _holds_images(part.x, model), model, part.title, white, notes)
+        labels = None if texts is None else _labels(texts, part, model, notes)
+        stored = digest(part.file.name, part.key, part.x.shape, stamp(part.file), labels)
+        splits.append(Split(len(part.x), items, items.fingerprint(stored), labels))
+    return gathered(splits, model, notes)
+
+
+def _require_inputs(part: Stored) -> None:
+    x = part.x
     if x.dtype.kind not in "biuf" or x.ndim < 2 or x.size == 0:
         raise RayprobeError(
-            f"{title} has shape {x.shape} and type {x.dtype}. Inputs must be real numbers, with "
-            "one input at each index of the first axis."
+            f"{part.title} has shape {x.shape} and type {x.dtype}. Inputs must be real numbers, "
+            "with one input at each index of the first axis."
         )
-    items = array_reader(x, _holds_images(x, model), model, title, white, notes)
-    labels = None if y is None else _labels(y, len(x), model, file, title, notes)
-    stored = digest(file.name, key, x.shape, stamp(file), labels)
-    return Split(len(x), items, items.fingerprint(stored), labels)
 
 
 def array_reader(
@@ -225,7 +243,13 @@ def _misfit(x: Array, model: Model, title: str) -> RayprobeError:
     )
 
 
-def _labels(y: Array, count: int, model: Model, file: Path, title: str, notes: list[str]) -> Tensor:
+def _label_texts(part: Stored) -> list[str | None] | None:
+    """The labels as a table would have them."""
+    if part.y is None:
+        return None
+    y = part.y
+    count = len(part.x)
+    title = part.title
     if y.shape in ((count, 1), (1, count)):
         y = y.reshape(count)
     elif (
@@ -246,7 +270,13 @@ def _labels(y: Array, count: int, model: Model, file: Path, title: str, notes: l
         names = ["" if math.isnan(value) else str(int(value)) for value in y.tolist()]
     else:
         raise RayprobeError(f"The labels of {title} must be whole numbers or class names.")
-    labels = class_indices([name or None for name in names], model, file)
+    return [name or None for name in names]
+
+
+def _labels(texts: Sequence[str | None], part: Stored, model: Model, notes: list[str]) -> Tensor:
+    labels = class_indices(texts, model, part.file)
     if unlabelled := int((labels == NO_LABEL).sum()):
-        notes.append(f"{unlabelled:,} inputs of {title} have no label: it is -1, NaN or empty.")
+        notes.append(
+            f"{unlabelled:,} inputs of {part.title} have no label: it is -1, NaN or empty."
+        )
     return labels

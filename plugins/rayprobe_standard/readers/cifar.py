@@ -14,7 +14,9 @@ from rayprobe import Data, Model, RayprobeError, Split, digest
 from rayprobe_standard.readers import pictures, pixels
 from rayprobe_standard.readers.classes import listed_class_indices
 from rayprobe_standard.readers.files import cifar_files, stamp
+from rayprobe_standard.readers.own_classes import with_own_classes
 from rayprobe_standard.readers.places import Places
+from rayprobe_standard.readers.splits import gathered
 
 _SHAPE = (3, 32, 32)
 _PIXELS = 3 * 32 * 32
@@ -72,8 +74,10 @@ def read(path: Path, model: Model, *, label: str = "fine") -> Data | None:
     held_out = [file for file in files if file.name.lower().startswith("test")]
     parts = filter(None, [held_out, [file for file in files if file not in held_out]])
     kind = _CIFAR_10 if ten else _CIFAR_100[label]
-    splits = [_split(part, kind, model, notes) for part in parts]
-    return Data(splits[0], splits[1] if len(splits) > 1 else None, list(dict.fromkeys(notes)))
+    names = _class_names(files[0].with_name(kind.names_file))
+    model = with_own_classes(model, [names], notes)
+    splits = [_split(part, kind, names, model, notes) for part in parts]
+    return gathered(splits, model, notes)
 
 
 @dataclass(frozen=True)
@@ -102,12 +106,21 @@ class _Records:
         return pictures.to_input(Image.fromarray(colours.transpose(1, 2, 0)), self.model)
 
 
-def _split(files: list[Path], kind: _Kind, model: Model, notes: list[str]) -> Split:
+def _class_names(listing: Path) -> list[str]:
+    if not listing.exists():
+        return []
+    try:
+        return listing.read_text(encoding="utf-8-sig").split()
+    except (OSError, UnicodeDecodeError) as error:
+        raise RayprobeError(f"Cannot read the class names in {listing}: {error}.") from error
+
+
+def _split(
+    files: list[Path], kind: _Kind, names: list[str], model: Model, notes: list[str]
+) -> Split:
     try:
         batches = [_labels(file, kind) for file in files]
-        listing = files[0].with_name(kind.names_file)
-        names = listing.read_text(encoding="utf-8-sig").split() if listing.exists() else []
-    except (OSError, UnicodeDecodeError) as error:
+    except OSError as error:
         raise RayprobeError(
             f"Cannot read the CIFAR files in {files[0].parent}: {error}."
         ) from error

@@ -28,6 +28,15 @@ def some(names: Sequence[object], most: int = 5) -> str:
     return ", ".join(map(str, names[:most])) + more
 
 
+def as_index(label: str) -> int | None:
+    """The whole number that a label spells, if it is -1 or more."""
+    text = unicodedata.normalize("NFKC", label).strip()
+    if _EXPONENT.fullmatch(text):
+        text = str(float(text))
+    number = _INDEX.fullmatch(text)
+    return int(number[1]) if number else None
+
+
 def class_indices(labels: Sequence[str | None], model: Model, source: Path) -> Tensor:
     """The class of each label: by alias, else by class name, else as an index."""
     candidates = _matcher(model)
@@ -102,9 +111,8 @@ def _matcher(model: Model) -> Callable[[str], list[int]]:
     )
 
     def candidates(label: str) -> list[int]:
-        text = unicodedata.normalize("NFKC", label).strip()
-        number = _INDEX.fullmatch(str(float(text)) if _EXPONENT.fullmatch(text) else text)
-        keys = [label, str(int(number[1]))] if number else [label]
+        number = as_index(label)
+        keys = [label] if number is None else [label, str(number)]
         for key in keys:
             if key in model.class_aliases:
                 return [model.class_aliases[key]]
@@ -117,7 +125,7 @@ def _matcher(model: Model) -> Callable[[str], list[int]]:
                 return [index for index in found if names[index] == key] or found
         if not names and folded(label) in _TRUTH:
             return [_TRUTH[folded(label)]]
-        return [int(number[1])] if number and takes_indices else []
+        return [number] if number is not None and takes_indices else []
 
     return candidates
 

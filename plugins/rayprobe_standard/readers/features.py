@@ -20,8 +20,9 @@ from rayprobe_standard.readers import pixels
 from rayprobe_standard.readers.arrays import Array, array_reader
 from rayprobe_standard.readers.classes import listed_class_indices, note_unlabelled, some
 from rayprobe_standard.readers.columns import Name, quoted
+from rayprobe_standard.readers.own_classes import with_own_classes
 from rayprobe_standard.readers.places import Places
-from rayprobe_standard.readers.splits import partition
+from rayprobe_standard.readers.splits import gathered, partition
 
 MAX_ROWS = 20_000_000
 CELLS_AT_ONCE = 50_000
@@ -94,18 +95,20 @@ def table_data(
         _note_pixels(x, model, title, notes)
     items = array_reader(x, images, model, title, white, notes)
     names = list(table.names) if table.has_header and not images else None
+    parts = [np.array(part) for part in partition(rows.splits, split, title, notes)]
+    texts_by_part = [[rows.labels[row] for row in part] for part in parts]
+    model = with_own_classes(model, [table.classes] if table.classes else texts_by_part, notes)
     splits = []
-    for part in map(np.array, partition(rows.splits, split, title, notes)):
+    for part, texts in zip(parts, texts_by_part, strict=True):
         labels = None
         if table.labelled:
-            texts = [rows.labels[row] for row in part]
             labels = listed_class_indices(texts, table.classes, model, table.path, notes)
             labels = note_unlabelled(labels, title, notes)
         read = partial(_read_row, items, x, table.names, part)
         places = Places(len(part), partial(_place, table.place, np.array(rows.numbers)[part]))
         stored = digest(content, hashlib.sha256(part.data).digest(), labels, names)
         splits.append(Split(len(part), read, items.fingerprint(stored), labels, places, names))
-    return Data(splits[0], splits[1] if len(splits) > 1 else None, list(dict.fromkeys(notes)))
+    return gathered(splits, model, notes)
 
 
 def _place(place: Callable[[int], str], numbers: Array, index: int) -> str:

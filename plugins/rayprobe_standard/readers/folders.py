@@ -21,8 +21,9 @@ from rayprobe_standard.readers.files import (
 )
 from rayprobe_standard.readers.label_table import Row, lists_pictures, read_rows
 from rayprobe_standard.readers.matching import match_rows
+from rayprobe_standard.readers.own_classes import with_own_classes
 from rayprobe_standard.readers.sheets import is_table, open_sheet
-from rayprobe_standard.readers.splits import EVERY_ROW, partition, split_named
+from rayprobe_standard.readers.splits import EVERY_ROW, gathered, partition, split_named
 
 MAX_PICTURES = 2_000_000
 
@@ -65,8 +66,10 @@ def read(
     else:
         return None
     pictures.require_picture_model(model, path)
+    labels = ((label for label, _ in part.values()) for part in parts)
+    model = with_own_classes(model, labels, notes)
     splits = [_split(root, part, model, path, white, notes) for part in parts]
-    return Data(splits[0], splits[1] if len(splits) > 1 else None, list(dict.fromkeys(notes)))
+    return gathered(splits, model, notes)
 
 
 def _by_split_column(

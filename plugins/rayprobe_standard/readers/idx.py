@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rayprobe import Data, Model, RayprobeError, Split
-from rayprobe_standard.readers.arrays import Array, array_split, require_fits_memory
+from rayprobe import Data, Model, RayprobeError
+from rayprobe_standard.readers.arrays import Array, Stored, array_data, require_fits_memory
 from rayprobe_standard.readers.classes import some
 from rayprobe_standard.readers.files import HELD_OUT_NAMES, TRAINING_NAMES, idx_files
 
@@ -35,8 +35,8 @@ def read(path: Path, model: Model, *, white: float | None = None) -> Data | None
             "file as --data, and another as --probe-data."
         )
     notes: list[str] = []
-    splits = [_split(file, model, white, notes) for file in (held_out or others) + training]
-    return Data(splits[0], splits[1] if len(splits) > 1 else None, list(dict.fromkeys(notes)))
+    parts = [_with_labels(file, notes) for file in (held_out or others) + training]
+    return array_data(parts, model, white, notes)
 
 
 def _words(file: Path) -> tuple[str, ...]:
@@ -49,12 +49,12 @@ def _holds_labels(file: Path) -> bool:
     return bool(re.search("labels|idx1", file.name.lower()))
 
 
-def _split(file: Path, model: Model, white: float | None, notes: list[str]) -> Split:
+def _with_labels(file: Path, notes: list[str]) -> Stored:
     beside = [other for other in idx_files(file.parent) if _words(other) == _words(file)]
     labels = next(map(_decode, filter(_holds_labels, beside)), None)
     if labels is None:
         notes.append(f"There is no labels file beside {file.name}.")
-    return array_split(_decode(file), labels, model, file, "", white, notes)
+    return Stored(file, "", _decode(file), labels)
 
 
 def _decode(file: Path) -> Array:

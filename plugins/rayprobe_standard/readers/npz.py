@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from rayprobe import Data, Model, RayprobeError
-from rayprobe_standard.readers.arrays import Array, array_split, require_fits_memory
+from rayprobe_standard.readers.arrays import Stored, array_data, require_fits_memory
 from rayprobe_standard.readers.classes import some
 from rayprobe_standard.readers.files import HELD_OUT_NAMES, TRAINING_NAMES
 
@@ -34,15 +34,14 @@ def read(path: Path, model: Model, *, white: float | None = None) -> Data | None
                 "Save arrays of numbers, and labels as numbers or with dtype=str."
             ) from error
         raise RayprobeError(f"Cannot read {path}: {error}.") from error
-    splits = [array_split(x, y, model, path, key, white, notes) for key, x, y in parts]
-    return Data(splits[0], splits[1] if len(splits) > 1 else None, list(dict.fromkeys(notes)))
+    return array_data(parts, model, white, notes)
 
 
-def _load(path: Path, notes: list[str]) -> list[tuple[str, Array, Array | None]]:
-    """The key, inputs and labels of the analysed split, then of the training split if any."""
+def _load(path: Path, notes: list[str]) -> list[Stored]:
+    """The analysed split, then the training split if there is one."""
     content = np.load(path, mmap_mode="r", allow_pickle=False)
     if isinstance(content, np.ndarray):
-        return [("", content, None)]
+        return [Stored(path, "", content, None)]
     with content:
         pairs = _choose_keys(content.files, path)
         used = {key for pair in pairs for key in pair}
@@ -51,7 +50,8 @@ def _load(path: Path, notes: list[str]) -> list[tuple[str, Array, Array | None]]
         if unused := [key for key in content.files if key not in used]:
             notes.append(f"{pairs[0][0]!r} in {path.name} is analysed. Not used: {some(unused)}.")
         return [
-            (x, np.asarray(content[x]), np.asarray(content[y]) if y else None) for x, y in pairs
+            Stored(path, x, np.asarray(content[x]), np.asarray(content[y]) if y else None)
+            for x, y in pairs
         ]
 
 

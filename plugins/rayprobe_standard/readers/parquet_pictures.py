@@ -19,9 +19,10 @@ from rayprobe_standard.readers.arrays import Array
 from rayprobe_standard.readers.classes import listed_class_indices, note_unlabelled
 from rayprobe_standard.readers.columns import AUTO, Name
 from rayprobe_standard.readers.files import stamp
+from rayprobe_standard.readers.own_classes import with_own_classes
 from rayprobe_standard.readers.places import Places
 from rayprobe_standard.readers.shards import Shard, shared_class_names
-from rayprobe_standard.readers.splits import partition
+from rayprobe_standard.readers.splits import gathered, partition
 from rayprobe_standard.readers.spool import Spool
 
 # A row can only be reached through its row group, and a larger group is not held in memory.
@@ -65,6 +66,15 @@ def _holds_files(kind: Any) -> bool:
     return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
 
 
+class _Part(NamedTuple):
+    """The rows of some shards that make up one split."""
+
+    shards: Sequence[Shard]
+    store: "_Store"
+    rows: Array
+    labels: list[str | None]
+
+
 def read(
     path: Path,
     parts: Sequence[Sequence[Shard]],
@@ -81,27 +91,31 @@ def read(
     split_at = None if parts[0][0].split else columns.split_column(header)
     label_name, split_name = (None if i is None else header[i] for i in (label_at, split_at))
     classes = shared_class_names(parts, label_name)
-    splits = []
+    chosen = []
     for shards in parts:
         store = _Store(shards, column)
         names = _whole_column(shards, label_name)
         values = [value or "" for value in _whole_column(shards, split_name)]
-        for rows in map(np.array, partition(values, split, path.name, notes)):
-            labels = None
-            if label_name is not None:
-                labels = listed_class_indices([names[i] for i in rows], classes, model, path, notes)
-                labels = note_unlabelled(labels, shards[0].split or path.name, notes)
-            source = partial(store.picture, rows)
-            read_one = pictures.reader(
-                source, len(rows), model, path.name, white, notes, cheap_to_open=False
-            )
-            stamps = [(shard.name, stamp(shard.file)) for shard in shards]
-            fingerprint = read_one.fingerprint(
-                digest(stamps, column, torch.from_numpy(rows), labels)
-            )
-            places = Places(len(rows), partial(store.place, rows))
-            splits.append(Split(len(rows), read_one, fingerprint, labels, places))
-    return Data(splits[0], splits[1] if len(splits) > 1 else None, list(dict.fromkeys(notes)))
+        for part in partition(values, split, path.name, notes):
+            chosen.append(_Part(shards, store, np.array(part), [names[row] for row in part]))
+    model = with_own_classes(
+        model, [classes] if classes else [part.labels for part in chosen], notes
+    )
+    splits = []
+    for shards, store, rows, texts in chosen:
+        labels = None
+        if label_name is not None:
+            labels = listed_class_indices(texts, classes, model, path, notes)
+            labels = note_unlabelled(labels, shards[0].split or path.name, notes)
+        source = partial(store.picture, rows)
+        read_one = pictures.reader(
+            source, len(rows), model, path.name, white, notes, cheap_to_open=False
+        )
+        stamps = [(shard.name, stamp(shard.file)) for shard in shards]
+        fingerprint = read_one.fingerprint(digest(stamps, column, torch.from_numpy(rows), labels))
+        places = Places(len(rows), partial(store.place, rows))
+        splits.append(Split(len(rows), read_one, fingerprint, labels, places))
+    return gathered(splits, model, notes)
 
 
 def _whole_column(shards: Sequence[Shard], column: str | None) -> list[str | None]:

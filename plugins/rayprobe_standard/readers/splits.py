@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from rayprobe import RayprobeError
+from rayprobe import Data, Model, RayprobeError, Split
 from rayprobe.zoo import folded
 from rayprobe_standard.readers.classes import some
 from rayprobe_standard.readers.files import HELD_OUT_NAMES, TRAINING_NAMES
@@ -62,3 +62,10 @@ def partition(
         ]
         notes.append(f"The split {analysed!r} of {title} is analysed. Not used: {some(counted)}.")
     return [groups[name] for name in chosen]
+
+
+def gathered(splits: Sequence[Split], model: Model, notes: Sequence[str]) -> Data:
+    """The data, from the split to analyse and then the one for probes if there is one."""
+    training = splits[1] if len(splits) > 1 else None
+    class_names = model.class_names if model.needs_head else None
+    return Data(splits[0], training, list(dict.fromkeys(notes)), class_names)
