@@ -227,3 +227,20 @@ def test_a_section_reaches_the_summary_and_the_report(install, tmp_path):
     for text in (run.summary(), report):
         assert "Exactly 5 rays were counted." in text
     assert "Tally &lt;b&gt;" in report
+
+
+def test_one_module_under_two_entry_names_offers_its_direction_once(install, tmp_path):
+    install("twice", offering("directions", {"up": "builtins:abs"}))
+    entries = tmp_path / "dist_twice-1.2.dist-info" / "entry_points.txt"
+    entries.write_text("[rayprobe]\nfirst = plugin_twice\nsecond = plugin_twice\n")
+    assert choose("direction", "up").value is abs
+
+
+def test_a_clash_within_one_package_is_not_mended_by_uninstalling(install, tmp_path):
+    install("inner", offering("directions", {"up": "builtins:round"}))
+    install("outer", offering("directions", {"up": "builtins:abs"}))
+    (tmp_path / "dist_inner-1.2.dist-info" / "entry_points.txt").unlink()
+    entries = tmp_path / "dist_outer-1.2.dist-info" / "entry_points.txt"
+    entries.write_text("[rayprobe]\nfirst = plugin_inner\nsecond = plugin_outer\n")
+    with pytest.raises(RayprobeError, match=r"plugin_inner and plugin_outer\. Rename"):
+        choose("direction", "up")

@@ -24,6 +24,7 @@ class Plugin:
     requirements: list[str]
     offers: dict[str, dict[str, object]] = field(default_factory=dict)
     failure: str | None = None
+    target: str = ""  # What its entry point names, such as `package.module`.
 
     def load(self, kind: str, name: str) -> Any:
         target = self.offers[kind][name]
@@ -49,7 +50,10 @@ class Plugin:
 
 def _open(entry: EntryPoint) -> Plugin:
     assert entry.dist is not None
-    plugin = Plugin(entry.name, entry.dist.name, entry.dist.version, entry.dist.requires or [])
+    requirements = entry.dist.requires or []
+    plugin = Plugin(
+        entry.name, entry.dist.name, entry.dist.version, requirements, target=entry.value
+    )
     # One manager each: pluggy's own loader stops at the first plugin that is broken.
     manager = pluggy.PluginManager("rayprobe")
     manager.add_hookspecs(hookspecs)
@@ -83,11 +87,39 @@ def names(kind: str) -> list[str]:
     return sorted({name for plugin in plugins() for name in plugin.offers.get(kind, {})})
 
 
-def provider(kind: str, name: str) -> Plugin:
-    offering = [plugin for plugin in plugins() if name in plugin.offers.get(kind, {})]
-    if len(offering) > 1:
+def _offering(kind: str, name: str) -> list[Plugin]:
+    """The plugins that offer `name`. One offer counts once, under however many entry names."""
+    found: list[Plugin] = []
+    for plugin in plugins():
+        if name not in plugin.offers.get(kind, {}):
+            continue
+        if not any(_is_one_offer(plugin, other, kind, name) for other in found):
+            found.append(plugin)
+    return found
+
+
+def _is_one_offer(first: Plugin, second: Plugin, kind: str, name: str) -> bool:
+    if first.target == second.target:
+        return True
+    is_same_object = first.offers[kind][name] == second.offers[kind][name]
+    return is_same_object and first.distribution == second.distribution
+
+
+def _clash(offering: list[Plugin], kind: str, name: str) -> RayprobeError:
+    if len({plugin.distribution for plugin in offering}) > 1:
         rivals = " and ".join(f"{p.distribution} (plugin {p.name!r})" for p in offering)
-        raise RayprobeError(f"{rivals} both offer the {kind} {name!r}. Uninstall one of them.")
+        return RayprobeError(f"{rivals} both offer the {kind} {name!r}. Uninstall one of them.")
+    modules = " and ".join(plugin.target for plugin in offering)
+    return RayprobeError(
+        f"{offering[0].distribution} offers different things as the {kind} {name!r}, in {modules}. "
+        "Rename one of them in that package."
+    )
+
+
+def provider(kind: str, name: str) -> Plugin:
+    offering = _offering(kind, name)
+    if len(offering) > 1:
+        raise _clash(offering, kind, name)
     if offering:
         return offering[0]
     broken = {plugin.name: plugin.failure for plugin in plugins() if plugin.failure}
