@@ -213,12 +213,12 @@ def test_external_data_loads_from_its_own_folder_only(write, tmp_path):
     ("nodes", "shape", "message"),
     [
         ([node("Load", ["x"], ["y"])], [1, 3], "not supported: Load"),
-        ([node("Scaler", ["x"], ["y"], domain="ai.onnx.ml")], [1, 3], "ai.onnx.ml.Scaler"),
-        ([node("Gemm", ["x", "x"], ["y"], transB=1)], [1, 3], "at the operator Gemm"),
+        ([node("Imputer", ["x"], ["y"], domain="ai.onnx.ml")], [1, 3], "ai.onnx.ml.Imputer"),
+        ([node("Conv", ["x", "x"], ["y"])], [1, 1, 3], "at the operator Conv"),
         ([node("Relu", ["x"], ["y"])], [1, 3, 4], "one row of logits"),
         ([node("Relu", ["x"], ["y"])], [3], "no batch axis"),
         ([node("Relu", ["x"], ["y"])], [1, 10**10], "The limit is"),
-        ([node("Relu", ["absent"], ["y"])], [1, 3], "ONNX Runtime cannot run"),
+        ([node("Add", ["x", "absent"], ["y"])], [1, 3], "ONNX Runtime cannot run"),
         (
             [node("ReduceMean", ["x"], ["m"]), node("Sub", ["x", "m"], ["y"])],
             [1, 3],
@@ -280,3 +280,166 @@ def test_other_published_files_are_proved(test_data, name):
     outputs = runtime(path, x)
     assert run.rays.prediction.tolist() == (-outputs if smallest else outputs).argmax(1).tolist()
     assert set(run.rays.guarantee) == {"proved"}
+
+
+def ml(operator, inputs, outputs, **attributes):
+    return node(operator, inputs, outputs, domain="ai.onnx.ml", **attributes)
+
+
+def as_scikit_learn_exports(folder, nodes, labels, zipped=True, **weights):
+    """`nodes` lead from `x` to `p`. The branches for the label and the dictionary are added."""
+    helper = onnx.helper
+    nodes = [
+        *nodes,
+        node("ArgMax", ["p"], ["place"], axis=1),
+        ml("ArrayFeatureExtractor", ["classes", "place"], ["label"]),
+    ]
+    kind = helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, None)
+    if zipped:
+        nodes.append(ml("ZipMap", ["p"], ["probabilities"], classlabels_int64s=labels))
+        kind = helper.make_sequence_type_proto(
+            helper.make_map_type_proto(onnx.TensorProto.INT64, kind)
+        )
+    else:
+        nodes.append(node("Identity", ["p"], ["probabilities"]))
+    outputs = [
+        helper.make_tensor_value_info("label", onnx.TensorProto.INT64, None),
+        helper.make_value_info("probabilities", kind),
+    ]
+    weights["classes"] = np.array(labels)
+    graph = helper.make_graph(
+        nodes,
+        "net",
+        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [None, 4])],
+        outputs,
+        [onnx.numpy_helper.from_array(value, name) for name, value in weights.items()],
+    )
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 1)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), folder / "net.onnx")
+    return str(folder / "net.onnx")
+
+
+PERCEPTRON = [
+    ml("Scaler", ["x"], ["scaled"], offset=[1.0, 0.0, -1.0, 0.5], scale=[2.0, 1.0, 0.5, 1.0]),
+    node("MatMul", ["scaled", "first"], ["hidden"]),
+    node("Relu", ["hidden"], ["active"]),
+    node("MatMul", ["active", "second"], ["z"]),
+]
+SOFTMAX = [node("Softmax", ["z"], ["p"])]
+TWO_CLASSES = [
+    node("Sigmoid", ["z"], ["yes"]),
+    node("Sub", ["unity", "yes"], ["no"]),
+    node("Concat", ["no", "yes"], ["p"], axis=1),
+]
+
+
+def linear_classifier(rows, transform, output):
+    return ml(
+        "LinearClassifier",
+        ["x"],
+        ["answer", output],
+        coefficients=[float(value) for row in rows for value in row[1:]],
+        intercepts=[float(row[0]) for row in rows],
+        classlabels_ints=list(range(len(rows))),
+        post_transform=transform,
+    )
+
+
+ROWS = [[0, 1, -1, 2, 0], [0, -1, 1, -2, 0], [1, 0, 2, 0, -1]]
+NORMALISED = [linear_classifier(ROWS, "SOFTMAX", "q"), ml("Normalizer", ["q"], ["p"], norm="L1")]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "labels", "zipped"),
+    [
+        (PERCEPTRON + SOFTMAX, [0, 1, 2], True),
+        (PERCEPTRON + SOFTMAX, [1, 2, 7], False),
+        (PERCEPTRON + TWO_CLASSES, [0, 1], True),
+        (NORMALISED, [0, 1, 2], True),
+        ([linear_classifier(ROWS[:2], "LOGISTIC", "p")], [0, 1], True),
+    ],
+)
+def test_scikit_learns_export_gives_the_logits_of_its_probabilities(
+    tmp_path, nodes, labels, zipped
+):
+    weights = {"first": random(4, 6), "second": random(6, 3 if len(labels) == 3 else 1)}
+    path = as_scikit_learn_exports(
+        tmp_path, nodes, labels, zipped, unity=np.ones((), "f4"), **weights
+    )
+    x = torch.randn(8, 4)
+    _, shares = onnxruntime.InferenceSession(path).run(None, {"x": x.numpy()})
+    if zipped:
+        shares = [[row[label] for label in labels] for row in shares]
+    model = rayprobe.load_model("onnx", path)
+    torch.testing.assert_close(model.module(x).softmax(1), torch.tensor(shares))
+    assert rayprobe.verify(model, x)
+    assert model.class_names == (None if zipped else ["1", "2", "7"])
+
+
+def test_only_what_the_chosen_output_needs_is_judged(write):
+    nodes = [node("Relu", ["x"], ["y"]), node("Invented", ["x"], ["other"], domain="vendor")]
+    path, x = write(nodes, [1, 3], outputs=("y", "other")), torch.randn(2, 3)
+    assert torch.equal(rayprobe.load_model("onnx:output=y", path).module(x), x.relu())
+    with pytest.raises(RayprobeError, match=r"not supported: vendor\.Invented"):
+        rayprobe.load_model("onnx:output=other", path)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "shape"),
+    [
+        ([node("MatMul", ["w", "x"], ["y"])], [1, 4, 1]),
+        ([node("Reshape", ["x", "flat"], ["v"]), node("MatMul", ["w", "v"], ["y"])], [1, 4]),
+        (
+            [
+                node("Gemm", ["w", "x", "column"], ["t"], transB=1, alpha=2.0, beta=0.5),
+                node("Transpose", ["t"], ["y"]),
+            ],
+            ["any", 4],
+        ),
+        ([node("MatMul", ["x", "vector"], ["y"])], ["any", 3, 4]),
+    ],
+)
+def test_a_weight_may_stand_first_in_a_product_or_be_a_vector(write, nodes, shape):
+    path = write(nodes, shape, w=random(3, 4), flat=[4], column=random(3, 1), vector=random(4))
+    model, x = rayprobe.load_model("onnx", path), torch.randn(5, *shape[1:])
+    torch.testing.assert_close(model.module(x), runtime(path, x))
+    assert rayprobe.verify(model, x)
+
+
+def test_external_data_may_be_linked_as_in_the_hubs_cache(write, tmp_path):
+    saving = {"save_as_external_data": True, "location": "net.data", "size_threshold": 100}
+    x = torch.rand(2, 3, 6, 6)
+    expected = runtime(convnet(write, 1, saving=saving), x)
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots" / "abc"
+    blobs.mkdir()
+    snapshot.mkdir(parents=True)
+    for name, blob in (("net.onnx", "1"), ("net.data", "2")):
+        (tmp_path / name).rename(blobs / blob)
+        (snapshot / name).symlink_to(f"../../blobs/{blob}")
+    path = str(snapshot / "net.onnx")
+    torch.testing.assert_close(rayprobe.load_model("onnx", path).module(x), expected)
+
+    whole = (blobs / "2").read_bytes()
+    (blobs / "2").write_bytes(whole[:-8])
+    with pytest.raises(RayprobeError, match="cut short"):
+        rayprobe.load_model("onnx", path)
+    (tmp_path / "private").write_bytes(whole)
+    (snapshot / "net.data").unlink()
+    (snapshot / "net.data").symlink_to(tmp_path / "private")
+    with pytest.raises(RayprobeError, match=r"leads to .*private"):
+        rayprobe.load_model("onnx", path)
+
+
+def test_a_file_too_large_for_one_message_is_still_compared(write, monkeypatch):
+    monkeypatch.setattr("rayprobe_onnx.reference._MOST_BYTES_INLINE", 0)
+    path, x = convnet(write, 1), torch.rand(2, 3, 6, 6)
+    torch.testing.assert_close(rayprobe.load_model("onnx", path).module(x), runtime(path, x))
+
+
+def test_a_multi_label_file_is_named_as_one_and_gives_one_labels_logit(write):
+    weight, x = random(4, 3), torch.randn(5, 4)
+    nodes = [node("MatMul", ["x", "w"], ["z"]), node("Sigmoid", ["z"], ["y"])]
+    path = write(nodes, ["any", 4], w=weight)
+    assert "label=k" in rayprobe.verify(rayprobe.load_model("onnx", path), x).notes[-1]
+    logit = rayprobe.load_model("onnx:label=2", path).module(x)
+    torch.testing.assert_close(logit, x @ torch.tensor(weight[:, 2:]))

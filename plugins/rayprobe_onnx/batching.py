@@ -47,6 +47,13 @@ class _ResizeEach(nn.Module):
         return self.resize(x, roi, scales, torch.cat([sizes.new_full((1,), len(x)), sizes[1:]]))
 
 
+class _MatrixTimesEach(nn.Module):
+    """A matrix times a vector that had no batch axis in the file."""
+
+    def forward(self, matrix: Tensor, vectors: Tensor) -> Tensor:
+        return vectors @ matrix.T
+
+
 def free_batch(network: Network, example: Tensor) -> None:
     """Replace the layers that spell the batch out.
 
@@ -69,6 +76,8 @@ def free_batch(network: Network, example: Tensor) -> None:
             lost = len(example) == 1 and shape[:1] != (1,) and (squeezes_all or len(shape) < 2)
             reshapes.append(_ReshapeEach((1, *shape) if lost else shape))
             network.replace(node, reshapes[-1])
+        elif node.op_type == "MatMul" and inputs == [False, True] and len(shapes[name]) == 1:
+            network.replace(node, _MatrixTimesEach())
         elif node.op_type == "Concat" and axis and not all(inputs):
             network.replace(node, _ConcatToEach(axis, inputs))
         elif node.op_type == "Resize" and any(node.input[3:]) and "axes" not in attributes:

@@ -1,6 +1,6 @@
 """Reads an ONNX file, and what it declares about its input and output."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,9 @@ from google.protobuf.message import DecodeError
 from rayprobe import RayprobeError
 
 _DTYPES = {onnx.TensorProto.FLOAT: torch.float32, onnx.TensorProto.DOUBLE: torch.float64}
+_IF_TOKEN_IDS = (
+    " If it takes token ids, export the layers after its embedding, and give embeddings as data."
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Input:
 
 
 def read(path: Path) -> onnx.ModelProto:
+    """The model, without the weights that lie in other files."""
     if not path.is_file():
         raise RayprobeError(f"There is no ONNX file {path}.")
     with path.open("rb") as file:
@@ -32,18 +36,13 @@ def read(path: Path) -> onnx.ModelProto:
                 "repository, or download the file itself."
             )
     try:
-        model = onnx.load(path, format="protobuf")
+        model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError as error:
         raise RayprobeError(f"{path} is damaged or is not an ONNX file.") from error
-    except (onnx.checker.ValidationError, OSError, ValueError) as error:
-        raise RayprobeError(
-            f"The external data of {path} must lie in its folder, whole. {str(error)[:300]}"
-        ) from error
     if not model.graph.node:
         raise RayprobeError(f"{path} is damaged or is not an ONNX file: it has no operators.")
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
-    _require_standard_operators(model.graph, path)
     return model
 
 
@@ -58,7 +57,8 @@ def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
                 yield from graphs(attribute.g)
 
 
-def _require_standard_operators(graph: onnx.GraphProto, path: Path) -> None:
+def require_supported(graph: onnx.GraphProto, also: Collection[str], path: Path) -> None:
+    """`also` names the operators from outside the standard domain that are allowed."""
     # The converter would call whichever function of torch has an unknown operator's name.
     # A Loop is standard, but may run for ever.
     unsupported = {
@@ -69,10 +69,13 @@ def _require_standard_operators(graph: onnx.GraphProto, path: Path) -> None:
         or not onnx.defs.has(node.op_type)
         or node.op_type == "Loop"
     }
-    if unsupported:
-        raise RayprobeError(
-            f"{path} uses operators that are not supported: {', '.join(sorted(unsupported)[:10])}."
-        )
+    names = sorted(unsupported - set(also))
+    if not names:
+        return
+    message = f"{path} uses operators that are not supported: {', '.join(names[:10])}."
+    if any("TreeEnsemble" in name for name in names):
+        message += " Trees have no gradient, so only networks and linear models can be analysed."
+    raise RayprobeError(message)
 
 
 def only_input(graph: onnx.GraphProto, path: Path) -> Input:
@@ -81,11 +84,17 @@ def only_input(graph: onnx.GraphProto, path: Path) -> Input:
     inputs = [value for value in graph.input if value.name not in weights]
     if len(inputs) != 1:
         names = ", ".join(value.name for value in inputs[:10]) or "none"
-        raise RayprobeError(f"A classifier takes one input, but those of {path} are: {names}.")
+        remedy = _IF_TOKEN_IDS if any(value.name == "input_ids" for value in inputs) else ""
+        raise RayprobeError(
+            f"A classifier takes one input, but those of {path} are: {names}.{remedy}"
+        )
     tensor = inputs[0].type.tensor_type
     if tensor.elem_type not in _DTYPES:
         kind = onnx.TensorProto.DataType.Name(tensor.elem_type).lower()
-        raise RayprobeError(f"{path} takes {kind}, but rays need float32 or float64. Export it so.")
+        remedy = _IF_TOKEN_IDS if kind in ("int32", "int64") else ""
+        raise RayprobeError(
+            f"{path} takes {kind}, but rays need float32 or float64. Export it so.{remedy}"
+        )
     sizes = [axis.dim_value if axis.dim_value > 0 else None for axis in tensor.shape.dim]
     if len(sizes) < 2:
         raise RayprobeError(f"The input of {path} has no batch axis. Export it with one, first.")

@@ -1,19 +1,17 @@
 """Puts a graph in the form that the converter needs, without changing what it computes."""
 
+import copy
 import re
+from collections.abc import Sequence
+from typing import Any
 
 import onnx
+from numpy.typing import NDArray
 
 from rayprobe_onnx.files import graphs
 
 # torch writes `/layer1/layer1.0/act/Relu_output_0`, and the converter puts `Relu_` in front.
 _REPETITIONS = re.compile(r"/([^/]+)(?=/\1\.)|(?<=.)/[A-Za-z]+(?=(_\d+)?_output_0$)|_output_0$")
-
-
-def tidy(graph: onnx.GraphProto, output: str) -> None:
-    _keep_only(graph, output)
-    _gather_weights(graph)
-    _rename(graph)
 
 
 def live_values(graph: onnx.GraphProto, source: str) -> set[str]:
@@ -28,10 +26,26 @@ def live_values(graph: onnx.GraphProto, source: str) -> set[str]:
 def reads(node: onnx.NodeProto) -> set[str]:
     """The names of a node's inputs, and of the values that the graphs inside it read."""
     inner = [part for each in node.attribute if each.HasField("g") for part in graphs(each.g)]
-    return {*node.input, *(name for part in inner for step in part.node for name in step.input)}
+    names = set(node.input)
+    for part in inner:
+        names.update(name for step in part.node for name in step.input)
+        names.update(value.name for value in part.output)
+    return names
 
 
-def _keep_only(graph: onnx.GraphProto, output: str) -> None:
+def add_constant(graph: onnx.GraphProto, name: str, value: NDArray[Any]) -> str:
+    graph.initializer.append(onnx.numpy_helper.from_array(value, name))
+    return name
+
+
+def replace_nodes(graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto]) -> None:
+    copies = copy.deepcopy(nodes)  # Some are the graph's own, which are deleted next.
+    del graph.node[:]
+    graph.node.extend(copies)
+
+
+def keep_only(graph: onnx.GraphProto, output: str) -> None:
+    """Removes every operator, weight and input that `output` does not depend on."""
     for at in reversed(range(len(graph.output))):
         if graph.output[at].name != output:
             del graph.output[at]
@@ -41,9 +55,13 @@ def _keep_only(graph: onnx.GraphProto, output: str) -> None:
             needed |= reads(graph.node[at]) - {""}
         else:
             del graph.node[at]
+    for values in (graph.initializer, graph.input):
+        for at in reversed(range(len(values))):
+            if values[at].name not in needed:
+                del values[at]
 
 
-def _gather_weights(graph: onnx.GraphProto) -> None:
+def gather_weights(graph: onnx.GraphProto) -> None:
     """Moves the weights that nodes hold into the initializers.
 
     The converter looks for weights among the initializers, but exporters also use nodes.
@@ -65,7 +83,7 @@ def _gather_weights(graph: onnx.GraphProto) -> None:
         del graph.node[at]
 
 
-def _rename(graph: onnx.GraphProto) -> None:
+def rename(graph: onnx.GraphProto) -> None:
     """Gives every value a unique name of letters, digits and underscores.
 
     Layers are named after their outputs, where `.` and `#` would read as a tap's syntax.

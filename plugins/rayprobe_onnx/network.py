@@ -48,6 +48,7 @@ class Network(ConvertModel):  # type: ignore[misc]
         self.file_shape = shape
         self.moves_channels = False
         self.negates = False
+        self.column: int | None = None  # The one output that is returned, if it is only one.
         # The layers have their own copies of the weights by now.
         self.onnx_model = onnx.ModelProto(graph=onnx.GraphProto(node=model.graph.node))
         for node in self.nodes:
@@ -60,6 +61,8 @@ class Network(ConvertModel):  # type: ignore[misc]
     def forward(self, x: Tensor) -> Tensor:
         x = x.movedim(1, -1) if self.moves_channels else x
         logits = self.as_in_file(x.reshape(len(x), *self.file_shape)).reshape(len(x), -1)
+        if self.column is not None:
+            logits = logits[:, self.column, None]
         return -logits if self.negates else logits
 
     def as_in_file(self, x: Tensor) -> Tensor:
@@ -84,6 +87,12 @@ class Network(ConvertModel):  # type: ignore[misc]
     @property
     def nodes(self) -> list[onnx.NodeProto]:
         return list(self.onnx_model.graph.node)
+
+    @property
+    def last_node(self) -> onnx.NodeProto:
+        """The last one that does anything."""
+        working = [node for node in self.nodes if node.op_type != "Identity"]
+        return (working or self.nodes)[-1]
 
     def layer_name(self, node: onnx.NodeProto) -> str:
         return self.mapping[node.output[0]]

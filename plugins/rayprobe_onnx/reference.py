@@ -1,21 +1,32 @@
-"""What ONNX Runtime computes from the untouched file, which the conversion must reproduce."""
+"""What ONNX Runtime computes from the file's own operators, which a conversion must reproduce."""
 
+import copy
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import onnx
 import onnxruntime
 import torch
 from torch import Tensor
 
 from rayprobe import RayprobeError
+from rayprobe_onnx.external import tensors
 from rayprobe_onnx.files import Input
 
 _TOLERANCE = 1e-3  # Of the largest output for that input.
 _MOST_VALUES = 1 << 26
+_MOST_BYTES_INLINE = 1 << 30  # Half of what protobuf can hold in one message.
 
 
 class Reference:
-    def __init__(self, path: Path, given: Input, shape: tuple[int, ...], output: str) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, path: Path, given: Input, shape: tuple[int, ...]
+    ) -> None:
+        """`model` is the part of the file at `path` that its one chosen output depends on."""
+        output = model.graph.output[0].name
         self._path = path
         self.batch = given.batch or 1
         self.batch_is_fixed = given.batch is not None
@@ -29,11 +40,12 @@ class Reference:
         options.intra_op_num_threads = torch.get_num_threads()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:
-            session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-            outputs = [
-                torch.from_numpy(session.run([output], {given.name: x.numpy()})[0])
-                for x in self.inputs.split(self.batch)
-            ]
+            with _serialised(model) as source:
+                session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+                outputs = [
+                    torch.from_numpy(session.run([output], {given.name: x.numpy()})[0])
+                    for x in self.inputs.split(self.batch)
+                ]
         except Exception as error:
             cause = " ".join(str(error).split())[:400]
             raise RayprobeError(f"ONNX Runtime cannot run {path}: {cause}") from error
@@ -63,6 +75,18 @@ class Reference:
                 f"{self._path} {problem} Its outputs differ from ONNX Runtime's by up to "
                 f"{errors.max():.3g}."
             )
+
+
+@contextmanager
+def _serialised(model: onnx.ModelProto) -> Iterator[bytes | Path]:
+    if sum(len(tensor.raw_data) for tensor in tensors(model.graph)) <= _MOST_BYTES_INLINE:
+        yield model.SerializeToString()
+        return
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        file = Path(folder) / "model.onnx"
+        # Saving takes the weights out of the model that is saved.
+        onnx.save(copy.deepcopy(model), file, save_as_external_data=True, convert_attribute=True)
+        yield file
 
 
 def _inputs(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
