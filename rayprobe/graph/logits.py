@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from rayprobe.common.errors import RayprobeError
 from rayprobe.graph.devices import default_for_the_model
+from rayprobe.graph.token_ids import RefusingTokenIds
 
 _SQUASHES = {
     "softmax": "softmax",
@@ -21,6 +22,11 @@ _SQUASHES = {
 }
 # After a squash, these keep the order of the classes.
 _HARMLESS = {"log", "exp", "squeeze", "flatten", "view", "reshape", "contiguous", "float", "clone"}
+_MULTI_LABEL = (
+    "Each output has its own sigmoid, as in a multi-label head, but a flip here is a change of the "
+    "largest output. To study whether label k is present, return its logit alone, from before "
+    "the sigmoid. For an ONNX file, the option label=k does that."
+)
 
 
 class _Squashes(TorchFunctionMode):
@@ -82,9 +88,9 @@ class Logits(nn.Module):
         self.notes: list[str] = []
         with torch.enable_grad(), _Squashes(audit=True) as squashes:
             try:
-                output = self._output(example.clone().requires_grad_())
+                output = self._first_output(example.clone().requires_grad_())
             except RuntimeError:  # Such as `.numpy()` on a tensor that requires a gradient.
-                output = self._output(example)
+                output = self._first_output(example)
         parts = _parts(output)
         self._key = _choose(parts, squashes, len(example))
         logits, self.squash = squashes.beneath(parts[self._key])
@@ -98,6 +104,8 @@ class Logits(nn.Module):
             self.notes.append(f"The model returns several values; its logits are [{self._key!r}].")
         if self.squash:
             self.notes.append(f"The model ends in a {self.squash}; its logits are read beneath it.")
+        if width > 1 and self.squash in ("sigmoid", "log-sigmoid"):
+            self.notes.append(_MULTI_LABEL)
         if width == 1:
             self.notes.append("The model has one logit: class 1 above zero, class 0 below.")
         self.width = max(width, 2)
@@ -106,6 +114,10 @@ class Logits(nn.Module):
         self._floor = max(-1e30, torch.finfo(logits.dtype).min) if self._masked.any() else None
         self.mask_is_fixed = True
         self._keep = None if keep is None else list(keep)
+
+    def _first_output(self, x: Tensor) -> Any:
+        with RefusingTokenIds(x):
+            return self._output(x)
 
     def _output(self, x: Tensor) -> Any:
         with default_for_the_model(x.device):

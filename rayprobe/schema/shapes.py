@@ -5,14 +5,18 @@ from collections.abc import Sequence
 PREVIEW_VALUES = 1024
 """The most values that a report shows of an input that is no picture."""
 
-_LEAST_SIDE = 16  # Of a picture that has no axis for channels.
-_MOST_ELONGATED = 4
+# With no axis for channels, a picture has the form of a sequence of embeddings. Those are seldom
+# square, and are long or at least 128 wide, while digits and faces are small and nearly square.
+_LEAST_SIDE = 16
+_LEAST_EMBEDDING_WIDTH = 128
+_MOST_ELONGATED = 1.5
 
 
 def is_picture(shape: Sequence[int]) -> bool:
     if len(shape) == 3:
         channels, height, width = shape
         return channels in (1, 3) and min(height, width) > 1
-    if len(shape) == 2:
-        return min(shape) >= _LEAST_SIDE and max(shape) <= _MOST_ELONGATED * min(shape)
-    return False
+    if len(shape) != 2 or min(shape) < _LEAST_SIDE:
+        return False
+    short, long = sorted(shape)
+    return short == long or (long < _LEAST_EMBEDDING_WIDTH and long <= _MOST_ELONGATED * short)
