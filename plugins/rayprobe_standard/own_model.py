@@ -22,6 +22,7 @@ def load(
     baseline: PerChannel = None,
     bounds: tuple[Any, Any] | str | None = None,
     class_names: str | Path | None = None,
+    head: str | Path | None = None,
 ) -> Model:
     """Your own module, named as `file.py:factory` or `package.module:factory`.
 
@@ -38,6 +39,7 @@ def load(
         baseline: The input that shows nothing, likewise.
         bounds: The lowest and highest value of an input: numbers, or one per feature.
         class_names: A text file with one name per line, in the order of the logits.
+        head: For a module that gives features: `linear`, or the run folder of a stored head.
     """
     built = build(name)
     model = built if isinstance(built, Model) else Model(built)
@@ -57,4 +59,5 @@ def load(
         baseline=baseline,
         bounds=bounds,
         class_names=class_names,
+        head=head,
     )

@@ -16,8 +16,10 @@ if TYPE_CHECKING:
 def _example(model: "rayprobe.Model", data: Path | None) -> "Tensor":
     from rayprobe.data.sampling import first_input
     from rayprobe.data.sources import as_data
+    from rayprobe.plugging.models import require_head
     from rayprobe.testing.samples import random_inputs
 
+    require_head(model)
     if data is not None or model.data is not None:
         return first_input(as_data(data, model).analysed, model)
     if model.input_shape is None:

@@ -26,6 +26,12 @@ def shuffled(split: Split, seed: int) -> list[int]:
     )
 
 
+def far_half(split: Split, seed: int) -> list[int]:
+    """The half of the shuffled order that a run reaches last, from its end."""
+    order = shuffled(split, seed)
+    return order[len(order) // 2 :][::-1]
+
+
 def choose_samples(
     split: Split,
     default: int,

@@ -49,6 +49,16 @@ def as_model(model: Model | nn.Module) -> Model:
     return Model(model, type(model).__name__)
 
 
+def require_head(model: Model) -> None:
+    """Refuses a model that gives features, which would otherwise be taken for logits."""
+    if model.needs_head:
+        raise RayprobeError(
+            f"{model.name} has no head yet. A run fits one on labelled data: use `analyze` or "
+            "`evaluate` with --out DIR, and then load the model with head=DIR instead of "
+            "head=linear."
+        )
+
+
 def open_model(
     model: Model,
     example: Tensor,
@@ -58,4 +68,5 @@ def open_model(
     batch_size: int | None = None,
 ) -> AbstractContextManager[Network]:
     """As `open_network`, with the custom operations of every installed plugin."""
+    require_head(model)
     return open_network(model.module, example, device, keep, batch_size, registry.taught_rule)

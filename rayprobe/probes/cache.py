@@ -1,4 +1,4 @@
-"""Keeps fitted probes between runs."""
+"""Keeps fitted probes and heads between runs."""
 
 import json
 import os
@@ -20,9 +20,10 @@ States = dict[str, dict[str, Tensor]]
 _MAX_BYTES = 256 * 2**20
 
 
-def _path(key: str) -> Path:
+def path_for(kind: str, key: str) -> Path:
+    """Where the `probes` or `heads` of this key are kept."""
     folder = os.environ.get("RAYPROBE_CACHE") or platformdirs.user_cache_dir("rayprobe")
-    return Path(folder) / "probes" / f"{key[:32]}.safetensors"
+    return Path(folder) / kind / f"{key[:32]}.safetensors"
 
 
 def _checksum(tensors: dict[str, Tensor]) -> str:
@@ -31,7 +32,7 @@ def _checksum(tensors: dict[str, Tensor]) -> str:
 
 def recall(key: str, logits: Tensor) -> States | None:
     """`logits` are a last check that the model is the same."""
-    path = _path(key)
+    path = path_for("probes", key)
     if not os.path.exists(path):  # Unlike Path.exists, this is false in a folder that is closed.
         return None
     try:
@@ -68,9 +69,14 @@ def remember(key: str, logits: Tensor, states: States) -> None:
         return
     tensors = {name: tensor.contiguous().clone() for name, tensor in entries.items()}
     tensors["logits"] = logits.contiguous()
-    path = _path(key)
+    write("probes", key, save(tensors, {"checksum": _checksum(tensors)}))
+
+
+def write(kind: str, key: str, content: bytes) -> None:
+    """A cache that cannot be written to only costs time, so that is a warning."""
+    path = path_for(kind, key)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, save(tensors, {"checksum": _checksum(tensors)}))
+        write_atomically(path, content)
     except OSError as error:
-        warn(f"The probes could not be cached in {path.parent}: {error.strerror}.")
+        warn(f"The {kind} could not be cached in {path.parent}: {error.strerror}.")

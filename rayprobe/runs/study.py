@@ -17,7 +17,7 @@ from rayprobe.graph.devices import resolve_device, unused_accelerator
 from rayprobe.plugging.interfaces import Model
 from rayprobe.plugging.models import open_model
 from rayprobe.rays.inputs import warn_of_verdict
-from rayprobe.runs import growing, preparing, refusals
+from rayprobe.runs import growing, heads, preparing, refusals
 from rayprobe.runs.completing import completed
 from rayprobe.runs.deadline import Deadline
 from rayprobe.runs.directions import choose_directions
@@ -30,6 +30,7 @@ from rayprobe.runs.plan import Plan
 from rayprobe.schema.run import Identity
 from rayprobe.schema.settings import Settings
 from rayprobe.store.folder import Store
+from rayprobe.zoo.heads import HEAD_FILE, head_of
 
 _LONGEST_NAME = 60
 
@@ -48,7 +49,7 @@ def executed(
     with ExitStack() as lock:
         with ExitStack() as working:
             warnings = working.enter_context(noting_warnings())
-            plan = _plan(model, settings, working)
+            plan = _plan(model, settings, parent, working)
             identity = identity_of(plan)
             store = _store_for(plan, identity, parent)
             record = store.same_run(identity)
@@ -74,6 +75,8 @@ def executed(
             if not is_new and (change := preparing.change_of_behaviour(record, job, aimer)):
                 raise store.different_run(change)
             record = growing.grown(plan, store, record)
+            if head := head_of(plan.model):
+                store.write(HEAD_FILE, head.as_bytes())
             store.write_record(record)
             with _saying_where_work_is_kept(store):
                 bench = Bench(job, plan.network)
@@ -97,8 +100,7 @@ def _store_for(plan: Plan, identity: Identity, parent: Path) -> Store:
     """Without `out`, the same settings find the same folder, and different ones never do."""
     if plan.settings.out:
         return Store(Path(plan.settings.out).expanduser())
-    model_name = re.sub(r"[^A-Za-z0-9_.]+", "-", plan.model.name).strip("-.")[:_LONGEST_NAME]
-    name = f"{model_name}-{preparing.run_id(identity)[:8]}"
+    name = f"{_folder_name(plan.model)}-{preparing.run_id(identity)[:8]}"
     usual = Store(parent / name)
     record = usual.same_run(identity)
     if record is not None and record.plan.samples > len(plan.samples):
@@ -106,18 +108,35 @@ def _store_for(plan: Plan, identity: Identity, parent: Path) -> Store:
     return usual
 
 
-def _plan(model: Model, settings: Settings, stack: ExitStack) -> Plan:
-    """Reads the data, and opens the model for as long as `stack` lasts."""
+def _folder_name(model: Model) -> str:
+    return re.sub(r"[^A-Za-z0-9_.]+", "-", model.name).strip("-.")[:_LONGEST_NAME]
+
+
+def _stored_heads(model: Model, settings: Settings, parent: Path) -> list[Path]:
+    """The heads in the folders that this run may turn out to resume."""
+    if settings.out:
+        return [Path(settings.out).expanduser() / HEAD_FILE]
+    return sorted(parent.glob(f"{_folder_name(model)}-*/{HEAD_FILE}"))
+
+
+def _plan(model: Model, settings: Settings, parent: Path, stack: ExitStack) -> Plan:
+    """Reads the data, fits any head, and opens the model for as long as `stack` lasts."""
     model = with_class_map(model, settings.class_map)
     data = as_data(settings.data, model)
     notes = list(data.notes)
     probe_data = None
-    if settings.probe_data is not None and settings.probe is not None:
+    if settings.probe_data is not None and (settings.probe is not None or model.needs_head):
         probe_data = as_data(settings.probe_data, model)
         notes += probe_data.notes
 
     example = sampling.first_input(data.analysed, model)
     device = _local_device(settings)
+    if model.needs_head:
+        if probe_data is not None:
+            data, probe_data = heads.with_shared_classes(data, probe_data)
+        reserved = heads.reserve(data, probe_data, settings.seed)
+        stored = _stored_heads(model, settings, parent)
+        model = heads.with_fitted_head(model, reserved, example, settings, device, stored)
     kept = None
     if settings.restrict_classes:
         kept = classes_of(data.analysed)
@@ -126,7 +145,9 @@ def _plan(model: Model, settings: Settings, stack: ExitStack) -> Plan:
     opening = open_model(model, example, device=device, keep=kept, batch_size=settings.batch_size)
     network = stack.enter_context(opening)
 
-    plan = Plan(network, model, settings, data, probe_data, example, kept)
+    head = head_of(model)
+    seen = set() if head is None else set(head.about.seen)
+    plan = Plan(network, model, settings, data, probe_data, example, kept, seen_by_head=seen)
     refusals.refuse_if_misleading(plan)
     for note in notes:
         warn(note)

@@ -2,12 +2,13 @@
 
 from rayprobe.zoo.building import seeded
 from rayprobe.zoo.classes import folded
-from rayprobe.zoo.classifiers import Preprocessing, classifier
+from rayprobe.zoo.classifiers import Preprocessing, backbone, classifier
 from rayprobe.zoo.fetching import downloading, require_known
 from rayprobe.zoo.options import with_options
 
 __all__ = [
     "Preprocessing",
+    "backbone",
     "classifier",
     "downloading",
     "folded",

@@ -1,7 +1,7 @@
 """Makes a `Model` of a zoo's network and the configuration of its weights."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from PIL.Image import Image
@@ -12,6 +12,7 @@ from rayprobe.plugging.interfaces import Model
 from rayprobe.zoo.building import normalise_inside
 from rayprobe.zoo.checkpoints.loading import MisshapenWeights, load_weights
 from rayprobe.zoo.classes import aliases, read_class_names, with_synsets
+from rayprobe.zoo.heads import AboutHead, Head, backbone_hash, with_head, with_named_head
 from rayprobe.zoo.stages import choose_taps
 
 
@@ -77,26 +78,80 @@ def classifier(
             )
     synonyms = with_synsets(synonyms)
     notes = []
-    doubts = []
-    if weights is None and not pretrained:
-        doubts.append("The weights are random (pretrained=false), with a fixed seed.")
     if weights is not None:
         try:
             notes = load_weights(module, weights, key=weights_key)
         except MisshapenWeights as error:
-            hint = f"\nIf the file's head does not have {classes} classes, set num_classes."
-            raise RayprobeError(f"{error}{hint}") from error
+            raise RayprobeError(f"{error}\n{_remedy(error, classes)}") from error
+    model = _picture_model(name, module, preprocessing, pretrained or weights is not None, notes)
+    return replace(model, class_names=_first_names(synonyms), class_aliases=aliases(synonyms))
+
+
+def backbone(
+    name: str,
+    module: nn.Module,
+    preprocessing: Preprocessing,
+    head: str | Path | nn.Linear,
+    synonyms: Sequence[Sequence[str]] = (),
+    *,
+    trained: bool = True,
+    notes: Sequence[str] = (),
+) -> Model:
+    """A zoo's image encoder under a linear head, prepared as `classifier` prepares a classifier.
+
+    Args:
+        name: What reports call it.
+        module: Maps each normalised picture to one row of features. It is changed in place.
+        preprocessing: What the weights were trained with.
+        head: `linear`, for a head that a run fits; the file or run folder of a stored head; or a
+            layer that the plugin has made. A run stores each of these.
+        synonyms: For such a layer, each class's names, the one to show first.
+        trained: False if `module` has random weights, which a note then says.
+        notes: Lines for the summary, such as where the weights or that layer came from.
+    """
+    model = _picture_model(name, module, preprocessing, trained, notes)
+    if not isinstance(head, nn.Linear):
+        return with_named_head(model, head)
+    synonyms = with_synsets(synonyms)
+    about = AboutHead(
+        backbone=backbone_hash(module),
+        class_names=_first_names(synonyms),
+        class_aliases=aliases(synonyms),
+        notes=list(notes),
+    )
+    weight = head.weight.detach().cpu()
+    bias = weight.new_zeros(len(weight)) if head.bias is None else head.bias.detach().cpu()
+    return with_head(replace(model, notes=()), Head(weight, bias, about))
+
+
+def _picture_model(
+    name: str, module: nn.Module, preprocessing: Preprocessing, trained: bool, notes: Sequence[str]
+) -> Model:
     normalise_inside(module.eval(), preprocessing.mean, preprocessing.std)
     taps, channels_last = choose_taps(module, preprocessing.input_shape)
+    doubts = []
+    if not trained:
+        doubts.append("The weights are random (pretrained=false), with a fixed seed.")
     return Model(
         module,
         name,
         input_shape=preprocessing.input_shape,
         taps=taps,
-        class_names=[names[0] for names in synonyms] or None,
-        class_aliases=aliases(synonyms),
         prepare_image=preprocessing,
         defaults={"features": "pool:channel_axis=-1"} if channels_last else {},
         notes=notes,
         doubts=doubts,
+    )
+
+
+def _first_names(synonyms: Sequence[Sequence[str]]) -> list[str] | None:
+    return [names[0] for names in synonyms] or None
+
+
+def _remedy(error: MisshapenWeights, classes: int) -> str:
+    if error.channels is None:
+        return f"If the file's head does not have {classes} classes, set num_classes."
+    return (
+        "The file's model takes another number of channels. With --plugin timm, set "
+        f"in_chans={error.channels}; otherwise build it in a factory for --plugin torch."
     )

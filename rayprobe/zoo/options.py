@@ -15,6 +15,7 @@ from rayprobe.common.errors import RayprobeError
 from rayprobe.plugging.interfaces import Model
 from rayprobe.zoo.building import normalise_inside
 from rayprobe.zoo.classes import read_class_names
+from rayprobe.zoo.heads import with_named_head
 
 PerChannel = float | Sequence[float]
 
@@ -28,6 +29,7 @@ def with_options(
     baseline: PerChannel | None = None,
     bounds: Sequence[Any] | str | None = None,
     class_names: str | Path | None = None,
+    head: str | Path | None = None,
 ) -> Model:
     """`model`, with the checked options of a user in place of its own fields.
 
@@ -40,7 +42,11 @@ def with_options(
         bounds: The lowest and the highest input. Each is a number, one per channel or feature, or
             an array that broadcasts against one input. None or an infinity means no bound.
         class_names: A text file with one name per line, in the order of the logits.
+        head: For a module that gives features: `linear`, for a head that a run fits, or the file or
+            run folder of a stored head.
     """
+    if head is not None and class_names is not None:
+        raise RayprobeError("A head brings its own classes. Leave out the option 'class_names'.")
     if input_shape is not None:
         model = replace(model, input_shape=_shape(input_shape))
     if bounds is not None:
@@ -51,6 +57,8 @@ def with_options(
         model = replace(model, baseline=_baseline(baseline, model))
     if mean is not None or std is not None:
         _normalise(model, 0.0 if mean is None else mean, 1.0 if std is None else std)
+    if head is not None:
+        model = with_named_head(model, head)
     return model
 
 

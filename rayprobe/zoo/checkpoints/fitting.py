@@ -15,6 +15,7 @@ _NAMES_SHOWN = 5
 class Misfit(NamedTuple):
     problems: list[str]
     misshapen: bool
+    channels: int | None = None  # What the saved model's input has, if that is what differs.
 
 
 class Fitting:
@@ -55,7 +56,23 @@ class Fitting:
             "of another shape": list(misshapen.values()),
         }
         problems = [f"{len(names)} {kind}: {some(names)}" for kind, names in found.items() if names]
-        return Misfit(problems, bool(misshapen)) if problems else None
+        if not problems:
+            return None
+        return Misfit(problems, bool(misshapen), self._other_channels(saved))
+
+    def _other_channels(self, saved: Mapping[str, Any]) -> int | None:
+        """The channels that the file's first convolution reads, if it differs only in those."""
+        first = next((name for name in self._shapes if self._is_convolution(name)), None)
+        if first is None or not isinstance(saved.get(first), Tensor) or saved[first].ndim != 4:
+            return None
+        filters, channels, *kernel = saved[first].shape
+        own_filters, own_channels, *own_kernel = self._shapes[first]
+        if (filters, kernel) == (own_filters, own_kernel) and channels != own_channels:
+            return channels
+        return None
+
+    def _is_convolution(self, name: str) -> bool:
+        return name.endswith("weight") and len(self._shapes[name]) == 4
 
     def undo(self) -> None:
         self._module.load_state_dict(self._before, strict=False)

@@ -22,7 +22,15 @@ _CHOOSE = "with the plugin's option weights_key, or load_weights' key"
 
 
 class MisshapenWeights(RayprobeError):
-    """Some of the weights have the module's names, but other shapes."""
+    """Some of the weights have the module's names, but other shapes.
+
+    Attributes:
+        channels: Those of the saved model's input, if the module's has others.
+    """
+
+    def __init__(self, message: str, channels: int | None = None) -> None:
+        super().__init__(message)
+        self.channels = channels
 
 
 def load_weights(module: nn.Module, path: str | Path, *, key: str | int | None = None) -> list[str]:
@@ -54,9 +62,10 @@ def load_weights(module: nn.Module, path: str | Path, *, key: str | int | None =
             misfit = fitting.load(candidates[0].state)
             assert misfit is not None
             heading = f"The weights {_where(candidates[0], path)} do not fit this"
-            raise (MisshapenWeights if misfit.misshapen else RayprobeError)(
-                "\n  ".join([f"{heading} {type(module).__name__}.", *misfit.problems])
-            )
+            message = "\n  ".join([f"{heading} {type(module).__name__}.", *misfit.problems])
+            if misfit.misshapen:
+                raise MisshapenWeights(message, misfit.channels)
+            raise RayprobeError(message)
         chosen = _choose(fits, path, key)
         others = [reading.key for reading in fits if not _same(reading, chosen)]
         left_out = _left_out(chosen, fits, path, key)
