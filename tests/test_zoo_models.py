@@ -186,8 +186,6 @@ def test_a_tuned_googlenet_loads_whatever_became_of_its_auxiliary_heads(tmp_path
 @pytest.fixture
 def timm_folder(tmp_path):
     """Writes a folder as timm pushes it to the Hub, and gives its name and its network."""
-    if not hasattr(timm.models._hub, "load_model_config_from_path"):
-        pytest.skip("this timm has no local-dir:")
 
     def write(classes=3, pickled=False, preprocessing=(), **config):
         plain = timm.create_model("test_resnet", num_classes=classes).eval()
@@ -277,7 +275,7 @@ def test_a_transformers_model_is_sent_to_its_plugin(timm_folder, tmp_path):
 @pytest.mark.parametrize("name", ["resnet50_clip.openai", "vit_small_patch14_dinov2.lvd142m"])
 @pytest.mark.parametrize("pretrained", [True, False])
 def test_an_embedding_model_is_refused(name, pretrained):
-    with pytest.raises(RayprobeError, match="embedding"):
+    with pytest.raises(RayprobeError, match=r"embedding.*head=linear"):
         from_timm(name, None, pretrained=pretrained)
 
 
@@ -285,3 +283,38 @@ def test_a_round_number_of_classes_is_no_embedding(timm_folder):
     assert from_timm(timm_folder(256)[0], None).module.num_classes == 256
     with pytest.raises(RayprobeError, match="256 classes, so a head with 5"):
         from_timm(timm_folder(256)[0], None, num_classes=5)
+
+
+def test_a_grey_checkpoint_loads_with_the_option_that_its_refusal_names(tmp_path):
+    plain = timm.create_model("test_resnet", in_chans=1, num_classes=3).eval()
+    save_file(plain.state_dict(), tmp_path / "grey.safetensors")
+    with pytest.raises(RayprobeError, match="set in_chans=1"):
+        from_timm("test_resnet", tmp_path / "grey.safetensors", num_classes=3)
+    model = from_timm(
+        "test_resnet", tmp_path / "grey.safetensors", num_classes=3, in_chans=1, mean=0.1, std=0.3
+    )
+    x = model.prepare_image(noise(200, 180))[None]
+    assert x.shape == (1, 1, 160, 160)
+    torch.testing.assert_close(model.module(x), plain((x - 0.1) / 0.3))
+
+
+def test_a_cut_off_file_in_a_timm_folder_is_named(timm_folder, tmp_path):
+    name, _ = timm_folder()
+    file = tmp_path / "model.safetensors"
+    file.write_bytes(file.read_bytes()[:-100])
+    with pytest.raises(RayprobeError, match=r"model\.safetensors is damaged or cut short"):
+        from_timm(name, None)
+
+
+@pytest.mark.parametrize("architecture", ["test_resnet", "test_vit"])
+def test_a_linear_head_reads_what_timms_own_head_read(tmp_path, architecture):
+    plain = timm.create_model(architecture, num_classes=3).eval()
+    save_file(plain.state_dict(), tmp_path / "w.safetensors")
+    with pytest.raises(RayprobeError, match="set num_classes"):
+        from_timm(architecture, tmp_path / "w.safetensors", head="linear")
+    model = from_timm(architecture, tmp_path / "w.safetensors", head="linear", num_classes=3)
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(plain))
+    picture = noise(200, 180)
+    expected = plain.forward_head(plain.forward_features(transform(picture)[None]), pre_logits=True)
+    torch.testing.assert_close(model.module(model.prepare_image(picture)[None]), expected)
+    assert model.needs_head and model.class_names is None and len(model.taps) > 4
