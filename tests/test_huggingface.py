@@ -184,7 +184,7 @@ def test_a_pickle_in_a_folder_runs_no_code(tmp_path, monkeypatch):
 
 def test_what_is_no_trained_image_classifier_is_refused(tmp_path):
     save(tmp_path).resnet.save_pretrained(tmp_path)
-    with pytest.raises(RayprobeError, match="ResNetModel, not an image classifier"):
+    with pytest.raises(RayprobeError, match=r"ResNetModel, not an image classifier.*head=linear"):
         load(tmp_path)
     edit_config(tmp_path, architectures=None)
     with pytest.raises(RayprobeError, match=r"missing.*classifier"):
@@ -194,7 +194,78 @@ def test_what_is_no_trained_image_classifier_is_refused(tmp_path):
     with pytest.raises(RayprobeError, match=r"another shape.*classifier"):
         load(tmp_path)
     transformers.BertConfig().save_pretrained(tmp_path)
-    with pytest.raises(RayprobeError, match="bert, not an image classifier"):
-        load(tmp_path)
+    for options in ({}, {"head": "linear"}):
+        with pytest.raises(RayprobeError, match=r"text model \(bert\).*inputs_embeds"):
+            load(tmp_path, **options)
     with pytest.raises(RayprobeError, match="not a folder"):
         load(tmp_path / "absent")
+
+
+def test_a_saved_timm_wrapper_loads_as_saved(tmp_path):
+    pytest.importorskip("timm")
+    published = {"input_size": [3, 32, 32], "mean": [0.5, 0.4, 0.3], "std": [0.2, 0.3, 0.4]}
+    config = transformers.TimmWrapperConfig(
+        architecture="test_resnet", pretrained_cfg=published, id2label={0: "a", 1: "b", 2: "c"}
+    )
+    transformers.AutoModelForImageClassification.from_config(config).save_pretrained(tmp_path)
+    expected = pipeline_logits(tmp_path)
+    model = load(tmp_path)
+    torch.testing.assert_close(logits(model), expected, atol=1e-4, rtol=1e-4)
+    assert model.class_names == ["a", "b", "c"]
+    with pytest.raises(RayprobeError, match="Use --plugin huggingface"):
+        rayprobe.load_model("timm", f"local-dir:{tmp_path}")
+
+
+def test_a_multi_label_head_is_read_only_as_the_user_chooses(tmp_path):
+    save(tmp_path)
+    expected = pipeline_logits(tmp_path)
+    edit_config(tmp_path, problem_type="multi_label_classification")
+    with pytest.raises(RayprobeError, match=r"multi-label.*label=NAME.*argmax=true.*cat, dog"):
+        load(tmp_path)
+    one = load(tmp_path, label="dog")
+    torch.testing.assert_close(logits(one), expected[1:2], atol=1e-4, rtol=1e-4)
+    assert one.class_names == ["not dog", "dog"]
+    largest = load(tmp_path, argmax=True)
+    torch.testing.assert_close(logits(largest), expected, atol=1e-4, rtol=1e-4)
+    assert "multi-label" in largest.notes[0]
+
+
+def test_a_cut_off_local_file_is_named(tmp_path):
+    save(tmp_path)
+    file = tmp_path / "model.safetensors"
+    file.write_bytes(file.read_bytes()[:-100])
+    with pytest.raises(RayprobeError, match=r"model\.safetensors is damaged or cut short"):
+        load(tmp_path)
+
+
+@pytest.fixture
+def hub_revision(tmp_path, monkeypatch):
+    """Gives the folder of a revision of `owner/net`, in a Hub cache that is all there is."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    repository = tmp_path / "models--owner--net"
+    (repository / "refs").mkdir(parents=True)
+
+    def folder(revision):
+        commit = revision.encode().hex().ljust(40, "0")
+        (repository / "refs" / revision).write_text(commit)
+        return repository / "snapshots" / commit
+
+    return folder
+
+
+def test_a_revision_chooses_the_config_processor_and_weights(hub_revision):
+    save(hub_revision("main"))
+    save(hub_revision("old"), "vit", labels=("yes", "no"))
+    model = load("owner/net", revision="old")
+    expected = pipeline_logits(hub_revision("old"))
+    torch.testing.assert_close(logits(model), expected, atol=1e-4, rtol=1e-4)
+    assert model.name == "owner/net@old" and len(load("owner/net").class_names) == 3
+
+
+def test_timm_takes_a_revision_too(hub_revision):
+    timm = pytest.importorskip("timm")
+    plain = timm.create_model("test_resnet", num_classes=3)
+    timm.models._hub.save_for_hf(plain, hub_revision("old"), safe_serialization=True)
+    model = rayprobe.load_model("timm:revision=old", "hf-hub:owner/net")
+    assert torch.equal(model.module.fc.weight, plain.fc.weight)

@@ -1,4 +1,4 @@
-"""Any image classifier of transformers, by its name on the Hub or its folder."""
+"""Any image classifier or encoder of transformers, by its name on the Hub or its folder."""
 
 from rayprobe import hookimpl
 

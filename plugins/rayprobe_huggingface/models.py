@@ -1,8 +1,6 @@
 """The `huggingface` model plugin."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +8,33 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from rayprobe import Model, RayprobeError
-from rayprobe.zoo import classifier, downloading, seeded
+from rayprobe import Model, RayprobeError, load_weights
+from rayprobe.zoo import Preprocessing, backbone, classifier, downloading, seeded
+from rayprobe_huggingface import encoders, kinds
+from rayprobe_huggingface.labels import reading_of
 from rayprobe_huggingface.pictures import preprocessing
+from rayprobe_huggingface.sources import Source, pretrained_folder, quiet, untrained
+from rayprobe_huggingface.zero_shot import Prompts, tokenizer_of, zero_shot_head
 
-# Naming the attention also overrules a config that would fetch a kernel from the Hub.
-_PLAIN: Any = {"trust_remote_code": False, "attn_implementation": "eager", "dtype": torch.float32}
-# In the order in which transformers looks for them.
-_SAVED_AS = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)
+_ZERO_SHOT = "zero-shot"
+
+
+@dataclass(frozen=True)
+class _Request:
+    """Where a model's parts come from.
+
+    Attributes:
+        home: Has the image processor and any tokenizer.
+        source: Has the config, and the weights if `is_published`.
+        checkpoint: Has the weights otherwise, unless they are random.
+    """
+
+    home: Source
+    source: Source
+    is_published: bool
+    checkpoint: Path | None
+    weights_key: str | int | None
+    crop_pct: float | None
 
 
 def load(
@@ -34,8 +46,14 @@ def load(
     num_classes: int | None = None,
     class_names: str | Path | None = None,
     crop_pct: float | None = None,
+    revision: str | int | None = None,
+    head: str | Path | None = None,
+    classes: list[str] | str | Path | None = None,
+    templates: list[str] | str | None = None,
+    label: str | int | None = None,
+    argmax: bool = False,
 ) -> Model:
-    """An image classifier of transformers, such as `microsoft/resnet-50`.
+    """An image classifier of transformers, such as `microsoft/resnet-50`, or an image encoder.
 
     Args:
         name: A name on the Hub, or a folder that `save_pretrained` wrote.
@@ -45,6 +63,13 @@ def load(
         num_classes: The size of the head, if `weights` has its own and no config.
         class_names: A text file with one name per line, in the order of the logits.
         crop_pct: The share of the picture's side that the crop keeps, from 0.1 to 1.
+        revision: A branch, tag or commit of `name` on the Hub.
+        head: `linear` puts a head that a run fits on the pooled features. `zero-shot` makes one
+            for CLIP or SigLIP. A run's folder, or its `head.safetensors`, loads that run's head.
+        classes: For `zero-shot`, the names, or a text file with one per line. Default: ImageNet's.
+        templates: For `zero-shot`, one or several sentences in which `{}` stands for a name.
+        label: Of a multi-label head, the one label whose presence is analysed, by name or index.
+        argmax: True takes the largest output of a multi-label head as its answer.
     """
     if not transformers.is_torch_available():
         raise RayprobeError(
@@ -55,144 +80,129 @@ def load(
         raise RayprobeError(f"Option 'crop_pct' must be from 0.1 to 1, not {crop_pct}.")
     if num_classes is not None and num_classes < 1:
         raise RayprobeError(f"Option 'num_classes' must be positive, not {num_classes}.")
-    folder = _pretrained_folder(weights)
+    if head != _ZERO_SHOT:
+        _refuse_any("is only for head=zero-shot", classes=classes, templates=templates)
+    folder = pretrained_folder(weights)
     if not (name := name or folder):
         raise RayprobeError("Name a model or its folder, for example --model microsoft/resnet-50.")
-    home = _located(name)
-    checkpoint = None if folder else weights
-    source = folder or home
-    published = bool(folder) or (pretrained and weights is None)
-
-    with _quiet(), seeded(), downloading(source):
-        config = _config(source, needs_head=published)
-        if num_classes is not None and not published:
-            config.num_labels = num_classes
-        processor = _processor(home)
-        module = _pretrained(source, config) if published else _untrained(config)
-    prepare, reverse = preprocessing(processor, config, crop_pct)
-    module.register_forward_hook(_logits)
-    if reverse:
-        module.register_forward_pre_hook(_reverse_channels)
-    model = classifier(
-        Path(home).resolve().name if Path(home).is_dir() else name,
-        module,
-        prepare,
-        _synonyms(config),
-        classes=config.num_labels,
-        weights=checkpoint,
+    home = Source.named(name, revision)
+    request = _Request(
+        home,
+        source=Source(folder) if folder else home,
+        is_published=bool(folder) or (pretrained and weights is None),
+        checkpoint=None if folder else weights,
         weights_key=weights_key,
-        pretrained=published,
-        num_classes=num_classes,
-        class_names=class_names,
+        crop_pct=crop_pct,
     )
-    # `classifier` sets the features only where the channels come last, as those of tokens do.
+
+    if head is None:
+        model = _classifier(request, num_classes, class_names, label, argmax)
+    else:
+        _refuse_any(
+            "is for a model's own head, so leave it out with 'head'",
+            num_classes=num_classes,
+            class_names=class_names,
+            label=label,
+            argmax=argmax or None,
+        )
+        prompts = Prompts.of(classes, templates) if head == _ZERO_SHOT else None
+        model = _backbone(request, head, prompts)
+    # The zoo's helpers set the features only where the channels come last, as those of tokens do.
     return replace(model, defaults={"features": "tokens"}) if model.defaults else model
 
 
-def _pretrained_folder(weights: Path | None) -> str | None:
-    """The folder of `save_pretrained` that `weights` stands for, if any.
-
-    transformers renames weights as it saves and loads them, so it must read its own files.
-    """
-    if weights and weights.is_file():
-        present = [name for name in _SAVED_AS if weights.with_name(name).is_file()]
-        weights = weights.parent if present[:1] == [weights.name] else None
-    return str(weights) if weights and (weights / "config.json").is_file() else None
+def _refuse_any(reason: str, **options: object) -> None:
+    for option, value in options.items():
+        if value is not None:
+            raise RayprobeError(f"Option {option!r} {reason}.")
 
 
-def _located(name: str) -> str:
-    path = Path(name).expanduser()
-    if (path / "config.json").is_file():
-        return str(path)
-    if path.is_file() or path.is_absolute() or name.startswith(".") or name.count("/") > 1:
-        raise RayprobeError(f"{name} is not a folder with a config.json, nor a name on the Hub.")
-    return name
-
-
-def _config(source: str, needs_head: bool) -> Any:
-    settings, _ = transformers.PretrainedConfig.get_config_dict(source)
-    if not settings:
-        raise RayprobeError(f"{source} has no config.json, so it is no model of transformers.")
-    if "auto_map" in settings and settings.get("model_type") not in transformers.CONFIG_MAPPING:
-        raise RayprobeError(
-            f"{source} needs code of its own, which is never run. If you trust it, build the model "
-            "in a factory for --plugin torch."
-        )
-    if "quantization_config" in settings:
-        raise RayprobeError(f"{source} is quantised. Give its floating-point version.")
-    config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
-    classes = config.architectures or []
-    headless = classes and not any("ForImageClassification" in name for name in classes)
-    known = type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
-    if not known or (needs_head and headless):
-        raise RayprobeError(
-            f"{source} is a {', '.join(classes) or config.model_type}, not an image classifier."
-        )
-    return config
-
-
-def _processor(source: str) -> Any:
-    if Path(source).is_dir() and not any(Path(source).glob("*processor_config.json")):
-        raise RayprobeError(
-            f"{source} has no preprocessor_config.json. Save the image processor there too, or "
-            "give the folder as --weights, and the model that it was tuned from as --model."
-        )
-    return transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
-
-
-def _pretrained(source: str, config: Any) -> nn.Module:
-    module, report = transformers.AutoModelForImageClassification.from_pretrained(
-        source,
-        config=config,
-        weights_only=True,
-        output_loading_info=True,
-        ignore_mismatched_sizes=True,  # So that they are reported below, by name.
-        **_PLAIN,
+def _classifier(
+    request: _Request,
+    num_classes: int | None,
+    class_names: str | Path | None,
+    label: str | int | None,
+    argmax: bool,
+) -> Model:
+    source = request.source
+    auto = transformers.AutoModelForImageClassification
+    with quiet(), seeded(), downloading(str(source)):
+        config = source.config()
+        kinds.require_pictures(source, config)
+        if num_classes is not None and not request.is_published:
+            config.num_labels = num_classes
+        kinds.require_classifier(source, config, needs_trained_head=request.is_published)
+        reading = reading_of(source, config, label, argmax)
+        processor = _processor(request.home)
+        if request.is_published:
+            module, gaps = source.module(auto, config)
+            source.require_no_gaps(gaps, "image classifier")
+        else:
+            module = untrained(auto, config)
+    module.register_forward_hook(reading)
+    reads_all = reading.column is None
+    model = classifier(
+        request.home.title,
+        module,
+        _prepared(module, processor, config, request.crop_pct),
+        reading.synonyms,
+        classes=config.num_labels if reads_all else 1,
+        weights=request.checkpoint,
+        weights_key=request.weights_key,
+        pretrained=request.is_published,
+        num_classes=num_classes if reads_all else None,
+        class_names=class_names,
     )
-    # transformers fills a gap with random weights, and carries on.
-    gaps = sorted([*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])])
-    if gaps:
-        raise RayprobeError(
-            f"{source} is not a trained image classifier of the kind that its config describes. "
-            f"{len(gaps)} weights are missing or of another shape, such as {', '.join(gaps[:3])}."
-        )
-    return module
+    return replace(model, notes=[*model.notes, *reading.notes])
 
 
-def _untrained(config: Any) -> nn.Module:
-    return transformers.AutoModelForImageClassification.from_config(config, **_PLAIN)
+def _backbone(request: _Request, head: str | Path, prompts: Prompts | None) -> Model:
+    source = request.source
+    with quiet(), seeded(), downloading(str(source)):
+        config = source.config()
+        kinds.require_pictures(source, config)
+        if prompts is not None:
+            kinds.require_zero_shot(source, config)
+            tokenizer = tokenizer_of(request.home)
+        if hasattr(config, "mask_ratio"):
+            config.mask_ratio = 0.0  # A masked autoencoder would drop patches at random.
+        processor = _processor(request.home)
+        if request.is_published:
+            whole, gaps = source.module(transformers.AutoModel, config)
+            encoders.mend_gaps(source, whole, gaps, needs_text=prompts is not None)
+        else:
+            whole = untrained(transformers.AutoModel, config)
+    notes = []
+    if request.checkpoint is not None:
+        notes = load_weights(whole, request.checkpoint, key=request.weights_key)
+
+    made: str | Path | nn.Linear = head
+    synonyms = []
+    if prompts is not None:
+        with seeded():
+            made = zero_shot_head(whole, tokenizer, prompts)
+        synonyms = [[name] for name in prompts.names]
+        notes.append(prompts.note)
+    encoder = encoders.image_encoder(source, whole)
+    prepare = _prepared(encoder, processor, config, request.crop_pct)
+    trained = request.is_published or request.checkpoint is not None
+    title = request.home.title
+    return backbone(title, encoder, prepare, made, synonyms, trained=trained, notes=notes)
 
 
-def _synonyms(config: Any) -> list[list[str]]:
-    labels = [str(config.id2label.get(index, index)) for index in range(config.num_labels)]
-    if len(labels) < 2 or all(label == f"LABEL_{index}" for index, label in enumerate(labels)):
-        return []
-    # Only ImageNet's labels are lists of synonyms. Elsewhere a comma is part of the name.
-    listed = "tench, Tinca tinca" in labels[:2]
-    return [[*label.split(", "), label] if listed else [label] for label in labels]
+def _processor(home: Source) -> Any:
+    with downloading(str(home)):
+        return home.processor()
 
 
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Hides transformers' log and progress bars while a model loads.
-
-    What matters in its report on loading becomes an error in `_pretrained`.
-    """
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    # Downloads keep their bars, which are the Hub client's.
-    hook = transformers.logging.set_tqdm_hook(
-        lambda bar, arguments, options: bar(*arguments, **{**options, "disable": True})
-    )
-    try:
-        yield
-    finally:
-        transformers.logging.set_verbosity(verbosity)
-        transformers.logging.set_tqdm_hook(hook)
-
-
-def _logits(_module: nn.Module, _inputs: object, output: Any) -> Tensor:
-    return output[0]
+def _prepared(
+    module: nn.Module, processor: Any, config: Any, crop_pct: float | None
+) -> Preprocessing:
+    """The preprocessing of RGB pixels. If `module` wants them reversed, it now does that itself."""
+    prepare, reverse = preprocessing(processor, getattr(config, "vision_config", config), crop_pct)
+    if reverse:
+        module.register_forward_pre_hook(_reverse_channels)
+    return prepare
 
 
 def _reverse_channels(_module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

@@ -23,7 +23,7 @@ def preprocessing(
     processor: Any, config: Any, crop_pct: float | None
 ) -> tuple[Preprocessing, bool]:
     """The preprocessing of RGB pixels, and whether the network wants the channels reversed."""
-    mode = "L" if getattr(config, "num_channels", 3) == 1 else "RGB"
+    mode = "L" if _channels(config) == 1 else "RGB"
     side = getattr(config, "image_size", None) or _USUAL_SIDE
     size = (side, side) if isinstance(side, int) else (side[1], side[0])
     black, white, red, grey = (
@@ -49,6 +49,12 @@ def preprocessing(
         mean = mean.flip(0)
         std = std.flip(0)
     return Preprocessing(shape, resize, mean.tolist(), std.tolist()), reverse
+
+
+def _channels(config: Any) -> int:
+    if "input_size" in (of_timm := getattr(config, "pretrained_cfg", {})):
+        return of_timm["input_size"][0]
+    return getattr(config, "num_channels", 3)
 
 
 @dataclass(frozen=True)
