@@ -16,6 +16,7 @@ from rayprobe import Data, Model, RayprobeError, RayprobeWarning, Split
 from rayprobe.runs import heads
 from rayprobe.store.folder import Store
 from rayprobe.zoo import with_options
+from stand_in import stand_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
 
@@ -169,3 +170,11 @@ def test_what_needs_a_head_or_labels_is_told_the_next_step(model, tmp_path, rayp
             command, "--plugin", "torch:head=linear", "--model", "torch.nn:Flatten"
         )
         assert status == 2 and "head=DIR" in errors
+
+
+def test_features_are_read_on_the_runs_device(model, tmp_path):
+    data = clusters(20)
+    with stand_in() as device:
+        analyze(model, data, tmp_path / "run", device=device)
+    stored = with_options(model, head=tmp_path / "run")
+    assert (stored.module(data[0]).argmax(1) == data[1]).float().mean() > 0.7
