@@ -9,10 +9,12 @@ import pandas as pd
 from rayprobe.api.run import Run, load
 from rayprobe.common.errors import RayprobeError, suggest
 from rayprobe.report import comparison, comparison_figures
+from rayprobe.results import comparability
 from rayprobe.results.differences import Differences
 from rayprobe.results.reading import Results
+from rayprobe.results.series_folder import runs_in, step_of
 from rayprobe.results.tables import provenance
-from rayprobe.store.folder import write_report
+from rayprobe.store.folder import INFO, write_report
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -62,22 +64,49 @@ class Comparison:
 
 
 def compare(*runs: Run | str | os.PathLike[str]) -> Comparison:
-    """Pairs the rays of runs, or of run folders.
+    """Pairs the rays of runs, of run folders, or of the runs in the folder of a series.
 
-    Ratios are relative to the first, or, for the checkpoints of one series, to the last.
+    Ratios are relative to the first, or, for the checkpoints of one series, to the last. A
+    checkpoint that has no results yet is left out, and named among the caveats.
 
     Raises:
         RayprobeError: If the runs are not comparable.
     """
-    if len(runs) < 2:
-        raise RayprobeError("Give at least two runs to compare.")
-    results = [(run if isinstance(run, Run) else load(run))._results for run in runs]
+    results = [one for run in runs for one in _results_of(run, is_alone=len(runs) == 1)]
     by_name = dict(zip(_distinct_names(results), results, strict=True))
-    steps = {name: run.record.model.facts.get("step") for name, run in by_name.items()}
-    if None in steps.values():
-        return Comparison(Differences(by_name, baseline=next(iter(by_name))))
-    names = sorted(by_name, key=lambda name: steps[name] or 0)
-    return Comparison(Differences({name: by_name[name] for name in names}, baseline=names[-1]))
+    steps = {name: step for name, run in by_name.items() if (step := step_of(run.record))}
+    is_series = bool(steps) and len(steps) == len(by_name)
+    if is_series:
+        by_name = {name: by_name[name] for name in sorted(steps, key=lambda one: steps[one].number)}
+
+    ready = {name: run for name, run in by_name.items() if comparability.has_results(run)}
+    waiting = [name for name in by_name if name not in ready]
+    if waiting and (len(ready) < 2 or not is_series):
+        raise comparability.refusal(comparability.about_waiting(waiting))
+    if is_series and len(ready) == 1:
+        raise RayprobeError(
+            f"Only one checkpoint, {next(iter(ready))}, has been analysed, and a comparison takes "
+            "two. If the series was stopped, its command carries on."
+        )
+    if len(ready) < 2:
+        raise RayprobeError("Give at least two runs to compare.")
+
+    differences = Differences(ready, baseline=list(ready)[-1 if is_series else 0])
+    if waiting:
+        caveat = f"Left out of the series: {comparability.about_waiting(waiting)}"
+        differences.caveats.insert(0, caveat)
+    return Comparison(differences)
+
+
+def _results_of(run: Run | str | os.PathLike[str], is_alone: bool) -> list[Results]:
+    """A folder that holds both a run and a series stands for the series only if it is alone."""
+    if isinstance(run, Run):
+        return [run._results]
+    folder = Path(run).expanduser()
+    inner = runs_in(folder)
+    if inner and (is_alone or not (folder / INFO).exists()):
+        return list(map(Results, inner))
+    return [load(folder)._results]
 
 
 def _distinct_names(runs: list[Results]) -> list[str]:

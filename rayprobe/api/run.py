@@ -13,13 +13,16 @@ from torch import Tensor
 
 from rayprobe.api.planes import Plane, stored_plane
 from rayprobe.common.errors import describe, warn
+from rayprobe.common.faults import PassingFault
 from rayprobe.plugging import registry
 from rayprobe.plugging.interfaces import Section
 from rayprobe.probes.ladder import Ladder
 from rayprobe.report import figures, page, papers, terminal
+from rayprobe.report.mending import mend_tables
 from rayprobe.report.ray_figure import ray_figure
 from rayprobe.report.subject import Reported
 from rayprobe.results import exporting
+from rayprobe.results.added_rays import read_added, rows_to_show, write_added
 from rayprobe.results.reading import Results
 from rayprobe.results.showcase import most_fragile
 from rayprobe.results.spreadsheets import as_csv
@@ -134,8 +137,9 @@ class Run:
         *,
         fragile: int | None = None,
         of_class: int | str | None = None,
+        reset_rays: bool = False,
     ) -> Path:
-        """Writes the report, by default into the run's folder.
+        """Writes the report, by default into the run's folder. Rays that were added before stay.
 
         Args:
             path: Another file to write.
@@ -143,7 +147,9 @@ class Run:
                 no such ray is skipped with a warning.
             fragile: Adds the rays of this many of the most fragile inputs.
             of_class: Takes those from one class; ten, unless `fragile` says otherwise.
+            reset_rays: Removes the rays that were added before.
         """
+        results = self._results
         added = []
         for ray in rays:
             row = self._results.row(*ray)
@@ -153,8 +159,18 @@ class Run:
                 added.append(row)
         if fragile or of_class is not None:
             added += most_fragile(self._results, fragile or _FRAGILE_OF_A_CLASS, of_class)
-        content = page.run_page(self._reported, self.sections, added)
-        return write_report(self.folder / REPORT if path is None else Path(path), content)
+        keys = list(map(results.key, added))
+        if not reset_rays:
+            keys = list(dict.fromkeys([*keys, *read_added(results.store, results.record.id)]))
+
+        content = page.run_page(self._reported, self.sections, rows_to_show(results, keys))
+        written = write_report(self.folder / REPORT if path is None else Path(path), content)
+        if added or reset_rays:
+            try:
+                write_added(results.store, results.record.id, keys)
+            except PassingFault as fault:
+                warn(f"{fault} So the next report will not remember these rays.")
+        return written
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Copies the run to `folder`, with its report. A different run there is refused."""
@@ -166,7 +182,11 @@ class Run:
                 if there is not None and _holds_more(Results(target), self._results):
                     raise target.different_run("it has more inputs done than this one")
                 source.copy_to(target, also=list(papers.FILES))
+                run_id = self._results.record.id
+                if added := [*read_added(source, run_id), *read_added(target, run_id)]:
+                    write_added(target, run_id, list(dict.fromkeys(added)))
             self._results.move_to(target)
+        mend_tables(self._reported)
         self.report()
         return target.folder
 

@@ -1,7 +1,6 @@
 """`rayprobe analyze` and `rayprobe evaluate`."""
 
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -112,28 +111,36 @@ def _runs(
     settings: Settings, plugin: str, model: str | None, weights: list[str] | None, more: list[str]
 ) -> "list[Run]":
     from rayprobe.api.analysis import analyze_into
-    from rayprobe.cli.series import analyze_series, checkpoints
+    from rayprobe.cli.checkpoint_files import checkpoints, is_pattern
+    from rayprobe.cli.series import analyze_series, is_begun
 
     if more and not weights:
         raise RayprobeError(f"{more[0]!r} is no option, and belongs to none.")
-    paths = checkpoints([*(weights or ()), *more])
+    given = [*(weights or ()), *more]
+    paths = checkpoints(given)
     try:
-        if len(paths) > 1:
+        if paths and (len(paths) > 1 or any(map(is_pattern, given)) or is_begun(settings)):
             return list(analyze_series(plugin, model, paths, settings, RUNS))
-        return [analyze_into(rayprobe.load_model(plugin, model, *paths), settings, RUNS)]
+        return [analyze_into(rayprobe.load_model(plugin, model, *paths.values()), settings, RUNS)]
     except KeyboardInterrupt:
         typer.echo("Interrupted. Finished work is kept, and the same command carries on.", err=True)
         raise typer.Exit(130) from None
 
 
 def _show(runs: "list[Run]", settings: Settings) -> None:
-    from rayprobe.cli.reports import show_comparison
+    from rayprobe.cli.series import PAGE, folder_of
     from rayprobe.store.folder import REPORT
 
-    if len(runs) > 1:
-        show_comparison(runs, Path(settings.out).expanduser() if settings.out else None)
-    else:
+    if len(runs) == 1:
         typer.echo(f"{runs[0].summary()}\n\nReport: {runs[0].folder / REPORT}")
+        return
+    # The page keeps its name as the series grows, so that no earlier one is left behind.
+    if folder := folder_of(settings):
+        page = folder / PAGE
+    else:
+        page = RUNS / f"comparison-{runs[0].folder.name}.html"
+    comparison = rayprobe.compare(*runs)
+    typer.echo(f"{comparison.summary()}\n\nReport: {comparison.report(page)}")
 
 
 def _print_table(runs: "list[Run]", form: Format) -> None:

@@ -46,6 +46,9 @@ def report(
             metavar="CLASS",
         ),
     ] = None,
+    reset_rays: Annotated[
+        bool, typer.Option("--reset-rays", help="Remove the rays that were added before.")
+    ] = False,
     out: Annotated[
         Path | None,
         typer.Option(
@@ -54,9 +57,12 @@ def report(
     ] = None,
 ) -> None:
     """Write a run's report again, and print its summary."""
+    from rayprobe.report.mending import mend_tables
+
     added = [_ray(text) for text in ray or ()]
     run = rayprobe.load(folder)
-    path = run.report(out, added, fragile=fragile, of_class=of_class)
+    mend_tables(run._reported)
+    path = run.report(out, added, fragile=fragile, of_class=of_class, reset_rays=reset_rays)
     typer.echo(f"{run.summary()}\n\nReport: {path}")
 
 
@@ -108,18 +114,8 @@ def compare(
     ] = None,
 ) -> None:
     """Compare runs of different models on the same inputs, ray by ray."""
-    from rayprobe.store.folder import INFO
-
-    def runs_in(folder: Path) -> list[Path]:
-        inner = sorted(path.parent for path in folder.glob(f"*/{INFO}"))
-        return inner if inner and not (folder / INFO).exists() else [folder]
-
-    show_comparison([rayprobe.load(run) for folder in folders for run in runs_in(folder)], out)
-
-
-def show_comparison(runs: "list[rayprobe.Run]", out: Path | None) -> None:
-    comparison = rayprobe.compare(*runs)
+    comparison = rayprobe.compare(*folders)
     if out is None or out.suffix.lower() not in (".html", ".htm"):
-        name = rayprobe.digest(*(run.info["id"] for run in runs))[:8]
-        out = (out or RUNS) / f"comparison-{name}.html"
+        ids = [run.record.id for run in comparison._differences.runs.values()]
+        out = (out or RUNS) / f"comparison-{rayprobe.digest(*ids)[:8]}.html"
     typer.echo(f"{comparison.summary()}\n\nReport: {comparison.report(out)}")

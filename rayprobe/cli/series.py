@@ -1,73 +1,119 @@
-"""Analyses the checkpoints of a training run, on the same inputs."""
+"""Analyses the checkpoints of a training run on the same inputs, as they come."""
 
-import glob
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from rayprobe.api.analysis import analyze_into
 from rayprobe.api.run import Run
-from rayprobe.common.errors import RayprobeError
+from rayprobe.common.errors import warn
+from rayprobe.common.faults import PassingFault
 from rayprobe.common.progress import say
+from rayprobe.common.wording import listed
+from rayprobe.plugging.fingerprints import weights_hash
 from rayprobe.plugging.models import load_model
+from rayprobe.report import papers
+from rayprobe.results.added_rays import ADDED_RAYS
+from rayprobe.results.series_folder import as_facts, checkpoints_in, step_of
+from rayprobe.results.training_order import Step, about_assumed, steps_of
 from rayprobe.runs.executors import executor_for
 from rayprobe.schema.settings import Settings
+from rayprobe.store.folder import HELD_OUT, INFO, PLANES, REPORT, TABLE, Store
+from rayprobe.store.part_files import FOLDERS
 
-_NUMBER = re.compile(r"(\d+)")
-_STEP = re.compile(r"(?:step|iter(?:ation)?|epoch|checkpoint|ckpt)s?[=_-]?(\d+)", re.IGNORECASE)
-
-
-def checkpoints(patterns: Sequence[str]) -> list[Path]:
-    """In natural order, so that step 900 comes before step 1000."""
-    found = {path for text in patterns for path in _matches(Path(text).expanduser())}
-    return sorted(found, key=_natural_order)
+PAGE = "comparison-series.html"
+_REPLACED = "replaced"
+# `run.json` goes last, so that a move that was interrupted is taken up again.
+_FILES_OF_A_RUN = (*FOLDERS, *papers.FILES, TABLE, REPORT, PLANES, HELD_OUT, ADDED_RAYS, INFO)
 
 
-def _matches(pattern: Path) -> list[Path]:
-    if pattern.exists():  # Its name may hold brackets that are no pattern.
-        return [pattern]
-    matches = glob.glob(str(pattern), recursive=True)
-    if not matches:
-        raise RayprobeError(f"There is no weights file {pattern}.")
-    return list(map(Path, matches))
+def folder_of(settings: Settings) -> Path | None:
+    return Path(settings.out).expanduser() if settings.out else None
 
 
-def _natural_order(path: Path) -> list[int | str]:
-    return [int(part) if part.isdecimal() else part for part in _NUMBER.split(str(path))]
-
-
-def _names(paths: Sequence[Path]) -> list[str]:
-    """The least of each path's end that tells it from the others."""
-    parts = [
-        path.resolve().with_suffix("").parts if path.is_file() else path.resolve().parts
-        for path in paths
-    ]
-    for depth in range(1, max(map(len, parts)) + 1):
-        names = ["-".join(one[-depth:]) for one in parts]
-        if len(set(names)) == len(paths):
-            return names
-    return [f"{place}-{path.name}" for place, path in enumerate(paths, 1)]
-
-
-def _steps(names: Sequence[str]) -> list[int]:
-    """The numbers in the names, if some place in them rises through the series; or else 1, 2, …"""
-    for pattern, place in ((_STEP, -1), (_STEP, 0), (_NUMBER, -1), (_NUMBER, 0)):
-        numbers = [int(found[place]) for name in names if (found := pattern.findall(name))]
-        if len(numbers) == len(names) and numbers == sorted(set(numbers)):
-            return numbers
-    return list(range(1, len(names) + 1))
+def is_begun(settings: Settings) -> bool:
+    """Whether `out` holds a series, which even one checkpoint then joins."""
+    folder = folder_of(settings)
+    if folder is None or (folder / INFO).exists():
+        return False
+    return bool(checkpoints_in(folder))
 
 
 def analyze_series(
-    plugin: str, name: str | None, paths: Sequence[Path], settings: Settings, parent: Path
+    plugin: str, name: str | None, paths: Mapping[str, Path], settings: Settings, parent: Path
 ) -> Iterator[Run]:
     """With `out`, each run lies in a folder of its checkpoint's name there."""
-    names = _names(paths)
+    folder = folder_of(settings)
+    earlier = checkpoints_in(folder) if folder else []
+    steps = steps_of({*paths, *(store.folder.name for store in earlier)})
+    if assumed := about_assumed(steps):
+        warn(assumed)
+    if absent := [own for own in steps if own not in paths]:
+        warn(
+            f"{folder} also holds {listed(absent)}, which --weights does not name. "
+            f"`rayprobe compare {folder}` compares them all."
+        )
+    # All at once, so that no two share a step even if this attempt is killed.
+    for store in earlier:
+        _move_to_step(store, steps[store.folder.name])
+
     with executor_for(settings) as executor:
-        for place, (path, own, step) in enumerate(zip(paths, names, _steps(names), strict=True), 1):
+        for place, (own, path) in enumerate(paths.items(), 1):
             say(f"{own} ({place} of {len(paths)})", settings.progress)
             model = load_model(plugin, name, path)
-            model = replace(model, name=own, facts={**model.facts, "step": step})
-            out = settings.out and Path(settings.out, own)
-            yield analyze_into(model, replace(settings, out=out), parent, executor)
+            weights = weights_hash(model.module)
+            facts = {**model.facts, **as_facts(steps[own]), "checkpoint_hash": weights}
+            model = replace(model, name=own, facts=facts)
+            out = None
+            if folder is not None:
+                out = folder / own
+                _make_room(folder, own, steps[own], weights)
+            run = analyze_into(model, replace(settings, out=out), parent, executor)
+            if folder is not None:
+                (folder / PAGE).unlink(missing_ok=True)  # It may predate this run.
+            if _move_to_step(run._results.store, steps[own]):
+                run = Run(run._results.store)
+            yield run
+
+
+def _move_to_step(store: Store, step: Step) -> bool:
+    """An assumed step moves as the series grows. It says whether this one did."""
+    if step_of(store.read_record()) == step:
+        return False
+    with store.locked():
+        record = store.read_record()
+        if record.written_as is not None:  # A folder of an earlier format is never rewritten.
+            return False
+        model = record.model.having(facts={**record.model.facts, **as_facts(step)})
+        store.write_record(record.having(model=model))
+    return True
+
+
+def _make_room(folder: Path, name: str, step: Step, weights: str) -> None:
+    """Sets aside a run that this checkpoint's takes the place of."""
+    alone = Store(folder)
+    if (folder / INFO).exists() and alone.read_record().model.weights_hash == weights:
+        _set_aside(alone, folder, name, f"{name} was analysed alone, and now joins a series")
+
+    # Trainers write last.ckpt and best.pt again and again. A numbered file that changes is
+    # more likely another training run's, and is refused as any different run is.
+    own = Store(folder / name)
+    if step.is_assumed and (own.folder / INFO).exists():
+        analysed = own.read_record().model.facts.get("checkpoint_hash", weights)
+        if analysed != weights:
+            _set_aside(own, folder, name, f"{name} has changed since it was analysed")
+
+
+def _set_aside(store: Store, folder: Path, name: str, reason: str) -> None:
+    with store.locked():
+        target = folder / _REPLACED / f"{name}-{store.read_record().id}"
+        while (target / INFO).exists():
+            target = target.with_name(f"{target.name}-again")
+        try:
+            target.mkdir(parents=True, exist_ok=True)
+            for own in _FILES_OF_A_RUN:
+                if (store.folder / own).exists():
+                    (store.folder / own).replace(target / own)
+        except OSError as error:
+            raise PassingFault(f"Cannot write to {target}: {error.strerror}.") from error
+    warn(f"{reason}, so it is analysed again. Its earlier run is now in {target}.")

@@ -1,14 +1,11 @@
-"""A comparison of runs in words, tables and a page."""
-
-import math
-from collections.abc import Iterator
+"""A comparison of runs as tables, a page and a summary."""
 
 import pandas as pd
 
-from rayprobe.common.wording import count, listed
-from rayprobe.report import page, terminal
+from rayprobe.common.wording import listed
+from rayprobe.report import comparison_findings as findings
+from rayprobe.report import comparison_rows, page, terminal
 from rayprobe.report.comparison_figures import figures
-from rayprobe.report.findings.robustness import LEAST_IN_A_CLASS
 from rayprobe.report.numbers import (
     Row,
     accuracy,
@@ -24,24 +21,22 @@ from rayprobe.report.units import Units, meanings_of
 from rayprobe.results.differences import Differences
 from rayprobe.results.doubts import searches
 from rayprobe.results.reading import NEAREST
-from rayprobe.schema.settings import NEAREST_RAY
 
 _MOST_WORSE = 200
-_SAME_RATIO = 0.001  # An interval that comes this near to 1 establishes no difference.
+_OF_RAYS = ["no flip", "comes back", "anisotropy"]
 
 
 def margin_table(differences: Differences) -> pd.DataFrame:
     rows = []
-    for row in differences.by_direction.to_dict("records"):
+    for row in comparison_rows.by_direction(differences).to_dict("records"):
         is_baseline = row["run"] == differences.baseline
-        is_nearest = row["direction"] == NEAREST
-        median = row["median"]
         rows.append(
             {
                 "direction": row["direction"],
                 "run": row["run"],
                 "pairs": f"{row['rays']:,}",
-                "median": at_most(median) if is_nearest else number(median, row["eps_max"]),
+                "median": _median(row, "median"),
+                "baseline": "" if is_baseline else _median(row, "baseline"),
                 "ratio": "" if is_baseline else ratio(row),
                 "95% interval": "" if is_baseline else interval(row, "ratio"),
                 "no flip": percent(row["censored"]),
@@ -50,6 +45,18 @@ def margin_table(differences: Differences) -> pd.DataFrame:
             }
         )
     return pd.DataFrame(rows)
+
+
+def _median(row: Row, column: str) -> str:
+    if row["direction"] == NEAREST and row["rays"]:
+        return at_most(row[column])
+    return number(row[column], row["eps_max"])
+
+
+def _without_empty_columns(margins: pd.DataFrame) -> pd.DataFrame:
+    if (margins.direction == NEAREST).all():
+        return margins.drop(columns=_OF_RAYS)
+    return margins
 
 
 def accuracy_table(differences: Differences) -> pd.DataFrame:
@@ -93,8 +100,10 @@ def class_table(differences: Differences) -> pd.DataFrame:
 
 
 def worse_table(differences: Differences) -> pd.DataFrame:
+    """Each run has an equal share of its rows."""
+    most = max(1, _MOST_WORSE // len(differences.others))
     rows = []
-    for row in differences.worse.head(_MOST_WORSE).to_dict("records"):
+    for row in differences.worse.groupby("run").head(most).to_dict("records"):
         cells = {
             "sample": row["sample"],
             "class": differences.runs[row["run"]].class_name(row["class"]),
@@ -108,110 +117,41 @@ def worse_table(differences: Differences) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def about_margins(differences: Differences) -> Iterator[str]:
-    """The nearest boundary comes first. Of several runs, only the main measure is told."""
-    rows = differences.by_direction.to_dict("records")
-    for row in sorted(rows, key=lambda row: row["direction"] != NEAREST):
-        if row["run"] == differences.baseline or row["direction"] == NEAREST_RAY:
-            continue
-        if len(differences.runs) == 2 or row["direction"] == differences.measure:
-            yield _about_a_ratio(row, differences.baseline)
-
-
-def _about_a_ratio(row: Row, baseline: str) -> str:
-    where = f"Along {row['direction']}"
-    if row["direction"] == NEAREST:
-        where = "To the nearest boundary found"
-    if not row["rays"] or math.isnan(row["ratio"]):
-        return f"{where}, {row['run']} and {baseline} have too few flips for a ratio."
-
-    sentence = (
-        f"{where}, the median margin of {row['run']} is {ratio(row)} times that of {baseline}"
-    )
-    excludes_one = row["ratio_low"] > 1 + _SAME_RATIO or row["ratio_high"] < 1 - _SAME_RATIO
-    if not (row["differing"] and excludes_one):
-        sentence += ", which does not establish a difference"
-    sentence += "."
-    if row["differing"]:
-        sentence += (
-            f" It is the longer in {percent(row['further'], 0)} of the {row['differing']:,} pairs "
-            "that differ."
-        )
-    return sentence
-
-
-def about_inputs(differences: Differences) -> Iterator[str]:
-    for name in differences.others:
-        classes = [
-            row
-            for row in differences.by_class.to_dict("records")
-            if row["run"] == name
-            and row["inputs"] >= LEAST_IN_A_CLASS
-            and not math.isnan(row["ratio"])
-        ]
-        if len(classes) > 1:
-            least, *_, most = sorted(classes, key=lambda row: row["ratio"])
-            yield (
-                f"By class, the ratio for {name} runs from {ratio(least)} (“{least['name']}”) to "
-                f"{ratio(most)} (“{most['name']}”)."
-            )
-        worse = differences.worse[differences.worse.run == name]
-        if len(worse):
-            wrong = int((worse.after == 0).sum())
-            yield (
-                f"In {name}, {count(len(worse), 'input')} got worse: {wrong:,} misclassified, and "
-                f"{len(worse) - wrong:,} with a shorter margin."
-            )
-
-
-def method(differences: Differences) -> str:
-    have_labels = all(run.inputs.label.notna().all() for run in differences.runs.values())
-    both = "gets right" if have_labels else "gives the same class"
-    text = (
-        f"Each run is paired with {differences.baseline} on the inputs that each of the two "
-        f"{both}, and rays end where the shorter one does."
-    )
-    if differences.attack is not None:
-        text += (
-            f" The nearest boundary is the closest flip of the attack `{differences.attack}` and "
-            "of the shared rays."
-        )
-    return text
-
-
 def comparison_page(differences: Differences) -> bytes:
+    worse = worse_table(differences)
     return page.render(
         "comparison.html.jinja",
         figures(differences),
+        differences=differences,
         runs=differences.runs,
         baseline=differences.baseline,
+        findings=findings,
         definition=Units(differences.base).definition(),
-        meanings=meanings_of(differences.directions),
-        caveats=differences.caveats,
-        findings=list(about_margins(differences)),
-        about_inputs=list(about_inputs(differences)),
-        method=method(differences),
-        table=margin_table(differences),
+        meanings=meanings_of(comparison_rows.directions(differences)),
+        table=_without_empty_columns(margin_table(differences)),
         accuracies=accuracy_table(differences),
         note_on_accuracy=note_on_accuracy(differences),
         classes=class_table(differences),
-        worse=worse_table(differences),
-        more_worse=max(0, len(differences.worse) - _MOST_WORSE),
+        worse=worse,
+        more_worse=len(differences.worse) - len(worse),
     )
 
 
 def comparison_text(differences: Differences) -> str:
     margins = margin_table(differences)
-    sentences = [*about_margins(differences), *about_inputs(differences)]
+    sentences = [*findings.about_the_best(differences), *findings.about_margins(differences)]
     if len(differences.runs) > 2:
         margins = margins[margins.direction == differences.measure]
-        sentences = []
+    else:
+        sentences += findings.about_classes(differences)
+        sentences += findings.about_worse(differences)
+    sentences += [findings.about_steps(differences), findings.method(differences)]
     return terminal.blocks(
         [
             terminal.paragraphs(differences.caveats, terminal.WARNING),
             terminal.paragraphs([Units(differences.base).definition()]),
             terminal.text_table(accuracy_table(differences), note_on_accuracy(differences)),
-            terminal.text_table(margins),
-            terminal.bullets([*sentences, method(differences)]),
+            terminal.text_table(_without_empty_columns(margins)),
+            terminal.bullets(sentences),
         ]
     )

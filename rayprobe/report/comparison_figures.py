@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from rayprobe.report import style
+from rayprobe.report import comparison_rows, style
 from rayprobe.report.numbers import number, ratio
 from rayprobe.report.style import (
     DASHED,
-    MOST_CLASSES,
+    MUTED,
     colour,
     label,
     log_axis,
@@ -47,24 +47,22 @@ def figures(differences: Differences) -> dict[str, go.Figure]:
 
 
 def _ratios(differences: Differences) -> go.Figure:
-    table = differences.by_direction.dropna(subset="ratio")
+    table = comparison_rows.by_direction(differences).dropna(subset="ratio")
     table = table[table.run != differences.baseline]
     return _dots(differences, table, "direction", "ratio", _RATIO_TITLE)
 
 
 def _anisotropy(differences: Differences) -> go.Figure | None:
-    table = differences.by_direction.dropna(subset="anisotropy")
+    table = comparison_rows.by_direction(differences).dropna(subset="anisotropy")
     if not len(table):
         return None
     return _dots(differences, table, "direction", "anisotropy", "median anisotropy")
 
 
 def _classes(differences: Differences) -> go.Figure | None:
-    if not len(differences.by_class):
+    table = comparison_rows.by_class(differences)
+    if not len(table):
         return None
-    table = differences.by_class.dropna(subset="ratio")
-    commonest = table.groupby("class").inputs.max().nlargest(MOST_CLASSES).index
-    table = table[table["class"].isin(commonest)].sort_values("ratio")
     return _dots(differences, table, "name", "ratio", _RATIO_TITLE)
 
 
@@ -73,7 +71,7 @@ def _dots(
 ) -> go.Figure:
     """A row for each value of `key`, with a dot at the `column` of each run."""
     figure = go.Figure()
-    runs = list(dict.fromkeys(table.run))
+    runs = [name for name in differences.runs if name in set(table.run)]
     keys = list(dict.fromkeys(table[key]))
     for place, name in enumerate(runs):
         rows = table[table.run == name]
@@ -101,18 +99,19 @@ def _dots(
 
 def _by_step(differences: Differences, kind: str, axis: dict[str, Any]) -> go.Figure | None:
     """The measures of a series whose names start with `kind`."""
-    has_steps = "step" in differences.base.record.model.facts
-    if len(differences.runs) <= 2 and not has_steps:
+    if len(differences.runs) <= 2 and not differences.is_series:
         return None
     series = differences.series
     table = series[series.measure.str.removeprefix("robust ").str.startswith(kind)]
     if not len(table):
         return None
+    has_steps = not table.step_is_assumed.all()
     figure = go.Figure()
     measures = list(dict.fromkeys(table.measure))
     for name in measures:
         rows = table[(table.measure == name) & np.isfinite(table.value)]
         dots = whiskers(rows, "value")
+        is_hollow = rows.step_is_assumed & has_steps
         figure.add_scatter(
             x=rows.step.tolist(),
             y=dots.values,
@@ -120,10 +119,28 @@ def _by_step(differences: Differences, kind: str, axis: dict[str, Any]) -> go.Fi
             name=text(name),
             mode="lines+markers",
             line={"color": colour(name, measures)},
+            marker={"size": 8, "symbol": np.where(is_hollow, "circle-open", "circle").tolist()},
             text=[text(run) for run in rows.run],
         )
-    title = "step" if has_steps else "run, in the order given"
+    title = "run, in the order given"
+    if has_steps:
+        title = "step"
+        _add_key_to_assumed_steps(figure, table)
+    elif differences.is_series:
+        title = "checkpoint, in an assumed order"
     return styled(figure, 340, xaxis={"title": title}, yaxis=axis)
+
+
+def _add_key_to_assumed_steps(figure: go.Figure, table: pd.DataFrame) -> None:
+    names = table.run[table.step_is_assumed].unique()
+    if len(names):
+        figure.add_scatter(
+            x=[None],
+            y=[None],
+            mode="markers",
+            marker={"size": 8, "symbol": "circle-open", "color": MUTED},
+            name=text(f"at an assumed step: {', '.join(names)}"),
+        )
 
 
 def _line(differences: Differences, run: Any, direction: Any) -> dict[str, str]:
@@ -151,10 +168,11 @@ def _accuracy(differences: Differences) -> go.Figure | None:
 
 
 def _reentry(differences: Differences) -> go.Figure | None:
-    if not differences.directions:
+    table = comparison_rows.by_direction(differences)
+    table = table[table.direction != NEAREST]
+    if not len(table):
         return None
     figure = go.Figure()
-    table = differences.by_direction[differences.by_direction.direction != NEAREST]
     for name, rows in table.groupby("run", sort=False):
         figure.add_bar(
             x=[f"{text(row.direction)} (n = {row.rays:,})" for row in rows.itertuples()],

@@ -37,8 +37,10 @@ def explorer_data(results: Results, added: Sequence[int], room: int) -> Json:
         "shape": record.model.input_shape,
         "features": (record.data.feature_names or [])[:PREVIEW_VALUES],
         "per_feature": plain(record.data.per_feature),
+        "scale": (results.settings.scale or "").partition(" ")[0],
         "rungs": [*results.taps, NETWORK_RUNG],
         "colours": rung_colours(len(results.taps)),
+        "dark_colours": rung_colours(len(results.taps), dark=True),
         "bounds": _finite(record.model.bounds),
         "clip": _finite(results.settings.common_box),
         "rays": _rays(results, list(dict.fromkeys(added)), room),
@@ -55,7 +57,10 @@ def _finite(bounds: tuple[float, float] | None) -> list[float] | None:
 def _rays(results: Results, added: list[int], room: int) -> list[Json]:
     """The added rays, then as many chosen ones as there is room for."""
     if len(added) > MOST_ADDED:
-        raise RayprobeError(f"A report takes at most {MOST_ADDED} added rays, not {len(added)}.")
+        raise RayprobeError(
+            f"A report takes at most {MOST_ADDED} added rays, not {len(added)}. Those that were "
+            "added before count too, and --reset-rays removes them."
+        )
     chosen = telling_rays(results)
     rays = [_ray(results, row, [*chosen.get(row, []), "added"]) for row in added]
     for place, row in enumerate(row for row in chosen if row not in added):

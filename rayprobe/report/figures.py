@@ -1,11 +1,13 @@
 """The figures of one run. Each function gives `None` if the run has nothing for it."""
 
 import math
+from itertools import cycle
 
 import numpy as np
 import plotly.graph_objects as go
 
 from rayprobe.report import layer_figures
+from rayprobe.report.findings.robustness import LEAST_IN_A_CLASS
 from rayprobe.report.numbers import number, percent
 from rayprobe.report.style import (
     DASHED,
@@ -30,6 +32,8 @@ from rayprobe.results.reading import NEAREST
 from rayprobe.schema.settings import NEAREST_RAY
 
 _PARTS_OF_A_BOX = {"lowerfence": 0.05, "q1": 0.25, "median": 0.5, "q3": 0.75, "upperfence": 0.95}
+
+_HEIGHTS_OF_LABELS = (0.02, 0.27, 0.52)  # In turn, so that those of close budgets stay apart.
 
 
 def figures(run: Reported) -> dict[str, go.Figure]:
@@ -94,7 +98,7 @@ def _ranking(run: Reported) -> go.Figure | None:
 
 def _classes(run: Reported) -> go.Figure | None:
     table = run.statistics.nearest_by_class
-    table = table[np.isfinite(table["median"].astype(float))]
+    table = table[np.isfinite(table["median"].astype(float)) & (table.inputs >= LEAST_IN_A_CLASS)]
     table = table.sort_values("median").head(MOST_CLASSES)
     if not len(table):
         return None
@@ -182,12 +186,27 @@ def _accuracy(run: Reported) -> go.Figure | None:
             mode="lines",
             hovertemplate="ε %{x:.3g}: %{y:.1%}",
         )
-    for eps in run.settings.at:
-        if eps > 0:
-            figure.add_vline(eps, line=DOTTED)
+    _mark_budgets(figure, run)
     what = "still correct" if clean.labelled else "unchanged"
     shares = {"title": f"{what} (n = {clean.n:,})", "tickformat": ".0%", "range": [0, 1.02]}
     return styled(figure, 360, xaxis=log_axis(run.units.axis), yaxis=shares)
+
+
+def _mark_budgets(figure: go.Figure, run: Reported) -> None:
+    budgets = [eps for eps in run.settings.at if eps > 0]
+    for eps, height in zip(budgets, cycle(_HEIGHTS_OF_LABELS)):
+        figure.add_vline(eps, line=DOTTED)
+        figure.add_annotation(
+            text=f"ε = {run.units.budget(eps)}",
+            x=math.log10(eps),  # On a log axis, Plotly places a label by its logarithm.
+            xanchor="right",
+            y=height,
+            yref="paper",
+            yanchor="bottom",
+            textangle=-90,
+            showarrow=False,
+            font={"color": MUTED},
+        )
 
 
 def _anisotropy(run: Reported) -> go.Figure | None:

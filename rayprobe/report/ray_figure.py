@@ -10,11 +10,15 @@ from rayprobe.report.style import DOTTED, INK, styled, text
 
 _MOST_CROSSINGS = 50
 _DEPTH_TICKS = 4
+# The stretches of the colour scale whose thin lines stand out from each background.
+_SEEN_ON_WHITE = (0.75, 0.15)
+_SEEN_ON_DARK = (1.0, 0.42)
 
 
-def rung_colours(taps: int) -> list[str]:
-    """From light to dark through the taps, and then the network's."""
-    return [*sample_colorscale("Viridis", np.linspace(0.92, 0.22, taps).tolist()), INK]
+def rung_colours(taps: int, dark: bool = False) -> list[str]:
+    """From light to dark through the taps, and then the network's. `dark` is for a dark page."""
+    first, last = _SEEN_ON_DARK if dark else _SEEN_ON_WHITE
+    return [*sample_colorscale("Viridis", np.linspace(first, last, taps).tolist()), INK]
 
 
 def ray_figure(ladder: Ladder) -> go.Figure:

@@ -14,7 +14,8 @@ from plotly.subplots import make_subplots
 
 from rayprobe.report.numbers import percent
 
-_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", *qualitative.Dark2]
+_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
+_COLOURS += qualitative.Dark2[:-1]  # Its last is a grey that is lost on a dark page.
 INK = "#1d2433"
 MUTED = "#667085"
 DASHED = {"color": MUTED, "dash": "dash", "width": 1}

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from rayprobe.common.errors import RayprobeError
+from rayprobe.common.wording import listed
 from rayprobe.results.doubts import doubts_about
 from rayprobe.results.reading import Results
 from rayprobe.schema.options import Difference, options_of
@@ -16,6 +17,22 @@ _OF_PROBES = "Probes"
 
 def refusal(reason: str) -> RayprobeError:
     return RayprobeError(f"These runs are not comparable: {reason}")
+
+
+def has_results(run: Results) -> bool:
+    """Whether some input has been through all that a comparison of margins needs."""
+    if run.complete:
+        return True
+    if run.record.attack is None:
+        return len(run.inputs) > 0
+    return bool(run.inputs.is_attacked.any())
+
+
+def about_waiting(names: Sequence[str]) -> str:
+    return (
+        f"{listed(names)} stopped before any input was done. The same `analyze` or `evaluate` "
+        "command carries on."
+    )
 
 
 def values_of(runs: Iterable[Results], key: str) -> list[Any]:

@@ -19,6 +19,8 @@ from rayprobe.results.intervals import (
 )
 from rayprobe.results.pairing import Pairing
 from rayprobe.results.reading import NEAREST
+from rayprobe.results.series_folder import step_of
+from rayprobe.results.training_order import Step
 from rayprobe.schema.settings import NEAREST_RAY
 
 WORSE_BELOW = 0.99
@@ -59,6 +61,7 @@ class Differences(Pairing):
             "eps_max": cap,
             **measures.margin_columns(own),
             **measures.anisotropy_columns(own),
+            "baseline": median(base.margin),
             **self._ratio(own.margin, base.margin, own["sample"], cap),
             **self._left_out(name, own),
         }
@@ -71,6 +74,7 @@ class Differences(Pairing):
             "inputs": len(pair.own),
             "rays": len(pair.own),
             **median_estimate(pair.own.nearest, pair.own["sample"]).columns("median"),
+            "baseline": median(pair.base.nearest),
             **self._ratio(pair.own.nearest, pair.base.nearest, pair.own["sample"]),
             **self._left_out(name, pair.own),
         }
@@ -168,15 +172,25 @@ class Differences(Pairing):
         return pd.DataFrame(rows)
 
     @cached_property
+    def is_series(self) -> bool:
+        return all(step_of(run.record) for run in self.runs.values())
+
+    @cached_property
+    def steps(self) -> dict[str, Step]:
+        """Runs that have no training steps of their own are numbered in their order."""
+        steps = {name: step for name, run in self.runs.items() if (step := step_of(run.record))}
+        if len({step.number for step in steps.values()}) == len(self.runs):
+            return steps
+        return {name: Step(place, True) for place, name in enumerate(self.runs, 1)}
+
+    @cached_property
     def series(self) -> pd.DataFrame:
         """Each run by itself, against its training step, or else its place in the order."""
-        steps = [run.record.model.facts.get("step") for run in self.runs.values()]
-        if None in steps:
-            steps = list(range(1, len(steps) + 1))
         rows = []
-        for name, step in zip(self.runs, steps, strict=True):
+        for name, step in self.steps.items():
             for measure, (estimate, inputs) in self._measures_of(name).items():
-                about = {"run": name, "step": step, "measure": measure}
+                about = {"run": name, "step": step.number, "measure": measure}
+                about["step_is_assumed"] = step.is_assumed
                 about["inputs"] = inputs["sample"].nunique()
                 rows.append({**about, **estimate.columns("value"), **self._left_out(name, inputs)})
         return pd.DataFrame(rows)
