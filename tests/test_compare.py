@@ -31,6 +31,30 @@ def test_the_ratio_is_that_of_the_closed_form_medians():
     assert not comparison.caveats
 
 
+@pytest.mark.parametrize(
+    ("places", "at", "verdict"),
+    [
+        (
+            (0, -2, -1),
+            2.52,
+            "is at -2, with a robust accuracy of at most 100% on 21 inputs. The lead",
+        ),
+        ((0, -1.1, -1), 2.52, "Within sampling error, at -1 may be as good"),
+        ((0, -3, -2), 2.52, "at -3 and at -2 tie as the best"),
+        ((0, -2, -1), 9, "no run is best"),
+    ],
+)
+def test_the_best_run_is_named_with_those_that_may_be_as_good(places, at, verdict):
+    runs = [boundary_at(place, at=[at], attack="deepfool") for place in places]
+    assert verdict in " ".join(rayprobe.compare(*runs).summary().split())
+
+
+def test_without_an_attack_the_best_run_has_the_longest_margin_over_all_inputs():
+    runs = [boundary_at(place, attack=None) for place in (1.8, -1, 0)]
+    summary = " ".join(rayprobe.compare(*runs).summary().split())
+    assert "along mfgm, the best run is at -1, with a median of 2.50 over 21 inputs" in summary
+
+
 def test_only_inputs_that_both_get_right_are_paired():
     comparison = rayprobe.compare(boundary_at(0), boundary_at(1.26))
     assert row_of(comparison).rays == 15
@@ -75,6 +99,7 @@ def test_differences_that_matter_are_named_and_depth_shares_one_axis(tmp_path, r
     comparison = rayprobe.compare(first, second.folder)
     for word in ("DeepFool", "seeds", "taps", "located"):
         assert word in " ".join(comparison.caveats)
+    assert set(comparison.figures()) >= {"accuracy", "ratios", "anisotropy", "reentry", "depth"}
     ours = comparison.table("depth").query("run == 'b'").mean_depth.to_numpy()
     assert ours == pytest.approx(second.table("depth").mean_depth.to_numpy() / 2, nan_ok=True)
 

@@ -1,66 +1,70 @@
+"""The pages, in a real browser. Tests share their runs and their tabs, as both are slow to make."""
+
 import copy
 import csv
 import re
 import shlex
 import shutil
-from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
 from torch import nn
 
 import rayprobe
-from networks import tent
+from browsing import (
+    LAPTOP,
+    LAYOUT_FAULTS,
+    PHONE,
+    Tabs,
+    chosen_ray,
+    column,
+    drawn,
+    heading,
+    least_contrast,
+    listed,
+    margins,
+    pixels,
+    settle,
+)
+from networks import linear, tent
 from rayprobe import Model, RayprobeError
 from rayprobe.report import inputs
+from rayprobe.results.showcase import telling_rays
 from studies import analyze, tabular
 
 sync_api = pytest.importorskip("playwright.sync_api")
+expect = sync_api.expect
 
-_LAYOUT_FAULTS = Path(__file__).with_name("layout_faults.js").read_text(encoding="utf-8")
 _OFFLINE = "gpu quic background-networking component-update sync"
+_BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 
 
 @pytest.fixture(scope="module")
-def browser():
-    path = next(
-        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-    )
+def tabs():
+    path = next(filter(None, map(shutil.which, _BROWSERS)), None)
     if not path:
         pytest.skip("Chromium is not on the PATH")
     with sync_api.sync_playwright() as playwright:
         flags = ["--no-first-run", *(f"--disable-{name}" for name in _OFFLINE.split())]
-        yield playwright.chromium.launch(executable_path=path, args=flags)
+        yield Tabs(playwright.chromium.launch(executable_path=path, args=flags))
 
 
 @pytest.fixture
-def opened(browser):
+def opened(tabs):
     """Opens a report, and fails the test on any script error or request for another file."""
-    page, problems = browser.new_context(offline=True).new_page(), []
-    page.on("pageerror", problems.append)
-    # What the page's own policy blocks makes no request, but is an error on the console.
-    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    requests, reports = [], set()
-    page.context.on("request", lambda request: requests.append(request.url.partition("#")[0]))
-
-    def open_report(path, view="", width=1366):
-        reports.add(path.as_uri())
-        page.goto("about:blank")
-        page.set_viewport_size({"width": width, "height": 768})
-        page.goto(path.as_uri() + view)
-        return page
-
-    yield open_report
-    page.context.close()
-    assert not problems
-    assert {url for url in requests if not url.startswith(("data:", "blob:"))} == reports
+    tabs.problems.clear()
+    yield tabs.open
+    assert not tabs.problems
 
 
 @pytest.fixture(scope="module")
 def run():
     model = rayprobe.load_model("lenet_mnist")
-    return rayprobe.analyze(model, samples=12, probe_samples=200, progress=False)
+    return rayprobe.analyze(
+        model, samples=12, probe_samples=200, at=[1, 2], planes=1, progress=False
+    )
 
 
 @pytest.fixture(scope="module")
@@ -75,45 +79,49 @@ def report(run, ray, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def table_run():
-    return analyze(*tabular())
+def table_run(tmp_path_factory):
+    """Sixteen features, of which the first is a time in seconds."""
+    torch.manual_seed(0)
+    units = torch.tensor([3e7, 1e-9, *[1.0] * 14])
+    module = nn.Linear(16, 3, bias=False)
+    module.weight.data /= units
+    path = tmp_path_factory.mktemp("table") / "table.csv"
+    names = ["seconds", "concentration", *(f"f{place}" for place in range(14))]
+    pd.DataFrame(torch.randn(16, 16) * units, columns=names).to_csv(path, index=False)
+    return analyze(module, f"{path}:label=none", scale="std", attack="deepfool")
 
 
 @pytest.fixture(scope="module")
-def comparison(table_run):
-    return rayprobe.compare(table_run, analyze(*tabular(), taps=["4"]))
+def table_report(table_run, tmp_path_factory):
+    return table_run.report(tmp_path_factory.mktemp("table") / "report.html")
 
 
-def pixels(page):
-    return page.evaluate("document.getElementById('perturbed').toDataURL()")
+@pytest.fixture(scope="module")
+def series():
+    """Class 0 lies above `place` on the first feature. Class 1 has only two inputs."""
+    x = torch.stack([torch.linspace(1, 2, 23), torch.zeros(23)], 1)
+    x[:2, 0] = -5
+    runs = []
+    for name, step, place in (("step10", 10, 1.32), ("step20", 20, -2), ("final", 30, 0)):
+        facts = {"step": step, "step_is_assumed": name == "final"}
+        model = Model(linear([[1, 0], [0, 0]], [0, place]), name, facts=facts)
+        settings = {"directions": ["mfgm", "nearest"], "attack": "deepfool", "at": [2.5]}
+        runs.append(analyze(model, (x, (x[:, 0] < 0).long()), **settings))
+    return rayprobe.compare(*runs)
 
 
-def drawn(page):
-    return set(
-        page.locator(".plot:has(.main-svg)").evaluate_all("all => all.map(p => p.id.slice(5))")
-    )
-
-
-def column(page, name):
-    place = page.locator("#rows th").all_text_contents().index(name) + 1
-    return page.locator(f"#rows td:nth-child({place})").all_text_contents()
-
-
-def margins(page):
-    return [float(text.replace("–", "inf")) for text in column(page, "margin") if text]
-
-
-def listed(page):
-    return int(page.inner_text("#showing").rpartition(" of ")[2])
+@pytest.fixture(scope="module")
+def series_page(series, tmp_path_factory):
+    return series.report(tmp_path_factory.mktemp("series") / "series.html")
 
 
 def shows_added(page, sample):
-    label = page.locator("#ray option:checked").inner_text()
-    return re.match(f"gaussian, ([^:]+, )?added: sample {sample},", label)
+    return re.match(f"gaussian, ([^:]+, )?added: sample {sample},", chosen_ray(page))
 
 
-def heading(page, name):
-    return page.locator("#rows th").filter(has=page.get_by_text(name, exact=True))
+def link_to_a_plane(run):
+    plane = next(iter(run._results.planes.values()))
+    return f"ray={plane.sample}:{plane.direction}:{plane.draw}"
 
 
 def test_the_explorer_follows_a_ray_across_its_flip(opened, run, ray, report):
@@ -130,7 +138,7 @@ def test_the_explorer_follows_a_ray_across_its_flip(opened, run, ray, report):
     page.fill("#eps", "0")
     clean = pixels(page)
     assert page.inner_text("#class") == str(ray.prediction)
-    assert page.inner_text("#depth").startswith(f"· Depth {ray.clean_depth}")
+    assert page.inner_text("#depth").startswith(f"Depth {ray.clean_depth}")
     slider = page.locator("#eps")
     slider.scroll_into_view_if_needed()
     box = slider.bounding_box()
@@ -161,19 +169,40 @@ def test_the_explorer_reaches_a_flip_narrower_than_a_pixel(opened):
     assert seen == ["0", "1", "0"]
 
 
-def test_signals_and_comparisons_have_working_reports(opened, comparison, tmp_path):
-    module = nn.Sequential(
-        nn.Conv1d(2, 4, 5), nn.ReLU(), nn.MaxPool1d(2), nn.Flatten(), nn.Linear(72, 3)
-    )
-    run = analyze(module, torch.randn(8, 2, 40), torch.randn(300, 2, 40))
+def test_a_signal_is_drawn_as_lines(opened):
+    module = nn.Sequential(nn.Conv1d(2, 4, 5), nn.ReLU(), nn.Flatten(), nn.Linear(144, 3))
+    run = analyze(module, torch.randn(2, 2, 40), directions=["mfgm"], attack=None)
     page = opened(run.report())
     flipped = pixels(page)
     page.fill("#eps", "0")
     assert pixels(page) != flipped
 
-    page = opened(comparison.report(tmp_path / "comparison.html"))
-    expected = {"accuracy", "ratios", "anisotropy", "reentry", "depth", "classes"}
-    assert drawn(page) == set(comparison.figures()) == expected
+
+def test_a_series_page_names_the_best_and_what_each_verdict_rests_on(opened, series, series_page):
+    page = opened(series_page)
+    assert drawn(page) == set(series.figures()) >= {"accuracy_by_step", "ratios", "classes"}
+    assert page.inner_text("#best").startswith("At ε = 2.5, the best checkpoint is step20,")
+    assert "at an assumed step: final" in page.inner_text("#series")
+    assert "more than 1% sooner" in page.inner_text("#threshold")
+
+    table = page.get_by_role("region", name="Margins by direction")
+    head, *rows = [line.split("\t") for line in table.locator("tr").all_inner_texts()]
+    shown = pd.DataFrame(rows, columns=head)
+    assert set(shown.direction) == {"mfgm", "nearest boundary"}
+    # step10 gets only the inputs above 1.32 right, so their baseline is not that of all inputs.
+    along = shown[shown.direction == "mfgm"].set_index("run")
+    assert along.baseline.tolist() == ["1.70", "1.59", ""]
+    step10 = along.loc["step10", ["median", "baseline", "ratio"]].astype(float)
+    assert step10.ratio == pytest.approx(step10["median"] / step10.baseline, rel=0.01)
+
+    assert page.locator("#plot-classes .ytick").all_text_contents() == ["0"]
+    assert "under 3 pairs" in page.inner_text("#classes")
+
+
+def test_the_chart_of_classes_leaves_out_those_that_the_text_does(opened, run, report):
+    sizes = run.table("nearest_by_class").set_index("class").inputs
+    shown = opened(report).locator("#plot-classes .ytick").all_text_contents()
+    assert sorted(map(int, shown)) == sorted(sizes.index[sizes >= 3]) != sorted(sizes.index)
 
 
 def test_a_users_text_stays_text_in_the_page_and_the_table(opened, tmp_path):
@@ -184,11 +213,13 @@ def test_a_users_text_stays_text_in_the_page_and_the_table(opened, tmp_path):
     (tmp_path / "data" / "<b>cut.png").write_bytes(b"\x89PNG")
     module = nn.Sequential(nn.Flatten(), nn.Linear(16, 3))
     model = Model(module, "<i>net</i>", input_shape=(1, 4, 4), class_names=names)
-    run = analyze(model, tmp_path / "data", out=tmp_path / "run")
+    run = analyze(model, tmp_path / "data", out=tmp_path / "run", attack="deepfool")
 
     page = opened(run.folder / "report.html")
     assert page.inner_text("h1") == "<i>net</i>" and page.inner_text("#class") in names
     assert "<b>cut.png" in page.inner_text("main")
+    page = opened(run.folder / "report.html", "ray=<img src=x>&class=<i>x</i>")
+    assert "<img src=x>" in page.inner_text("#explorer-notice")
     assert page.locator("main img, main i, main script, main svg a").count() == 0
     assert set(page.locator("main b").all_text_contents()) <= set(run.rays.direction)
     assert set(column(page, "class")) <= {"", *names} and "=SUM(A1).png" in column(page, "file")
@@ -199,10 +230,10 @@ def test_a_users_text_stays_text_in_the_page_and_the_table(opened, tmp_path):
     assert "=SUM(A1).png" in set(rayprobe.load(run.folder).rays.path)
 
 
-def test_the_embedded_rays_are_bounded_and_a_missing_one_is_named(opened):
+def test_the_embedded_rays_are_bounded_and_a_missing_one_is_named():
     directions = [f"deepfool:steps={steps}" for steps in range(5, 20)]
-    run = analyze(*tabular(), directions=directions)
-    assert 15 <= opened(run.report()).locator("#ray option").count() <= 24
+    run = analyze(*tabular(inputs=4), directions=directions, attack=None)
+    assert 15 <= len(telling_rays(run._results)) <= 24
     with pytest.raises(RayprobeError, match="no ray from sample 99"):
         run.report(rays=[(99,)])
     assert len(run.ray_figure(0).data) == 2 * 6 + 1
@@ -239,32 +270,67 @@ def test_the_table_of_inputs_sorts_turns_pages_and_filters(opened, run, report):
     assert page.inner_text("#showing") == "No row matches." and not column(page, "sample")
 
 
-def test_a_row_opens_its_ray_or_gives_the_command_that_adds_it(
-    opened, run, ray, report, rayprobe_command, tmp_path
-):
-    def choose(sample):
-        page.get_by_role("button", name=f"Open sample {sample}", exact=True).press("Enter")
-
-    page = opened(report, "#direction=gaussian")
+def test_a_row_opens_its_ray_and_back_returns_to_the_table(opened, ray, report):
+    page = opened(report, "direction=gaussian")
     page.select_option("#ray", index=1)
-    choose(ray["sample"])
+    before = chosen_ray(page)
+    opener = page.get_by_role("button", name=f"Open sample {ray['sample']}", exact=True)
+    opener.scroll_into_view_if_needed()
+    opener.press("Enter")
     assert shows_added(page, ray["sample"])
-    sync_api.expect(page.locator("#ray")).to_be_in_viewport()
-    assert not page.inner_text("#command")
+    expect(page.locator("#ray")).to_be_in_viewport()
+    expect(opener).not_to_be_in_viewport()
+    page.fill("#eps", "100")  # A drag is no step of its own.
 
-    embedded = page.locator("#ray option", has_text="gaussian").all_inner_texts()
-    absent = next(
-        sample
-        for sample in column(page, "sample")
-        if not any(f"sample {sample}," in label for label in embedded)
+    page.go_back()
+    expect(opener).to_be_in_viewport()
+    assert chosen_ray(page) == before and set(column(page, "direction")) == {"gaussian"}
+    page.select_option("#filter-direction", "mfgm")
+    page.go_back()
+    expect(page.locator("#filter-direction")).to_have_value("gaussian")
+    page.go_forward()
+    expect(page.locator("#filter-direction")).to_have_value("mfgm")
+
+
+def test_a_row_that_does_not_open_looks_different_and_answers_on_screen(opened, report):
+    page = opened(report, "sort=margin")
+    embedded = " ".join(page.locator("#ray option").all_text_contents())
+    colours = page.locator("#rows tbody button").evaluate_all(
+        "all => all.map(one => getComputedStyle(one).color)"
     )
-    choose(absent)
-    program, *arguments = shlex.split(page.inner_text("#command code"))
-    assert program == "rayprobe" and shows_added(page, ray["sample"])
-    arguments[arguments.index("DIR")] = run.folder
-    assert not rayprobe_command(*arguments, "--out", tmp_path / "more.html")[0]
-    page = opened(tmp_path / "more.html", "#direction=gaussian")
-    assert shows_added(page, absent)
+    looks = {True: set(), False: set()}
+    rows = zip(column(page, "sample"), column(page, "direction"), colours, strict=True)
+    for sample, direction, colour in rows:
+        looks[bool(re.search(f"{direction}, [^:]+: sample {sample},", embedded))].add(colour)
+    assert len(looks[True]) == len(looks[False]) == 1 and looks[True] != looks[False]
+
+    row = page.locator("#rows tbody tr:not(.opens)").first
+    row.evaluate("row => row.scrollIntoView({block: 'end'})")
+    row.click()
+    expect(page.locator("#command code")).to_be_in_viewport(ratio=0.9)
+
+
+def test_a_link_to_a_missing_ray_gives_the_command_and_earlier_rays_stay(
+    opened, table_run, table_report, rayprobe_command, tmp_path
+):
+    absent = table_run.rays.drop(index=list(telling_rays(table_run._results)))
+    first, second = absent.query("direction == 'mfgm'")["sample"][:2]
+    folder = shutil.copytree(table_run.folder, tmp_path / "run")
+    page = opened(table_report, f"ray={first}:mfgm:0&eps=0.25")
+    expect(page.locator("#explorer-notice")).to_be_in_viewport()
+    assert page.is_hidden("#eps") and not page.locator("#ray option:checked").count()
+
+    program, *arguments = shlex.split(page.inner_text("#explorer-notice code"))
+    arguments[arguments.index("DIR")] = folder
+    assert program == "rayprobe" and rayprobe_command(*arguments)[0] == 0
+    page.select_option("#ray", index=0)
+    assert page.is_visible("#eps") and page.is_hidden("#explorer-notice")
+
+    assert rayprobe_command("report", folder, "--ray", f"{second}:mfgm")[0] == 0
+    page = opened(folder / "report.html", f"ray={first}:mfgm:0&eps=0.25")
+    assert f"added: sample {first}," in chosen_ray(page)
+    assert page.input_value("#eps-value") == "0.25"
+    assert page.locator("#ray option", has_text="added").count() == 2
 
 
 def test_the_address_restores_the_view(opened, report):
@@ -287,13 +353,25 @@ def test_the_address_restores_the_view(opened, report):
     page.wait_for_function("location.hash.includes('page=2')")
     chosen, link = view(), page.evaluate("location.hash")
     assert chosen != first
-    page = opened(report, link)
+    page = opened(report, link.removeprefix("#"), afresh=True)
     assert view() == chosen
+    expect(page.locator("#rows thead")).to_be_in_viewport()  # It was used last.
+    assert page.is_hidden("#inputs-notice") and page.is_hidden("#explorer-notice")
 
-    # An address that is edited by hand, here to nonsense, does not load the page again.
-    page.evaluate("location.hash = 'ray=none&eps=x&sort=constructor&page=-3&class=none&most=x'")
-    sync_api.expect(page.locator("#previous")).to_be_disabled()
-    assert view() == first
+
+def test_a_link_says_what_it_cannot_show(opened, run, ray, report):
+    page = opened(report, "sort=constructor&page=9&class=none&most=x")
+    expect(page.locator("#inputs-notice")).to_be_in_viewport()
+    for words in ("“constructor”", "page 9 of 2", "class “none”", "“x” is no distance"):
+        assert words in page.inner_text("#inputs-notice")
+    assert listed(page) == len(run.rays)
+
+    page = opened(report, "ray=none")
+    assert "“none”" in page.inner_text("#explorer-notice") and page.is_hidden("#perturbed")
+    for eps in ("x", "999"):
+        page = opened(report, f"ray={ray['sample']}:gaussian&eps={eps}")
+        assert f"asks for ε = {eps}," in page.inner_text("#explorer-notice")
+        assert shows_added(page, ray["sample"])
 
 
 def test_the_epsilon_box_takes_typing_and_keeps_to_the_ray(opened, ray, report):
@@ -306,10 +384,21 @@ def test_the_epsilon_box_takes_typing_and_keeps_to_the_ray(opened, ray, report):
     assert page.inner_text("#class") == str(ray.prediction)
     box.press("ArrowUp")
     assert float(box.input_value()) == pytest.approx(0.05 + ray.margin / 50)
+    for text, eps in (("8/255", "0.03137"), ("64/255", "0.251")):
+        box.clear()
+        box.press_sequentially(text)
+        box.press("Enter")
+        assert box.input_value() == text and not page.is_checked("#whole")
+        assert page.get_attribute("#eps", "aria-valuetext") == eps
+    box.fill("0,5")
+    box.press("Enter")
+    assert "“0,5” is no distance" in page.inner_text("#eps-notice")
     box.fill("1000000")
+    box.press("Enter")
     assert float(box.input_value()) == pytest.approx(ray.eps_max)
     assert page.input_value("#eps") == "1000"
     box.fill("-1")
+    box.press("Enter")
     assert box.input_value() == page.input_value("#eps") == "0"
     box.fill("2")
     box.clear()
@@ -319,32 +408,85 @@ def test_the_epsilon_box_takes_typing_and_keeps_to_the_ray(opened, ray, report):
     assert box.evaluate("box => box.scrollWidth <= box.clientWidth")
 
 
-def test_saving_and_enlarging_need_no_network(opened, ray, report):
+def test_the_point_stays_on_the_planes_edge_and_the_hint_names_a_real_label(opened, run, report):
+    page = opened(report, link_to_a_plane(run))
+    assert not page.text_content("#plane-edge")
+    plane = next(iter(run._results.planes.values()))
+    page.fill("#eps-value", str(2 * plane.extent))
+    assert "has left the plane" in page.inner_text("#plane-edge")
+    # Only the ray's blue has no red in it, and its line alone is at most 3 by 400 pixels.
+    blue_pixels = page.locator("#plane").evaluate(
+        """canvas => {
+          const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+          return data.filter((red, at) => at % 4 === 0 && red === 0).length;
+        }"""
+    )
+    assert blue_pixels > 3 * 400
+
+    labels = page.locator("#ray option").all_text_contents()
+    page.select_option("#ray", label=next(one for one in labels if "plane" not in one))
+    mark = re.search("“(.*)”", page.inner_text("#plane-about"))[1]
+    assert sum(mark in label for label in labels) == len(run._results.planes)
+
+
+def test_the_list_of_features_shows_its_order_and_its_length(opened, table_report):
+    page = opened(table_report)
+    assert "16 of 16 features moved. The list shows 12." in page.inner_text("#features-about")
+    page.click("#all-features")
+    head, *rows = [line.split("\t") for line in page.locator("#features tr").all_inner_texts()]
+    table = pd.DataFrame(rows, columns=head).set_index("feature").astype(float)
+    assert len(table) == 16 and table["in std"].abs().is_monotonic_decreasing
+    assert table.change.abs().idxmax() == "seconds" and (table.was != table.now).all()
+
+
+def test_what_is_saved_carries_its_key_and_needs_no_network(opened, run, report):
     """`opened` fails the test on any request."""
-    page = opened(report)
-    page.locator("#plot-accuracy").hover()
+    page = opened(report, f"{link_to_a_plane(run)}&eps=1.5")
+    plane = next(iter(run._results.planes.values()))
     assert page.locator(".modebar-btn, form, a[href], iframe").count() == 0
-    page.fill("#eps-value", "1.5")
+    page.evaluate(
+        """() => {
+          const { fillText } = CanvasRenderingContext2D.prototype;
+          window.written = [];
+          CanvasRenderingContext2D.prototype.fillText = function (text, ...place) {
+            written.push(text);
+            fillText.call(this, text, ...place);
+          };
+        }"""
+    )
     with page.expect_download() as view:
         page.click("#save")
-    name = f"LeNet-sample-{ray['sample']}-gaussian-eps-1.5.png"
+    name = f"LeNet-sample-{plane.sample}-{plane.direction}-eps-1.5.png"
     assert view.value.suggested_filename == name
     with Image.open(view.value.path()) as picture:
         assert picture.width == 2200 and picture.convert("L").getextrema()[0] < 100
+    classes = page.locator("#plane-legend li").all_text_contents()
+    assert classes and {f"class {name}" for name in classes} <= set(page.evaluate("written"))
+
     with page.expect_download() as chart:
         page.locator("#findings .chart > button").click()
-    assert chart.value.path().read_text(encoding="utf-8").startswith("<svg")
+    texts = re.findall(r">([^<>]+)</text>", chart.value.path().read_text(encoding="utf-8"))
+    assert {"ε = 1", "ε = 2", "worst change found", "along mfgm"} <= set(texts)
     page.click("#enlarge")
     assert page.locator("#large canvas:visible").count() >= 3
     page.keyboard.press("Escape")
     assert page.is_hidden("#large")
 
 
-@pytest.mark.parametrize("width", [390, 1366])
-def test_nothing_overlaps_or_is_cut_off(opened, report, table_run, comparison, tmp_path, width):
-    paths = report, table_run.report(), comparison.report(tmp_path / "comparison.html")
-    faults = [opened(path, width=width).evaluate(_LAYOUT_FAULTS) for path in paths]
+@pytest.mark.parametrize("width", [LAPTOP, PHONE])
+def test_nothing_overlaps_or_is_cut_off(opened, report, table_report, series_page, width):
+    paths = report, table_report, series_page
+    faults = [opened(path, width=width).evaluate(LAYOUT_FAULTS) for path in paths]
     assert faults == [[], [], []]
+
+
+def test_on_a_phone_the_slider_shares_a_screen_with_all_that_it_moves(opened, run, report):
+    page = opened(report, link_to_a_plane(run), width=PHONE)
+    page.locator("#crossings").evaluate("crossings => crossings.scrollIntoView()")
+    for part in ("#eps", "#class", "#perturbed", "#plane", "#ladders"):
+        expect(page.locator(part)).to_be_in_viewport(ratio=0.99)
+    page.locator("#plane-about").scroll_into_view_if_needed()
+    expect(page.locator("#eps")).to_be_in_viewport()
 
 
 def test_fifty_thousand_rows_are_filtered_with_one_page_in_the_document(
@@ -364,37 +506,29 @@ def test_fifty_thousand_rows_are_filtered_with_one_page_in_the_document(
     assert page.inner_text("#showing").endswith(f"of {len(expected):,}")
 
 
-def contrast(page, selector, colour):
-    """Against the card behind it, as the accessibility guidelines define it."""
-
-    def luminance(selector, name):
-        style = page.locator(selector).first.evaluate(f"one => getComputedStyle(one).{name}")
-        levels = torch.tensor([int(level) for level in re.findall(r"\d+", style)[:3]]) / 255
-        return float(((levels + 0.055) / 1.055) ** 2.4 @ torch.tensor([0.2126, 0.7152, 0.0722]))
-
-    dark, light = sorted([luminance(selector, colour), luminance("section", "backgroundColor")])
-    return (light + 0.05) / (dark + 0.05)
-
-
 def test_text_and_charts_stand_out_in_dark_mode_and_in_print(opened, report):
-    page, backgrounds = opened(report), []
-    tick = page.locator("#plot-accuracy .xtick text").first
+    backgrounds = []
     for scheme, ink in (("light", "rgb(29, 36, 51)"), ("dark", "rgb(230, 233, 239)")):
-        page.emulate_media(color_scheme=scheme)
-        sync_api.expect(tick).to_have_css("fill", ink)
+        page = opened(report, scheme=scheme)
+        tick = page.locator("#plot-accuracy .xtick text").first
+        expect(tick).to_have_css("fill", ink)
         backgrounds.append(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-        assert min(contrast(page, one, "color") for one in (".lead", ".caption", "summary")) > 4.5
-        assert contrast(page, "#plot-accuracy .xtick text", "fill") > 4.5
+        assert least_contrast(page, ".lead, .caption, summary", "color") > 4.5
+        assert least_contrast(page, "#plot-accuracy text", "fill") > 4.5
     assert backgrounds[0] != backgrounds[1]
+    page.fill("#eps", "300")
+    assert least_contrast(page, ".js-line, #ladders .shapelayer path", "stroke") > 3
 
     # Paper is white whatever the screen is, and has nothing to unfold or to split a chart.
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 720, "height": 1000})
+    page.evaluate("scrollTo(0, 0)")
+    settle(page)
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
-    sync_api.expect(tick).to_have_css("fill", "rgb(29, 36, 51)")
+    expect(tick).to_have_css("fill", "rgb(29, 36, 51)")
     assert not page.locator("details:not([open])").count() and page.is_hidden("#save")
-    sync_api.expect(page.locator(".chart").first).to_have_css("break-inside", "avoid")
-    assert page.evaluate(_LAYOUT_FAULTS) == []
+    expect(page.locator(".chart").first).to_have_css("break-inside", "avoid")
+    assert page.evaluate(LAYOUT_FAULTS) == []
     page.evaluate("dispatchEvent(new Event('afterprint'))")
     assert page.locator("details:not([open])").count()
 
@@ -403,6 +537,7 @@ def test_the_keyboard_reaches_every_control(opened, report):
     page = opened(report)
     controls = page.locator(":is(button, select, input, summary):visible:not(:disabled)")
     controls.evaluate_all("all => all.forEach(one => one.onfocus = () => one.dataset.reached = 1)")
+    page.click("h1")
     for _ in range(controls.count() + page.locator(".scroll:visible").count()):
         page.keyboard.press("Tab")
     assert page.locator("[data-reached]").count() == controls.count() > 40

@@ -157,10 +157,11 @@ def _accuracy(differences: Differences) -> go.Figure | None:
         return None
     figure = go.Figure()
     for (direction, run), curve in curves.groupby(["direction", "run"], sort=False):
+        name = run if direction == NEAREST else f"{run}, {direction}"
         figure.add_scatter(
             x=curve.eps.tolist(),
             y=curve.accuracy.tolist(),
-            name=text(f"{run}, {direction} (n = {curve.inputs.iloc[0]:,})"),
+            name=text(f"{name} (n = {curve.inputs.iloc[0]:,})"),
             line=_line(differences, run, direction),
         )
     sizes = log_axis(Units(differences.base).axis)

@@ -33,7 +33,7 @@ from rayprobe.schema.settings import NEAREST_RAY
 
 _PARTS_OF_A_BOX = {"lowerfence": 0.05, "q1": 0.25, "median": 0.5, "q3": 0.75, "upperfence": 0.95}
 
-_HEIGHTS_OF_LABELS = (0.02, 0.27, 0.52)  # In turn, so that those of close budgets stay apart.
+_HEIGHTS_OF_LABELS = (0, 15)  # In pixels and in turn, so that those of close budgets stay apart.
 
 
 def figures(run: Reported) -> dict[str, go.Figure]:
@@ -199,11 +199,10 @@ def _mark_budgets(figure: go.Figure, run: Reported) -> None:
         figure.add_annotation(
             text=f"ε = {run.units.budget(eps)}",
             x=math.log10(eps),  # On a log axis, Plotly places a label by its logarithm.
-            xanchor="right",
-            y=height,
+            y=1,
             yref="paper",
             yanchor="bottom",
-            textangle=-90,
+            yshift=height,
             showarrow=False,
             font={"color": MUTED},
         )

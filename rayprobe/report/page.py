@@ -15,7 +15,9 @@ from rayprobe.plugging.interfaces import Section
 from rayprobe.report import findings, notes, tables
 from rayprobe.report.explorer import explorer_data
 from rayprobe.report.figures import figures
+from rayprobe.report.findings.robustness import LEAST_IN_A_CLASS
 from rayprobe.report.inputs import input_table
+from rayprobe.report.style import MOST_CLASSES
 from rayprobe.report.subject import Reported
 from rayprobe.report.units import meanings_of
 from rayprobe.results.doubts import doubts_in_words
@@ -58,6 +60,8 @@ def run_page(run: Reported, sections: Sequence[Section], added: Sequence[int]) -
         faults=run.faults.head(_MOST_FAULTS),
         more_faults=max(0, len(run.faults) - _MOST_FAULTS),
         sections=sections,
+        least_in_a_class=LEAST_IN_A_CLASS,
+        most_classes=MOST_CLASSES,
         explorer=explorer_data(results, added, _MOST_BYTES - len(get_plotlyjs())),
         inputs=input_table(results),
     )

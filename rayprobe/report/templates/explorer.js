@@ -1,185 +1,230 @@
-// The ray explorer. The class comes from the list of crossings, so it is right however narrow a stretch is.
+// The ray explorer: its view, and the controls and links that change it.
 
-const asText = (text) => element("i", {}, text).innerHTML; // Plotly reads tags in its labels.
-const TAPS = EXPLORER.rungs.length - 1;
 const IS_TABLE = EXPLORER.shape.length === 1;
-const state = { ray: null, x: null, u: null, now: null, eps: 0, end: 1, shapes: [] };
+const SLIDER_STEPS = Number(byId("eps").max);
+const ARROW_STEPS_TO_THE_MARGIN = 50;
+const EPS_DIGITS = 7;
+const ENLARGED_PIXELS = 340;
+const phoneScreen = matchMedia("screen and (max-width: 760px)");
 
-const keyOfRay = ({ sample, direction, draw }) => `${sample}:${direction}:${draw}`;
-const stretchAt = (ray, eps) => ray.stretches.findLastIndex((stretch, i) => i === 0 || stretch.from < eps);
-const stretchEnd = (ray, i) => ray.stretches[i + 1]?.from ?? ray.eps_max;
+// `end` is the ε at which the slider and the chart end, and `point` is the input at `eps`.
+const view = { ray: null, input: null, direction: null, point: null, eps: 0, end: 1 };
+let showsAllFeatures = false;
+// The `end` from before the number that is being typed. The 8 of 8/255 must not widen the view.
+let endBeforeTyping = null;
 
-function nearestPoint(ray, eps) {
-  const stretch = stretchAt(ray, eps);
-  const gaps = ray.eps.map((at) => (stretchAt(ray, at) === stretch ? Math.abs(at - eps) : Infinity));
-  return gaps.indexOf(Math.min(...gaps));
+function presentStretch() {
+  return view.ray.stretches[stretchAt(view.ray, view.eps)];
 }
 
-function pointAt(eps) {
-  const own = EXPLORER.per_feature;
-  const [low, high] = EXPLORER.clip ?? [-Infinity, Infinity];
-  return state.x.values.map((v, i) => Math.min(Math.max(v + eps * state.u.values[i], own?.low?.[i] ?? low), own?.high?.[i] ?? high));
-}
-
-function pictures(whole) {
-  const { ray, x, u, now, eps } = state;
-  const change = eps ? { shape: u.shape, values: now.map((value, i) => value - x.values[i]) } : u;
-  return [
-    thumbnail("the input", drawInput, x),
-    keyed(eps ? "the change" : "the direction", change, 1),
-    ...(ray.map ? [keyed("attribution map", decode(ray.map))] : []),
-    ...(whole ? [thumbnail(`changed: ${byId("class").textContent}`, (canvas) => drawInput(canvas, x, now))] : []),
-  ];
-}
-
-// While a number is being typed, the box is left alone unless the view cannot go there.
-function setEps(wanted, { typed = false, remember = true } = {}) {
-  const { ray, x } = state;
-  const eps = (state.eps = Math.min(Math.max(wanted || 0, 0), ray.eps_max));
-  if (eps > state.end) {
-    byId("whole").checked = true;
-    drawLadders();
+function tilesOfChange() {
+  const { ray, input, direction, point, eps } = view;
+  const tiles = [inputTile("the input", input)];
+  if (eps) {
+    const values = point.map((value, place) => value - input.values[place]);
+    tiles.push(changeTile("the change", { shape: direction.shape, values }));
+  } else {
+    tiles.push(changeTile("the direction", direction));
   }
-  byId("eps").value = (1000 * eps) / state.end;
+  if (ray.map) tiles.push(attributionTile(decode(ray.map)));
+  return tiles;
+}
+
+function allTiles() {
+  const changed = inputTile(`changed: ${presentStretch().name}`, view.input, view.point);
+  return [...tilesOfChange(), changed];
+}
+
+function showPoint() {
+  const { ray, input, eps, end } = view;
+  view.point = pointAlong(input, view.direction, eps);
+  byId("eps").value = (SLIDER_STEPS * eps) / end;
   byId("eps").ariaValueText = short(eps);
-  if (!typed || eps !== wanted) byId("eps-value").value = short(eps, 7);
-
-  const stretch = ray.stretches[stretchAt(ray, eps)];
-  byId("class").textContent = stretch.name;
-  byId("class").className = stretch.original ? "" : "flipped";
-  state.now = pointAt(eps);
-  drawInput(byId("perturbed"), x, state.now);
-  if (IS_TABLE) byId("features").replaceChildren(...featureTable(x.values, state.now));
-  else byId("parts").replaceChildren(...pictures());
-  if (ray.plane) drawPlane(byId("plane"), ray.plane, eps);
-
-  const point = nearestPoint(ray, eps);
-  const depth = ray.depth[point];
-  const doubt = depth > 0 && ray.unreadable[depth - 1] ? ", but the layer before is unreadable" : "";
-  const answer = depth === null ? "· Never locks: at this ε the last probe disagrees" : `· Depth ${depth}: the probes agree from ${EXPLORER.rungs[depth]} on${doubt}`;
-  byId("depth").textContent = TAPS ? `${answer} (read at ε = ${short(ray.eps[point], 5)})` : "";
-  const cursor = { type: "line", x0: eps, x1: eps, yref: "paper", y0: 0, y1: 1, line: { color: "#0072b2", width: 2 } };
-  charts.get(byId("ladders")).layout.shapes = [...state.shapes, cursor];
-  Plotly.relayout("ladders", { shapes: [...state.shapes, cursor] });
-  if (remember) address.set({ ray: keyOfRay(ray), eps, whole: byId("whole").checked ? 1 : null });
+  byId("class").textContent = presentStretch().name;
+  byId("class").classList.toggle("flipped", !presentStretch().original);
+  if (TAPS) byId("depth").textContent = aboutDepth(ray, eps);
+  if (IS_TABLE) {
+    showFeatures(featureChanges(input.values, view.point), showsAllFeatures);
+  } else {
+    drawInput(byId("perturbed"), input, view.point);
+    byId("parts").replaceChildren(...tilesOfChange().map(asFigure));
+  }
+  showPointOnPlane(ray.plane, eps);
 }
 
-function visibleRange(ray, rungs) {
-  const last = ray.eps.findLastIndex((eps) => eps <= state.end);
-  const values = rungs.flatMap((rung) => rung.slice(0, last + 1)).filter((value) => value !== null);
-  const [low, high] = [Math.min(0, ...values), Math.max(0, ...values)];
-  return [low - 0.05 * (high - low), high + 0.05 * (high - low)];
+// An ε past the wanted end opens the whole range.
+function moveView(wantedEps, wantedEnd = view.end) {
+  const { ray, end: oldEnd } = view;
+  view.eps = clamp(wantedEps, 0, ray.eps_max);
+  view.end = view.eps > wantedEnd ? ray.eps_max : wantedEnd;
+  byId("whole").checked = view.end === ray.eps_max;
+  byId("whole").disabled = usualEnd(ray) === ray.eps_max;
+  showPoint();
+  if (view.end === oldEnd) {
+    const shapes = inColours(ladderShapes(ray, view.eps), isDarkPage());
+    Plotly.relayout("ladders", { shapes });
+  } else {
+    drawChart(byId("ladders"));
+  }
 }
 
-function drawLadders() {
-  const { ray } = state;
-  const near = Math.max(2 * (ray.margin ?? Infinity), 1.2 * (ray.why.includes("comes back") ? stretchEnd(ray, 1) : 0));
-  state.end = byId("whole").checked ? ray.eps_max : Math.min(ray.eps_max, near);
-  const rungs = (ladder, yaxis) =>
-    ladder.map((y, i) => ({
-      x: ray.eps, y, yaxis, mode: "lines", name: asText(EXPLORER.rungs[i]) + (ray.unreadable[i] ? " (unreadable)" : ""), legendgroup: i, showlegend: yaxis === "y",
-      line: { color: EXPLORER.colours[i], width: i === TAPS ? 2.6 : 1.4, dash: ray.unreadable[i] ? "dot" : "solid" },
-    }));
-  const staircase = {
-    x: ray.eps, y: ray.depth.map((depth) => depth ?? TAPS), yaxis: "y3", mode: "lines", name: "depth",
-    showlegend: false, line: { shape: "hv", color: "#1d2433", width: 2 },
-  };
-  const ticks = [...Array(TAPS).keys()].filter((i) => i % Math.ceil(TAPS / 4) === 0 && i < TAPS - Math.floor(TAPS / 6));
-  const axis = (text, domain, more) => ({ title: { text }, domain, gridcolor: "#eceef2", zerolinecolor: "#667085", ...more });
-  state.shapes = ray.stretches.flatMap((stretch, i) => stretch.original ? [] : [{
-    type: "rect", x0: stretch.from, x1: stretchEnd(ray, i), yref: "paper", y0: 0, y1: 1, layer: "below",
-    fillcolor: "rgba(213, 94, 0, 0.09)", line: { color: "rgba(213, 94, 0, 0.55)", width: 1 },
-  }]);
-  const layout = {
-    height: TAPS ? 500 : 380, margin: { l: 84, r: 10, t: 10, b: 42 }, hovermode: "closest",
-    font: { family: "system-ui, sans-serif", size: 12, color: "#1d2433" }, legend: { tracegroupgap: 0 },
-    xaxis: { title: { text: `ε (${EXPLORER.norm})` }, range: [0, state.end], anchor: TAPS ? "y3" : "y2", gridcolor: "#eceef2" },
-    yaxis: axis("lead of first class", TAPS ? [0.63, 1] : [0.52, 1], { range: visibleRange(ray, ray.frozen) }),
-    yaxis2: axis("lead of current class", TAPS ? [0.26, 0.6] : [0, 0.48], { range: visibleRange(ray, ray.moving) }),
-    yaxis3: axis("depth", [0, 0.22], {
-      range: [-0.5, TAPS + 0.5], zeroline: false, tickvals: [...ticks, TAPS], ticktext: [...ticks, "never"],
-    }),
-  };
-  const traces = [...rungs(ray.frozen, "y"), ...rungs(ray.moving, "y2"), ...(TAPS ? [staircase] : [])];
-  draw(byId("ladders"), { data: traces, layout });
+function showEpsProblem(text) {
+  byId("eps-value").ariaInvalid = Boolean(text);
+  showNotice("eps-notice", text ? [text] : []);
 }
 
-const GUARANTEES = {
-  proved: "proved: there is no earlier flip on this ray",
-  located: "located: exact, but an earlier flip may exist",
-  bracketed: "bracketed: an earlier flip may exist",
-};
-
-function describe(ray) {
-  const way = ray.is_path ? `, ${Math.round((100 * ray.margin) / ray.eps_max)}% of the way` : "";
-  const none = ray.is_path ? "It survives the whole path" : `No flip up to ε = ${short(ray.eps_max)}`;
-  const flip = ray.margin === null ? `${none} (${ray.guarantee === "proved" ? "proved" : "none was seen"})` : `First flip at ε = ${short(ray.margin, 6)}${way} (${GUARANTEES[ray.guarantee]})`;
-  const nearest = ray.nearest === null ? "" : ` The nearest boundary is at most ${short(ray.nearest, 3)} away.`;
-  const later = ray.crossings_proved || ray.margin === null ? "" : " Later changes of class are those that were seen.";
-  return `${flip}.${nearest}${later} ${ray.path ?? ""}`;
+function fillEpsBox() {
+  endBeforeTyping = null;
+  byId("eps-value").value = short(view.eps, EPS_DIGITS);
+  showEpsProblem("");
 }
 
-function justInside(ray, stretch) {
-  const { from } = ray.stretches[stretch];
-  return from + Math.min((stretchEnd(ray, stretch) - from) / 2, 0.002 * from);
+function addressOfView() {
+  const { ray, eps, end } = view;
+  return { ray: keyOfRay(ray), eps, whole: end > usualEnd(ray) ? 1 : null };
 }
 
-function showRay(ray, { eps = null, whole = false, remember = true } = {}) {
-  Object.assign(state, { ray, x: decode(ray.x), u: decode(ray.u) });
+function rememberView() {
+  showNotice("explorer-notice", []);
+  amendAddress("explorer", addressOfView());
+}
+
+function setEps(eps, end) {
+  moveView(eps, end);
+  fillEpsBox();
+  rememberView();
+}
+
+function crossingButton(ray, place) {
+  const { from, name } = ray.stretches[place];
+  const text = place ? `${short(from, 6)} → ${name}` : `start: ${name}`;
+  return button(text, () => setEps(justInside(ray, place)));
+}
+
+function showRay(ray, eps = justPastTheFlip(ray), isWhole = false) {
+  // With no `end` yet, the chart is drawn afresh.
+  Object.assign(view, { ray, input: decode(ray.x), direction: decode(ray.u), end: null });
+  showRayView(true);
+  showNotice("explorer-notice", []);
   byId("ray").selectedIndex = EXPLORER.rays.indexOf(ray);
-  byId("whole").checked = whole;
-  byId("about").textContent = describe(ray);
-  const [shown, own] = [ray.x.shape, EXPLORER.shape].map((shape) => shape.slice(-2).join(" × "));
-  byId("size").textContent = ray.x.shape.length < 2 || shown === own ? "" : `A preview of ${shown}, averaged down from ${own}.`;
-  byId("crossings").replaceChildren(
-    ...ray.stretches.map(({ from, name }, i) =>
-      element("button", { type: "button", onclick: () => setEps(justInside(ray, i)) }, i ? `${short(from, 6)} → ${name}` : `start: ${name}`)),
-  );
+  byId("about").textContent = aboutRay(ray);
+  byId("size").textContent = aboutPreview(ray);
+  const crossings = ray.stretches.map((_, place) => crossingButton(ray, place));
+  byId("crossings").replaceChildren(...crossings);
   showPlane(ray.plane);
-  drawLadders();
-  const flipped = ray.stretches.findIndex((stretch, i) => i && stretch.from >= ray.margin);
-  setEps(eps ?? (ray.margin === null || flipped < 0 ? 0 : justInside(ray, flipped)), { remember });
+  moveView(eps, isWhole ? ray.eps_max : usualEnd(ray));
+  fillEpsBox();
 }
 
-function showAddressedRay() {
-  const ray = EXPLORER.rays.find((one) => keyOfRay(one) === address.get("ray"));
-  const eps = ray && address.get("eps") !== null ? Number(address.get("eps")) : null;
-  showRay(ray ?? EXPLORER.rays[0], { eps, whole: Boolean(ray && address.get("whole")), remember: false });
-  if (ray) byId("explorer").scrollIntoView();
+function showRayView(isShown) {
+  for (const id of ["ray-view", "whole-label", "save"]) byId(id).hidden = !isShown;
 }
 
-byId("ray").append(
-  ...EXPLORER.rays.map(({ why, direction, sample, draw, stretches, margin, plane }) => {
-    const flip = margin === null ? "no flip" : `ε ${short(margin, 3)}`;
-    return element("option", {}, `${direction}, ${why.join(", ")}: sample ${sample}${draw ? `, draw ${draw}` : ""}, class ${stretches[0].name}, ${flip}${plane ? ", with plane" : ""}`);
-  }),
-);
-byId("view").hidden = IS_TABLE;
-byId("enlarge").hidden = EXPLORER.rays[0].x.shape.length < 2;
-document.querySelector(".explorer").classList.toggle("table", IS_TABLE);
-if (!EXPLORER.rays.some((ray) => ray.plane)) document.querySelector(".explorer .chart").classList.add("wide");
+function chooseRay(ray) {
+  showRay(ray);
+  advanceAddress("explorer", addressOfView());
+}
 
-byId("ray").onchange = () => showRay(EXPLORER.rays[byId("ray").selectedIndex]);
-byId("eps").oninput = () => setEps((byId("eps").value / 1000) * state.end);
-byId("eps-value").oninput = ({ target }) => target.value !== "" && setEps(Number(target.value), { typed: true });
-byId("eps-value").onchange = () => setEps(state.eps);
-byId("eps-value").onkeydown = (event) => {
+// No other ray is shown in its place, as a reader would take it for the one that was meant.
+function showMissingRay(key) {
+  showRayView(false);
+  byId("ray").selectedIndex = -1;
+  showNotice("explorer-notice", aboutMissingRay(key));
+}
+
+function showAddressedRay(values) {
+  const key = values.get("ray");
+  if (key === null) {
+    showRay(EXPLORER.rays[0]);
+    return;
+  }
+  const ray = embeddedRay(withDraw(key));
+  if (!ray) {
+    showMissingRay(key);
+    return;
+  }
+  const text = values.get("eps");
+  const eps = text === null ? justPastTheFlip(ray) : readDistance(text);
+  showRay(ray, Number.isNaN(eps) ? justPastTheFlip(ray) : eps, values.has("whole"));
+  if (text !== null && view.eps !== eps) {
+    showNotice("explorer-notice", [
+      `The link asks for ε = ${text}, but this ray runs from 0 to ${short(ray.eps_max)}. `,
+      `It is shown at ε = ${short(view.eps)}.`,
+    ]);
+  }
+}
+
+// The box keeps what is being typed, which may be only the beginning of a number.
+function followTyping() {
+  endBeforeTyping ??= view.end;
+  showEpsProblem("");
+  const eps = readDistance(byId("eps-value").value);
+  if (Number.isNaN(eps)) return;
+  moveView(eps, endBeforeTyping);
+  rememberView();
+}
+
+function finishTyping() {
+  const text = byId("eps-value").value.trim();
+  const eps = readDistance(text);
+  endBeforeTyping = null;
+  if (eps === view.eps) return;
+  fillEpsBox();
+  if (!Number.isNaN(eps)) showEpsProblem(`This ray runs from 0 to ${short(view.ray.eps_max)}.`);
+  else if (text) showEpsProblem(`“${text}” is no distance. ${HOW_TO_WRITE_A_DISTANCE}`);
+}
+
+function stepByArrow(event) {
   const sign = { ArrowUp: 1, ArrowDown: -1 }[event.key];
   if (!sign) return;
   event.preventDefault();
-  setEps(state.eps + (sign * (state.ray.margin ?? state.ray.eps_max)) / 50);
-};
-byId("whole").onchange = () => {
-  drawLadders();
-  setEps(Math.min(state.eps, state.end));
-};
-byId("enlarge").onclick = () => {
-  const side = state.x.shape.at(-1);
-  byId("large").style.setProperty("--side", `${side * Math.max(1, Math.floor(340 / side)) + 2}px`);
-  byId("large").firstElementChild.replaceChildren(...pictures(true));
+  const step = (view.ray.margin || view.ray.eps_max) / ARROW_STEPS_TO_THE_MARGIN;
+  setEps(view.eps + sign * step);
+}
+
+function toggleWholeRange() {
+  const end = byId("whole").checked ? view.ray.eps_max : usualEnd(view.ray);
+  setEps(Math.min(view.eps, end), end);
+}
+
+// A small picture grows by a whole factor, so that its pixels stay square.
+function enlarge() {
+  const side = view.input.shape.at(-1);
+  const factor = Math.max(1, Math.floor(ENLARGED_PIXELS / side));
+  const borders = 2;
+  byId("large").style.setProperty("--side", `${side * factor + borders}px`);
+  byId("large-pictures").replaceChildren(...allTiles().map(asFigure));
   byId("large").showModal();
-};
-byId("large").lastElementChild.onclick = () => byId("large").close();
-addEventListener("hashchange", showAddressedRay);
-showAddressedRay();
-byId("ladders").on("plotly_click", ({ points }) => setEps(points[0].x));
+}
+
+function setUpExplorer() {
+  const hasPlanes = EXPLORER.rays.some((ray) => ray.plane);
+  byId("ray").append(...EXPLORER.rays.map((ray) => element("option", {}, labelOfRay(ray))));
+  byId("view").hidden = IS_TABLE;
+  byId("features").hidden = !IS_TABLE;
+  byId("enlarge").hidden = EXPLORER.rays[0].x.shape.length < 2;
+  byId("plane-part").hidden = !hasPlanes;
+  byId("panels").classList.toggle("table", IS_TABLE);
+  byId("panels").classList.toggle("no-plane", !hasPlanes);
+
+  byId("ray").onchange = () => chooseRay(EXPLORER.rays[byId("ray").selectedIndex]);
+  byId("eps").oninput = () => setEps((byId("eps").value / SLIDER_STEPS) * view.end);
+  byId("eps-value").oninput = followTyping;
+  byId("eps-value").onchange = finishTyping;
+  byId("eps-value").onkeydown = stepByArrow;
+  byId("whole").onchange = toggleWholeRange;
+  byId("enlarge").onclick = enlarge;
+  byId("close").onclick = () => byId("large").close();
+  byId("all-features").onclick = () => {
+    showsAllFeatures = !showsAllFeatures;
+    showPoint();
+  };
+
+  // Plotly reports clicks only on a chart that it has drawn.
+  Plotly.react("ladders", [], {}, PLOT_OPTIONS);
+  byId("ladders").on("plotly_click", ({ points }) => setEps(points[0].x));
+  charts.set(byId("ladders"), () => ladderFigure(view, phoneScreen.matches));
+  addressedParts.push({ id: "explorer", keys: ["ray"], show: showAddressedRay });
+}
+
+setUpExplorer();

@@ -1,109 +1,217 @@
 // The table of all rays. Only one page of it is ever in the document, so its size does not matter.
 
 const PAGE_ROWS = 15;
-const STATUS_WORDS = { crossed: "flips", censored: "no flip" };
-
-const named = (column, words = {}) => ({
-  value: (row) => (column.codes[row] < 0 ? null : column.codes[row]),
-  text: (row) => words[column.names[column.codes[row]]] ?? (words === STATUS_WORDS ? column.names[column.codes[row]].replace("_", " ") : column.names[column.codes[row]]) ?? "",
-});
-const distance = (column) => ({
-  value: (row) => (column[row] === -1 ? Infinity : column[row]),
-  text: (row) => (column[row] === null ? "" : column[row] === -1 ? "–" : String(column[row])),
-});
-const plainColumn = (column) => ({ value: (row) => column[row], text: (row) => String(column[row]) });
-const COLUMNS = {
-  sample: plainColumn(INPUTS.sample),
-  class: named(INPUTS.class),
-  direction: named(INPUTS.direction),
-  ...(INPUTS.draw && { draw: plainColumn(INPUTS.draw) }),
-  margin: distance(INPUTS.margin),
-  status: named(INPUTS.status, STATUS_WORDS),
-  becomes: named(INPUTS.becomes),
-  guarantee: named(INPUTS.guarantee),
-  nearest: distance(INPUTS.nearest),
-  ...(INPUTS.file && { file: named(INPUTS.file) }),
-};
+const USUAL_SORT = "margin";
 const CHOICES = ["class", "direction", "status"];
-const FILTERS = [...CHOICES, "least", "most"];
-const listing = { rows: [], sort: "margin", down: false, page: 0 };
+const LIMITS = ["least", "most"];
+const FILTERS = [...CHOICES, ...LIMITS];
 
-function selectRows() {
-  const chosen = CHOICES.map((name) => [COLUMNS[name], byId(`filter-${name}`).value]).filter(([, wanted]) => wanted !== "");
-  const [least, most] = ["least", "most"].map((name) => byId(`filter-${name}`).valueAsNumber);
-  const inRange = (margin) => (Number.isNaN(least) && Number.isNaN(most)) || (margin !== null && !(margin < least) && !(margin > most));
-  const wanted = (row) => chosen.every(([column, text]) => column.text(row) === text) && inRange(COLUMNS.margin.value(row));
-  const keys = INPUTS.sample.map((_, row) => COLUMNS[listing.sort].value(row));
-  const sign = listing.down ? -1 : 1;
-  // Empty cells come last either way.
-  const order = (a, b) => (keys[a] === null) - (keys[b] === null) || (keys[a] === keys[b] ? a - b : keys[a] < keys[b] ? -sign : sign);
-  listing.rows = [...INPUTS.sample.keys()].filter(wanted).sort(order);
+// `rows` are those that pass the filters, in order. Pages count from 0.
+const listing = { rows: [], sort: USUAL_SORT, isDescending: false, page: 0 };
+// What a row that does not open has to say. It moves under the row that was clicked.
+const rowAnswer = byId("command");
+
+function filterBox(name) {
+  return byId(`filter-${name}`);
 }
 
-function openRow(row) {
-  const [sample, direction, draw] = [INPUTS.sample[row], COLUMNS.direction.text(row), INPUTS.draw?.[row] ?? 0];
-  const ray = EXPLORER.rays.find((one) => one.sample === sample && one.direction === direction && one.draw === draw);
-  const status = COLUMNS.status.text(row);
-  if (ray) {
-    byId("command").replaceChildren();
-    showRay(ray);
-    byId("explorer").scrollIntoView();
-    byId("ray").focus({ preventScroll: true });
-  } else if (Object.values(STATUS_WORDS).includes(status)) {
-    const command = `${INPUTS.command} ${sample}:${INPUTS.quoted[direction]}${draw ? `:${draw}` : ""}`;
-    byId("command").replaceChildren("This ray is not in the page. With DIR as the run's folder, this adds it: ", element("code", {}, command));
-  } else {
-    byId("command").replaceChildren(`Sample ${sample} has no ray along ${direction}: ${status}.`);
+function rowFilter() {
+  const tests = [];
+  for (const name of CHOICES) {
+    const wanted = filterBox(name).value;
+    if (wanted !== "") tests.push((row) => COLUMNS[name].text(row) === wanted);
   }
+  const margin = (row) => COLUMNS.margin.value(row) ?? NaN;
+  const least = readDistance(filterBox("least").value);
+  const most = readDistance(filterBox("most").value);
+  if (!Number.isNaN(least)) tests.push((row) => margin(row) >= least);
+  if (!Number.isNaN(most)) tests.push((row) => margin(row) <= most);
+  return (row) => tests.every((test) => test(row));
+}
+
+// Empty cells come last either way.
+function rowOrder() {
+  const keys = INPUTS.sample.map((_, row) => COLUMNS[listing.sort].value(row));
+  const sign = listing.isDescending ? -1 : 1;
+  return (first, second) => {
+    if (keys[first] === keys[second]) return first - second;
+    if (keys[first] === null) return 1;
+    if (keys[second] === null) return -1;
+    return keys[first] < keys[second] ? -sign : sign;
+  };
+}
+
+function selectRows() {
+  listing.rows = [...INPUTS.sample.keys()].filter(rowFilter()).sort(rowOrder());
+}
+
+function pageCount() {
+  return Math.max(1, Math.ceil(listing.rows.length / PAGE_ROWS));
+}
+
+function closeAnswer() {
+  const line = rowAnswer.closest("tr");
+  rowAnswer.replaceChildren();
+  byId("rows").after(rowAnswer);
+  line?.remove();
+}
+
+function answerUnder(line, row) {
+  const wasOpen = line.nextElementSibling?.contains(rowAnswer);
+  closeAnswer();
+  if (wasOpen) return;
+  const cell = element("td", { colSpan: line.cells.length }, rowAnswer);
+  line.after(element("tr", { className: "answer" }, cell));
+  rowAnswer.replaceChildren(...aboutAbsentRow(row));
+  rowAnswer.scrollIntoView({ block: "nearest" });
+}
+
+// The history gets its entry first, so that Back returns to the table.
+function openInExplorer(ray) {
+  closeAnswer();
+  chooseRay(ray);
+  byId("explorer").scrollIntoView();
+  byId("ray").focus({ preventScroll: true });
+}
+
+function tableRow(row) {
+  const cells = Object.values(COLUMNS).map((column) => element("td", {}, column.text(row)));
+  const line = element("tr", {}, ...cells);
+  const sample = COLUMNS.sample.text(row);
+  const ray = embeddedRay(keyOfRay(rayOfRow(row)));
+  let ariaLabel = `About sample ${sample}`;
+  if (ray) {
+    ariaLabel = `Open sample ${sample}`;
+    line.className = "opens";
+    line.onclick = () => openInExplorer(ray);
+  } else {
+    line.onclick = () => answerUnder(line, row);
+  }
+  // The button is for the keyboard. Its click reaches the row.
+  cells[0].replaceChildren(button(sample, null, { className: "plain", ariaLabel }));
+  return line;
+}
+
+function showSortOrder() {
+  for (const heading of byId("rows").tHead.rows[0].cells) {
+    if (heading.textContent !== listing.sort) heading.ariaSort = "none";
+    else heading.ariaSort = listing.isDescending ? "descending" : "ascending";
+  }
+}
+
+function aboutPage(first, shown) {
+  if (shown === 0) return "No row matches.";
+  const numbers = [first + 1, first + shown, listing.rows.length];
+  const [from, to, all] = numbers.map((number) => number.toLocaleString("en"));
+  return `${from} to ${to} of ${all}`;
 }
 
 function showRows() {
-  const { rows } = listing;
-  const pages = Math.max(1, Math.ceil(rows.length / PAGE_ROWS));
-  listing.page = Math.min(Math.max(listing.page, 0), pages - 1);
   const first = listing.page * PAGE_ROWS;
-  const cell = (row, name) => {
-    const text = COLUMNS[name].text(row);
-    return element("td", {}, name === "sample" ? element("button", { type: "button", className: "plain", ariaLabel: `Open sample ${text}` }, text) : text);
-  };
-  const line = (row) => element("tr", { onclick: () => openRow(row) }, ...Object.keys(COLUMNS).map((name) => cell(row, name)));
-  byId("rows").tBodies[0].replaceChildren(...rows.slice(first, first + PAGE_ROWS).map(line));
-  for (const heading of byId("rows").tHead.rows[0].cells) {
-    heading.ariaSort = heading.textContent !== listing.sort ? "none" : listing.down ? "descending" : "ascending";
-  }
-  const [from, to, all] = [first + 1, Math.min(first + PAGE_ROWS, rows.length), rows.length].map((n) => n.toLocaleString("en"));
-  byId("showing").textContent = rows.length ? `${from} to ${to} of ${all}` : "No row matches.";
-  [byId("previous").disabled, byId("next").disabled] = [listing.page === 0, listing.page === pages - 1];
+  const rows = listing.rows.slice(first, first + PAGE_ROWS);
+  closeAnswer();
+  byId("rows").tBodies[0].replaceChildren(...rows.map(tableRow));
+  showSortOrder();
+  byId("showing").textContent = aboutPage(first, rows.length);
+  byId("previous").disabled = listing.page === 0;
+  byId("next").disabled = listing.page === pageCount() - 1;
 }
 
-function changeListing(changes) {
-  Object.assign(listing, { page: 0 }, changes);
-  if (!("page" in changes)) selectRows();
+function addressOfListing() {
+  const values = Object.fromEntries(FILTERS.map((name) => [name, filterBox(name).value]));
+  values.sort = listing.isDescending ? `-${listing.sort}` : listing.sort;
+  values.page = listing.page ? listing.page + 1 : null;
+  return values;
+}
+
+function limitProblems() {
+  const texts = LIMITS.map((name) => filterBox(name).value.trim());
+  const unread = texts.filter((text) => text && Number.isNaN(readDistance(text)));
+  return unread.map((text) => `“${text}” is no distance. ${HOW_TO_WRITE_A_DISTANCE} `);
+}
+
+// `remember` is one of the two ways to change the address.
+function showPage(page, remember) {
+  listing.page = page;
   showRows();
-  const filters = Object.fromEntries(FILTERS.map((name) => [name, byId(`filter-${name}`).value]));
-  address.set({ ...filters, sort: (listing.down ? "-" : "") + listing.sort, page: listing.page ? listing.page + 1 : null });
+  showNotice("inputs-notice", []);
+  remember("inputs", addressOfListing());
 }
 
-function showAddressedRows() {
-  for (const name of FILTERS) byId(`filter-${name}`).value = address.get(name) ?? "";
-  const [, down, sort] = /^(-?)(.*)$/s.exec(address.get("sort") ?? "");
-  Object.assign(listing, { sort: Object.hasOwn(COLUMNS, sort) ? sort : "margin", down: Boolean(down), page: (parseInt(address.get("page")) || 1) - 1 });
+function filterAgain(remember) {
   selectRows();
-  showRows();
+  showPage(0, remember);
 }
 
-for (const name of CHOICES) {
-  const firstRows = new Map(INPUTS[name].codes.map((code, row) => [code, row]));
-  const texts = INPUTS[name].names.map((_, code) => COLUMNS[name].text(firstRows.get(code)));
-  byId(`filter-${name}`).append(element("option", { value: "" }, "all"), ...texts.map((text) => element("option", { value: text }, text)));
+function sortBy(name) {
+  listing.isDescending = name === listing.sort && !listing.isDescending;
+  listing.sort = name;
+  filterAgain(advanceAddress);
 }
-for (const name of FILTERS) byId(`filter-${name}`).oninput = () => changeListing({});
-const sortBy = (name) => changeListing({ sort: name, down: name === listing.sort && !listing.down });
-byId("rows").tHead.append(
-  element("tr", {}, ...Object.keys(COLUMNS).map((name) =>
-    element("th", { scope: "col" }, element("button", { type: "button", className: "plain", onclick: () => sortBy(name) }, name)))),
-);
-byId("previous").onclick = () => changeListing({ page: listing.page - 1 });
-byId("next").onclick = () => changeListing({ page: listing.page + 1 });
-addEventListener("hashchange", showAddressedRows);
-showAddressedRows();
+
+// Like the two functions after it, it gives a sentence for each thing that it cannot do.
+function takeFilters(values) {
+  const problems = [];
+  for (const name of LIMITS) filterBox(name).value = values.get(name) ?? "";
+  for (const name of CHOICES) {
+    let wanted = values.get(name) ?? "";
+    if (wanted && !COLUMNS[name].texts.includes(wanted)) {
+      problems.push(`The link names the ${name} “${wanted}”, which no row has, so all are shown. `);
+      wanted = "";
+    }
+    filterBox(name).value = wanted;
+  }
+  return [...problems, ...limitProblems()];
+}
+
+function takeSort(values) {
+  const text = values.get("sort") ?? USUAL_SORT;
+  const name = text.replace(/^-/, "");
+  const isKnown = Object.hasOwn(COLUMNS, name);
+  listing.sort = isKnown ? name : USUAL_SORT;
+  listing.isDescending = isKnown && name !== text;
+  if (isKnown) return [];
+  return [`The link sorts by “${name}”, which is no column. `];
+}
+
+function takePage(values) {
+  const text = values.get("page") ?? "1";
+  const page = clamp(parseInt(text) || 1, 1, pageCount());
+  listing.page = page - 1;
+  if (String(page) === text) return [];
+  return [`The link names page ${text} of ${pageCount()}, so page ${page} is shown. `];
+}
+
+function showAddressedRows(values) {
+  const problems = [...takeFilters(values), ...takeSort(values)];
+  selectRows();
+  problems.push(...takePage(values));
+  const hasExplorer = EXPLORER.rays.length > 0;
+  if (values.has("ray") && !hasExplorer) problems.push(...aboutMissingRay(values.get("ray")));
+  showRows();
+  showNotice("inputs-notice", problems);
+}
+
+function setUpTable() {
+  for (const name of CHOICES) {
+    const options = COLUMNS[name].texts.map((text) => element("option", { value: text }, text));
+    filterBox(name).append(element("option", { value: "" }, "all"), ...options);
+    filterBox(name).onchange = () => filterAgain(advanceAddress);
+  }
+  for (const name of LIMITS) {
+    filterBox(name).oninput = () => filterAgain(amendAddress);
+    filterBox(name).onchange = () => showNotice("inputs-notice", limitProblems());
+  }
+  const headings = Object.keys(COLUMNS).map((name) => {
+    const sorter = button(name, () => sortBy(name), { className: "plain" });
+    return element("th", { scope: "col" }, sorter);
+  });
+  byId("rows").tHead.append(element("tr", {}, ...headings));
+  byId("previous").onclick = () => showPage(listing.page - 1, advanceAddress);
+  byId("next").onclick = () => showPage(listing.page + 1, advanceAddress);
+  // A link to a ray comes here only if the page has no explorer.
+  const keys = [...FILTERS, "sort", "page", "ray"];
+  addressedParts.push({ id: "inputs", keys, show: showAddressedRows });
+}
+
+setUpTable();

@@ -1,98 +1,143 @@
 // Draws inputs, rays and attribution maps: as pictures if they are, otherwise as lines.
 
+const WHITE_LEVEL = 255;
+const RAISED = [200, 30, 30];
+const LOWERED = [20, 90, 190];
+// A few extreme values would otherwise leave the rest of a signed picture white.
+const SHARE_BELOW_FULL_COLOUR = 0.99;
+// An input that strays further than this from the model's bounds is drawn on its own scale.
+const SLACK_OF_BOUNDS = 0.01;
+const WIDEST_BOUNDS = 1e9;
+
+const LINES = { width: 480, height: 320, padding: 15, dot: 12, mostDots: 40, mostThick: 400 };
+const LINE_COLOURS = { before: "#98a1b0", after: "#2b8fd0", change: "#d55e00" };
+
 function decode({ shape, low, high, data, values }) {
   if (values) return { shape, values };
-  const bytes = Uint8Array.from(atob(data), (c) => c.charCodeAt(0));
-  const size = shape.reduce((a, b) => a * b);
-  const [levels, top] = bytes.length === size ? [bytes, 255] : [new Uint16Array(bytes.buffer), 65535];
-  return { shape, low, high, values: Float32Array.from(levels, (level) => low + (level / top) * (high - low)) };
+  const bytes = Uint8Array.from(atob(data), (character) => character.charCodeAt(0));
+  const size = shape.reduce((product, side) => product * side);
+  const levels = bytes.length === size ? bytes : new Uint16Array(bytes.buffer);
+  const top = 2 ** (8 * levels.BYTES_PER_ELEMENT) - 1;
+  const decoded = Float32Array.from(levels, (level) => low + (level / top) * (high - low));
+  return { shape, low, high, values: decoded };
 }
 
+// `colourAt` gives red, green and blue for the place of a pixel.
 function paint(canvas, shape, colourAt) {
-  [canvas.height, canvas.width] = shape.slice(-2);
+  canvas.height = shape.at(-2);
+  canvas.width = shape.at(-1);
   const context = canvas.getContext("2d");
   const image = context.createImageData(canvas.width, canvas.height);
-  for (let i = 0; i < canvas.width * canvas.height; i++) image.data.set([...colourAt(i), 255], 4 * i);
+  for (let place = 0; place < canvas.width * canvas.height; place++) {
+    image.data.set([...colourAt(place), WHITE_LEVEL], 4 * place);
+  }
   context.putImageData(image, 0, 0);
 }
 
-function drawLines(canvas, series) {
-  [canvas.width, canvas.height] = [480, 320];
+// Each of the `lines` has `values` and a `colour`.
+function drawLines(canvas, lines) {
+  const { width, height, padding, dot } = LINES;
+  canvas.width = width;
+  canvas.height = height;
   const context = canvas.getContext("2d");
-  const all = series.flatMap(([values]) => [...values]);
+  const all = lines.flatMap((line) => [...line.values]);
   const low = Math.min(...all);
   const span = Math.max(...all) - low || 1;
-  context.lineWidth = all.length > 400 ? 2 : 4;
-  for (const [values, colour] of series) {
-    context.strokeStyle = context.fillStyle = colour;
+  context.lineWidth = all.length > LINES.mostThick ? 2 : 4;
+  for (const { values, colour } of lines) {
+    context.strokeStyle = colour;
+    context.fillStyle = colour;
     context.beginPath();
-    values.forEach((value, i) => {
-      const [x, y] = [((i + 0.5) / values.length) * 480, 305 - ((value - low) / span) * 290];
+    values.forEach((value, place) => {
+      const x = ((place + 0.5) / values.length) * width;
+      const y = height - padding - ((value - low) / span) * (height - 2 * padding);
       context.lineTo(x, y);
-      if (values.length <= 40) context.fillRect(x - 6, y - 6, 12, 12);
+      if (values.length <= LINES.mostDots) context.fillRect(x - dot / 2, y - dot / 2, dot, dot);
     });
     context.stroke();
   }
 }
 
-function drawInput(canvas, x, values = x.values) {
-  if (x.shape.length < 2) return drawLines(canvas, [[x.values, "#b8bec9"], [values, "#0072b2"]]);
+function blackAndWhite(input) {
   const [least, most] = EXPLORER.bounds;
-  const [low, high] = x.low < least - 0.01 || x.high > most + 0.01 || most - least > 1e9 ? [x.low, x.high] : [least, most];
-  const plane = x.shape.length === 3 && x.shape[0] === 3 ? values.length / 3 : 0;
-  paint(canvas, x.shape, (i) => [0, 1, 2].map((c) => ((values[i + c * plane] - low) / (high - low)) * 255));
+  const strays = input.low < least - SLACK_OF_BOUNDS || input.high > most + SLACK_OF_BOUNDS;
+  if (strays || most - least > WIDEST_BOUNDS) return [input.low, input.high];
+  return [least, most];
 }
 
-// Gives the mean change over the channels that has the fullest colour.
+// `values` are those of the input after a change.
+function drawInput(canvas, input, values = input.values) {
+  if (input.shape.length < 2) {
+    drawLines(canvas, [
+      { values: input.values, colour: LINE_COLOURS.before },
+      { values, colour: LINE_COLOURS.after },
+    ]);
+    return;
+  }
+  const [black, white] = blackAndWhite(input);
+  const isInColour = input.shape.length === 3 && input.shape[0] === 3;
+  const channelStride = isInColour ? values.length / 3 : 0;
+  const levelAt = (place) => ((values[place] - black) / (white - black)) * WHITE_LEVEL;
+  paint(canvas, input.shape, (place) =>
+    [0, 1, 2].map((channel) => levelAt(place + channel * channelStride)),
+  );
+}
+
+// Gives the mean change over the channels that has the fullest colour, or null for lines.
 function drawSigned(canvas, { shape, values }) {
-  if (shape.length < 2) return drawLines(canvas, [[values.map(() => 0), "#b8bec9"], [values, "#b84a00"]]);
+  if (shape.length < 2) {
+    drawLines(canvas, [
+      { values: values.map(() => 0), colour: LINE_COLOURS.before },
+      { values, colour: LINE_COLOURS.change },
+    ]);
+    return null;
+  }
   const sums = new Array(shape.at(-1) * shape.at(-2)).fill(0);
-  values.forEach((value, i) => (sums[i % sums.length] += value));
-  // A few extreme values would otherwise leave the rest white.
-  const sizes = sums.map(Math.abs).sort((a, b) => a - b);
-  const scale = sizes[Math.floor(0.99 * (sizes.length - 1))] || sizes.at(-1) || 1;
-  paint(canvas, shape, (i) => {
-    const strength = Math.min(1, Math.abs(sums[i]) / scale);
-    return (sums[i] > 0 ? [200, 30, 30] : [20, 90, 190]).map((full) => 255 + (full - 255) * strength);
+  values.forEach((value, place) => {
+    sums[place % sums.length] += value;
   });
-  return (scale * sums.length) / values.length;
+  const sizes = sums.map(Math.abs).sort((first, second) => first - second);
+  const usual = sizes[Math.floor(SHARE_BELOW_FULL_COLOUR * (sizes.length - 1))];
+  const fullest = usual || sizes.at(-1) || 1;
+  paint(canvas, shape, (place) => {
+    const strength = Math.min(1, Math.abs(sums[place]) / fullest);
+    const colour = sums[place] > 0 ? RAISED : LOWERED;
+    return colour.map((level) => WHITE_LEVEL + (level - WHITE_LEVEL) * strength);
+  });
+  const channels = values.length / sums.length;
+  return fullest / channels;
 }
 
-function thumbnail(caption, draw, picture) {
+// A tile is a `canvas` and its `caption`. A signed one also names the two `ends` of its key.
+function blankTile(caption) {
   const canvas = element("canvas", { role: "img", ariaLabel: caption });
-  draw(canvas, picture);
-  return element("figure", {}, canvas, element("figcaption", {}, caption));
+  return { canvas, caption, ends: null };
 }
 
-// A signed picture with its key. `times` turns its values into the change that they stand for.
-function keyed(caption, picture, times) {
-  const canvas = element("canvas", { role: "img", ariaLabel: caption });
-  const full = drawSigned(canvas, picture);
-  if (!full) return element("figure", {}, canvas, element("figcaption", {}, caption));
-  const ends = times === undefined ? ["against", "for"] : ["−", "+"].map((sign) => sign + short(full * times, 2));
-  const key = [element("div", { className: "key" }), element("div", {}, ...ends.map((end) => element("span", {}, end)))];
-  return element("figure", {}, canvas, element("figcaption", {}, ...key, caption));
+function inputTile(caption, input, values) {
+  const tile = blankTile(caption);
+  drawInput(tile.canvas, input, values);
+  return tile;
 }
 
-const MOST_FEATURES = 12;
-
-function featureTable(before, after) {
-  const scale = EXPLORER.per_feature?.scale;
-  const rows = [...before].map((from, i) => ({ name: EXPLORER.features[i] ?? `feature ${i}`, from, change: after[i] - from, size: Math.abs(after[i] - from) / (scale?.[i] ?? 1) }));
-  const moved = rows.filter((row) => row.size > 0).sort((a, b) => b.size - a.size);
-  const line = (tag, ...cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
-  const body = (moved.length ? moved : rows).slice(0, MOST_FEATURES).map(({ name, from, change }) =>
-    line("td", name, short(from), short(from + change), `${change > 0 ? "+" : ""}${short(change, 2)}`),
-  );
-  const order = scale ? "The largest changes for their scale are first." : "The largest changes are first.";
-  const caption = `${moved.length} of ${rows.length} features moved. ${moved.length ? order : ""}`;
-  return [element("table", {}, line("th", "feature", "was", "now", "change"), ...body), element("p", { className: "caption" }, caption)];
+function changeTile(caption, change) {
+  const tile = blankTile(caption);
+  const fullest = drawSigned(tile.canvas, change);
+  if (fullest !== null) tile.ends = [`−${short(fullest, 2)}`, `+${short(fullest, 2)}`];
+  return tile;
 }
 
-for (const { sample, name, x, maps } of EXPLORER.gallery) {
-  const tiles = maps.map(({ direction, kind, margin, values }) =>
-    thumbnail(`${direction.replaceAll("_", "_\u200b")}${kind === "map" ? " map" : ""}\n${margin === null ? "no flip" : `ε ${short(margin, 3)}`}`, drawSigned, decode(values)),
-  );
-  const input = thumbnail(`sample ${sample}\nclass ${name}`, drawInput, decode(x));
-  byId("gallery").append(element("div", { className: "thumbs" }, input, ...tiles));
+function attributionTile(map) {
+  const tile = changeTile("attribution map", map);
+  if (tile.ends) tile.ends = ["against", "for"];
+  return tile;
+}
+
+function asFigure({ canvas, caption, ends }) {
+  const below = element("figcaption", {}, caption);
+  if (ends) {
+    const words = element("div", {}, ...ends.map((end) => element("span", {}, end)));
+    below.prepend(element("div", { className: "key" }), words);
+  }
+  return element("figure", {}, canvas, below);
 }

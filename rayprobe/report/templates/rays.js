@@ -1,0 +1,116 @@
+// What the page knows of a ray, and how it says so.
+// The class comes from the list of crossings, so it is right however narrow a stretch is.
+
+const GUARANTEES = {
+  proved: "proved: there is no earlier flip on this ray",
+  located: "located: exact, but an earlier flip may exist",
+  bracketed: "bracketed: an earlier flip may exist",
+};
+// A step into a stretch goes this share of its start past that start, or else to its middle.
+const STEP_INTO_A_STRETCH = 0.002;
+// The usual view reaches this many times as far as the margin, and as a ray's return.
+const PAST_THE_MARGIN = 2;
+const PAST_THE_RETURN = 1.2;
+
+function keyOfRay({ sample, direction, draw }) {
+  return `${sample}:${direction}:${draw}`;
+}
+
+function embeddedRay(key) {
+  return EXPLORER.rays.find((ray) => keyOfRay(ray) === key);
+}
+
+function stretchAt(ray, eps) {
+  return ray.stretches.findLastIndex((stretch, place) => place === 0 || stretch.from < eps);
+}
+
+function stretchEnd(ray, place) {
+  return ray.stretches[place + 1]?.from ?? ray.eps_max;
+}
+
+function justInside(ray, place) {
+  const { from } = ray.stretches[place];
+  const halfway = (stretchEnd(ray, place) - from) / 2;
+  return from + Math.min(halfway, STEP_INTO_A_STRETCH * from);
+}
+
+function justPastTheFlip(ray) {
+  if (ray.margin === null) return 0;
+  const place = ray.stretches.findIndex((stretch, at) => at > 0 && stretch.from >= ray.margin);
+  return place < 0 ? 0 : justInside(ray, place);
+}
+
+function usualEnd(ray) {
+  let end = PAST_THE_MARGIN * (ray.margin || Infinity);
+  if (ray.why.includes("comes back")) end = Math.max(end, PAST_THE_RETURN * stretchEnd(ray, 1));
+  return Math.min(end, ray.eps_max);
+}
+
+// The place of the nearest ε at which the layers were read, within the same stretch.
+function nearestReading(ray, eps) {
+  const stretch = stretchAt(ray, eps);
+  const gapTo = (at) => (stretchAt(ray, at) === stretch ? Math.abs(at - eps) : Infinity);
+  const gaps = ray.eps.map(gapTo);
+  return gaps.indexOf(Math.min(...gaps));
+}
+
+function pointAlong(input, direction, eps) {
+  const own = EXPLORER.per_feature;
+  const [low, high] = EXPLORER.clip ?? [-Infinity, Infinity];
+  return input.values.map((value, place) => {
+    const moved = value + eps * direction.values[place];
+    return clamp(moved, own?.low?.[place] ?? low, own?.high?.[place] ?? high);
+  });
+}
+
+function flipInBrief(margin) {
+  return margin === null ? "no flip" : `ε ${short(margin, 3)}`;
+}
+
+function labelOfRay(ray) {
+  const facts = [`sample ${ray.sample}`];
+  if (ray.draw) facts.push(`draw ${ray.draw}`);
+  facts.push(`class ${ray.stretches[0].name}`, flipInBrief(ray.margin));
+  if (ray.plane) facts.push(WITH_PLANE);
+  return `${ray.direction}, ${ray.why.join(", ")}: ${facts.join(", ")}`;
+}
+
+function aboutFlip(ray) {
+  if (ray.margin === null) {
+    const how = ray.guarantee === "proved" ? "proved" : "none was seen";
+    if (ray.is_path) return `It survives the whole path (${how}).`;
+    return `No flip up to ε = ${short(ray.eps_max)} (${how}).`;
+  }
+  let where = `ε = ${short(ray.margin, 6)}`;
+  if (ray.is_path) where += `, ${Math.round((100 * ray.margin) / ray.eps_max)}% of the way`;
+  return `First flip at ${where} (${GUARANTEES[ray.guarantee]}).`;
+}
+
+function aboutRay(ray) {
+  const sentences = [aboutFlip(ray)];
+  if (ray.nearest !== null) {
+    sentences.push(`The nearest boundary is at most ${short(ray.nearest, 3)} away.`);
+  }
+  if (ray.margin !== null && !ray.crossings_proved) {
+    sentences.push("Later changes of class are those that were seen.");
+  }
+  if (ray.path) sentences.push(ray.path);
+  return sentences.join(" ");
+}
+
+function aboutDepth(ray, eps) {
+  const reading = nearestReading(ray, eps);
+  const depth = ray.depth[reading];
+  const where = `(read at ε = ${short(ray.eps[reading], 5)})`;
+  if (depth === null) return `Never locks: at this ε the last probe disagrees ${where}.`;
+  let text = `Depth ${depth}: the probes agree from ${EXPLORER.rungs[depth]} on`;
+  if (depth > 0 && ray.unreadable[depth - 1]) text += ", but the layer before is unreadable";
+  return `${text} ${where}.`;
+}
+
+function aboutPreview(ray) {
+  const shown = ray.x.shape.slice(-2).join(" × ");
+  const whole = EXPLORER.shape.slice(-2).join(" × ");
+  if (ray.x.shape.length < 2 || shown === whole) return "";
+  return `A preview of ${shown}, averaged down from ${whole}.`;
+}
