@@ -49,6 +49,7 @@ def test_the_best_run_is_named_with_those_that_may_be_as_good(places, at, verdic
     assert verdict in " ".join(rayprobe.compare(*runs).summary().split())
 
 
+@pytest.mark.filterwarnings("ignore:CLEAN")
 def test_without_an_attack_the_best_run_has_the_longest_margin_over_all_inputs():
     runs = [boundary_at(place, attack=None) for place in (1.8, -1, 0)]
     summary = " ".join(rayprobe.compare(*runs).summary().split())

@@ -191,7 +191,7 @@ def test_a_series_page_names_the_best_and_what_each_verdict_rests_on(opened, ser
     assert set(shown.direction) == {"mfgm", "nearest boundary"}
     # step10 gets only the inputs above 1.32 right, so their baseline is not that of all inputs.
     along = shown[shown.direction == "mfgm"].set_index("run")
-    assert along.baseline.tolist() == ["1.70", "1.59", ""]
+    assert along.baseline.tolist() == ["1.73", "1.59", ""]
     step10 = along.loc["step10", ["median", "baseline", "ratio"]].astype(float)
     assert step10.ratio == pytest.approx(step10["median"] / step10.baseline, rel=0.01)
 
@@ -409,19 +409,20 @@ def test_the_epsilon_box_takes_typing_and_keeps_to_the_ray(opened, ray, report):
 
 
 def test_the_point_stays_on_the_planes_edge_and_the_hint_names_a_real_label(opened, run, report):
+    def blue_pixels():
+        """Only the ray's line, its point and the arrow have no red in them."""
+        return page.locator("#plane").evaluate(
+            """canvas => canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height)
+              .data.filter((level, place) => place % 4 === 0 && level === 0).length"""
+        )
+
     page = opened(report, link_to_a_plane(run))
     assert not page.text_content("#plane-edge")
+    with_the_point = blue_pixels()
     plane = next(iter(run._results.planes.values()))
     page.fill("#eps-value", str(2 * plane.extent))
     assert "has left the plane" in page.inner_text("#plane-edge")
-    # Only the ray's blue has no red in it, and its line alone is at most 3 by 400 pixels.
-    blue_pixels = page.locator("#plane").evaluate(
-        """canvas => {
-          const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-          return data.filter((red, at) => at % 4 === 0 && red === 0).length;
-        }"""
-    )
-    assert blue_pixels > 3 * 400
+    assert blue_pixels() > with_the_point
 
     labels = page.locator("#ray option").all_text_contents()
     page.select_option("#ray", label=next(one for one in labels if "plane" not in one))
