@@ -178,3 +178,7 @@ def test_features_are_read_on_the_runs_device(model, tmp_path):
         analyze(model, data, tmp_path / "run", device=device)
     stored = with_options(model, head=tmp_path / "run")
     assert (stored.module(data[0]).argmax(1) == data[1]).float().mean() > 0.7
+
+
+def test_the_models_accuracy_leaves_out_the_heads_inputs(model, tmp_path):
+    assert analyze(model, clusters(20), tmp_path / "run").info["held_out"]["n"] == 10

@@ -54,6 +54,7 @@ class Plan:
         self.network = network
         self.settings = settings
         self.kept = kept
+        self.seen_by_head = seen_by_head
         self.classes = Classes(kept or list(range(network.classes)))
         self.split = data.analysed
         self.training = data.training

@@ -22,13 +22,28 @@ _INPUTS_AT_ONCE = 32
 def clean_accuracy(plan: Plan) -> Accuracy:
     """The model's accuracy, for a run that has no probes."""
     settings = plan.settings
-    samples = sampling.shuffled(plan.split, settings.seed)
+    samples = _unseen_by_head(plan)
     if settings.indices is not None or settings.command == "evaluate":
         samples = plan.samples[:_MOST_CHOSEN_INPUTS]  # No more is asked for than a look at those.
     rungs = Rungs(plan.network, Probes(plan.features.value, probe=None))
     held_out = HeldOut(rungs, rungs, fitted_on=(), classes=plan.classes)
     held_out.score(plan.reader, samples[: plan.network.defaults.held_out_inputs], settings.progress)
     return held_out.accuracy
+
+
+def _unseen_by_head(plan: Plan) -> list[int]:
+    """The split's shuffled order. A head's own inputs would flatter the model's accuracy."""
+    order = sampling.shuffled(plan.split, plan.settings.seed)
+    if not plan.seen_by_head:
+        return order
+    unseen: list[int] = []
+    for batch in plan.reader.batches(order, _INPUTS_AT_ONCE):
+        for sample, x in zip(batch.readable, batch.x, strict=True):
+            if sampling.input_hash(x) not in plan.seen_by_head:
+                unseen.append(sample)
+        if len(unseen) >= plan.network.defaults.held_out_inputs:
+            break
+    return unseen
 
 
 def seconds_for_probes(plan: Plan) -> float:
@@ -87,7 +102,7 @@ class FittedProbes:
     def score(self) -> Scored:
         plan = self._plan
         network = plan.network
-        samples = sampling.shuffled(plan.split, plan.settings.seed)
+        samples = _unseen_by_head(plan)
         if plan.training is None:
             fitted_on = set(self.data.samples)
             samples = [sample for sample in samples if sample not in fitted_on]
