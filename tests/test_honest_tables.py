@@ -62,12 +62,11 @@ def test_an_attack_that_finds_nothing_is_not_credited_with_the_flips_of_others()
     assert not any("masked" in text for text in (summary, latex))
 
 
-def test_a_random_model_gets_no_robust_accuracy():
+def test_single_draws_of_a_random_model_give_no_robust_accuracy():
     layer, x = balanced()
     noisy = Apply(lambda x, layer: layer(x + 0.3 * torch.randn_like(x)), layer)
-    for refused in (lambda: evaluate(noisy, x), lambda: analyze(noisy, x, at=0.1)):
-        with pytest.raises(RayprobeError, match="lucky draw"):
-            refused()
+    with pytest.raises(RayprobeError, match="lucky draw"):
+        analyze(noisy, x, at=0.1)
     run = analyze(noisy, x[:6], directions=["mfgm"], attack="deepfool")
     for name in ("robust_accuracy", "accuracy"):
         with pytest.raises(RayprobeError, match="lucky draw"):

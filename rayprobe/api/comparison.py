@@ -79,6 +79,11 @@ def compare(*runs: Run | str | os.PathLike[str]) -> Comparison:
     if is_series:
         by_name = {name: by_name[name] for name in sorted(steps, key=lambda one: steps[one].number)}
 
+    if without_rays := [name for name, run in by_name.items() if not run.directions]:
+        raise comparability.refusal(
+            f"{without_rays[0]} only decided its budgets. `rayprobe table` sets such runs side by "
+            "side."
+        )
     ready = {name: run for name, run in by_name.items() if comparability.has_results(run)}
     waiting = [name for name in by_name if name not in ready]
     if waiting and (len(ready) < 2 or not is_series):

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import rayprobe
-from rayprobe.cli import analyze, inspect, plugins, reports
+from rayprobe.cli import analyze, inspect, plugins, reports, tables
 from rayprobe.common.errors import RayprobeError, RayprobeWarning, printable
 
 app = typer.Typer(
@@ -24,7 +24,8 @@ app.command()(inspect.verify)
 app.command()(inspect.taps)
 app.command()(reports.report)
 app.command()(reports.compare)
-app.command()(reports.export)
+app.command()(tables.table)
+app.command()(tables.export)
 app.add_typer(plugins.app, name="plugins")
 
 

@@ -1,12 +1,12 @@
 """`rayprobe analyze` and `rayprobe evaluate`."""
 
-from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import rayprobe
 from rayprobe.cli.shared import RUNS, ModelName, Plugin, option, with_flags
+from rayprobe.cli.tables import Format
 from rayprobe.common.errors import RayprobeError, printable
 from rayprobe.schema.settings import Evaluation, Settings
 
@@ -22,12 +22,6 @@ Checkpoints = Annotated[
         metavar="PATH",
     ),
 ]
-
-
-class Format(StrEnum):
-    TEXT = "text"
-    CSV = "csv"
-    LATEX = "latex"
 
 
 @with_flags(Settings)
@@ -129,10 +123,14 @@ def _runs(
 
 def _show(runs: "list[Run]", settings: Settings) -> None:
     from rayprobe.cli.series import PAGE, folder_of
+    from rayprobe.report import grids, papers
     from rayprobe.store.folder import REPORT
 
     if len(runs) == 1:
         typer.echo(f"{runs[0].summary()}\n\nReport: {runs[0].folder / REPORT}")
+        return
+    if not runs[0]._results.directions:  # Without rays there is nothing to pair.
+        typer.echo(papers.as_text(grids.of_models([run._reported for run in runs])))
         return
     # The page keeps its name as the series grows, so that no earlier one is left behind.
     if folder := folder_of(settings):

@@ -9,7 +9,6 @@ import typer
 import rayprobe
 from rayprobe.cli.shared import RUNS
 from rayprobe.common.errors import RayprobeError
-from rayprobe.common.wording import count
 
 # A direction's own options contain colons, but never a bare number after one.
 _RAY = re.compile(r"(\d+)(?::(.+?))?(?::(\d+))?")
@@ -64,37 +63,6 @@ def report(
     mend_tables(run._reported)
     path = run.report(out, added, fragile=fragile, of_class=of_class, reset_rays=reset_rays)
     typer.echo(f"{run.summary()}\n\nReport: {path}")
-
-
-def export(
-    folder: Annotated[Path, typer.Argument(help="A run folder.", metavar="DIR")],
-    at: Annotated[str, typer.Option(help="The budget, such as 0.5 or 8/255.", metavar="EPS")],
-    to: Annotated[
-        Path,
-        typer.Option(help="A .npz file for arrays, or a folder for PNG files.", metavar="PATH"),
-    ],
-    quantise: Annotated[
-        bool, typer.Option("--quantise", help="Keep arrays to 8 bits, as PNG files always are.")
-    ] = False,
-) -> None:
-    """Save the adversarial point of every input that is not robust at a budget."""
-    from rayprobe.results.exporting import export_points
-    from rayprobe.schema.values import budget
-
-    results = rayprobe.load(folder)._results
-    selection = export_points(results, budget(at), to.expanduser(), quantise)
-    attacked = int(selection.table.attacked.sum())
-    typer.echo(f"Wrote {count(attacked, 'adversarial point')} to {to}.")
-    if unchanged := len(selection.table) - attacked:
-        typer.echo(
-            f"It also holds {count(unchanged, 'unchanged input')} that the model already gets "
-            "wrong, with `attacked` false."
-        )
-    if selection.lost:
-        typer.echo(
-            f"Left out {selection.lost:,} that do not flip within the budget once they are rounded "
-            "to 8 bits."
-        )
 
 
 def compare(

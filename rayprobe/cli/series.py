@@ -20,11 +20,22 @@ from rayprobe.runs.executors import executor_for
 from rayprobe.schema.settings import Settings
 from rayprobe.store.folder import HELD_OUT, INFO, PLANES, REPORT, TABLE, Store
 from rayprobe.store.part_files import FOLDERS
+from rayprobe.zoo.heads import HEAD_FILE
 
 PAGE = "comparison-series.html"
 _REPLACED = "replaced"
 # `run.json` goes last, so that a move that was interrupted is taken up again.
-_FILES_OF_A_RUN = (*FOLDERS, *papers.FILES, TABLE, REPORT, PLANES, HELD_OUT, ADDED_RAYS, INFO)
+_FILES_OF_A_RUN = (
+    *FOLDERS,
+    *papers.FILES,
+    TABLE,
+    REPORT,
+    PLANES,
+    HELD_OUT,
+    HEAD_FILE,
+    ADDED_RAYS,
+    INFO,
+)
 
 
 def folder_of(settings: Settings) -> Path | None:
@@ -68,7 +79,8 @@ def analyze_series(
             if folder is not None:
                 out = folder / own
                 _make_room(folder, own, steps[own], weights)
-            run = analyze_into(model, replace(settings, out=out), parent, executor)
+            label = settings.name and f"{settings.name} {own}"
+            run = analyze_into(model, replace(settings, out=out, name=label), parent, executor)
             if folder is not None:
                 (folder / PAGE).unlink(missing_ok=True)  # It may predate this run.
             if _move_to_step(run._results.store, steps[own]):

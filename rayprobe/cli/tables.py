@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import rayprobe
-from rayprobe.common.errors import RayprobeError, printable
+from rayprobe.common.errors import RayprobeError
 from rayprobe.common.wording import count
 
 
@@ -28,9 +28,14 @@ def table(
     """Print one table of robust accuracy for several models, norms and attacks."""
     from rayprobe.report import grids, papers
     from rayprobe.report.latex import as_latex
+    from rayprobe.report.subject import Reported
+    from rayprobe.results.reading import Results
+    from rayprobe.results.series_folder import in_order
     from rayprobe.results.spreadsheets import as_csv
 
-    runs = [rayprobe.load(run)._reported for folder in folders for run in runs_in(folder)]
+    runs = [
+        Reported(Results(store)) for folder in folders for store in in_order(folder.expanduser())
+    ]
     for run in runs:
         if run.record.attack is None or not run.budgets:
             raise RayprobeError(
@@ -42,3 +47,42 @@ def table(
         return
     content = as_csv(grids.as_rows(grid)) if form is Format.CSV else as_latex(grid)
     typer.echo("\n".join(content.decode().splitlines()))
+
+
+def export(
+    folder: Annotated[Path, typer.Argument(help="A run folder.", metavar="DIR")],
+    at: Annotated[str, typer.Option(help="The budget, such as 0.5 or 8/255.", metavar="EPS")],
+    to: Annotated[
+        Path,
+        typer.Option(help="A .npz file for arrays, or a folder for PNG files.", metavar="PATH"),
+    ],
+    quantise: Annotated[
+        bool, typer.Option("--quantise", help="Keep arrays to 8 bits, as PNG files always are.")
+    ] = False,
+    full_budget: Annotated[
+        bool,
+        typer.Option(
+            "--full-budget", help="Lengthen each change to the budget, so that it transfers better."
+        ),
+    ] = False,
+) -> None:
+    """Save the adversarial point of every input that is not robust at a budget."""
+    from rayprobe.results.exporting import export_points
+    from rayprobe.schema.values import budget
+
+    results = rayprobe.load(folder)._results
+    selection = export_points(results, budget(at), to.expanduser(), quantise, full_budget)
+    attacked = int(selection.table.attacked.sum())
+    typer.echo(f"Wrote {count(attacked, 'adversarial point')} to {to}.")
+    if full_budget:
+        typer.echo("They are stretched past the points that were checked, and may not all flip.")
+    if unchanged := len(selection.table) - attacked:
+        typer.echo(
+            f"It also holds {count(unchanged, 'unchanged input')} that the model already gets "
+            "wrong, with `attacked` false."
+        )
+    if selection.lost:
+        typer.echo(
+            f"Left out {selection.lost:,} that do not flip within the budget once they are rounded "
+            "to 8 bits."
+        )

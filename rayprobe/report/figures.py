@@ -161,7 +161,7 @@ def _margins(run: Reported) -> go.Figure | None:
 
 def _accuracy(run: Reported) -> go.Figure | None:
     clean = run.statistics.clean
-    if not clean.n or not robustness.has_robust_accuracy(run.results):
+    if not clean.n or not robustness.has_curve(run.results):
         return None
     figure = go.Figure()
     table = run.statistics.accuracy

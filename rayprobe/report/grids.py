@@ -70,11 +70,15 @@ def of_models(runs: Sequence[Reported], budgets: Sequence[float] | None = None) 
         for row in _rows(run, budgets or run.budgets, by_attack=name in with_several):
             column = Column(run.settings.norm, run.results.domain, row["eps"])
             columns.setdefault(column, run)
-            attack = row["attack"] if name in with_several else " + ".join(run.results.attack_labels)
+            attack = (
+                row["attack"] if name in with_several else " + ".join(run.results.attack_labels)
+            )
             line = lines.setdefault((name, attack), Line(name, attack, clean))
             _fill(line, column, row)
     names = list(dict.fromkeys(name for name, _ in named))
-    in_order = sorted(lines.values(), key=lambda one: (names.index(one.name), one.attack == WORST_CASE))
+    in_order = sorted(
+        lines.values(), key=lambda one: (names.index(one.name), one.attack == WORST_CASE)
+    )
     return Grid("Model", named, dict(sorted(columns.items())), in_order)
 
 
@@ -112,8 +116,8 @@ def _rows(run: Reported, budgets: Sequence[float], by_attack: bool) -> list[Row]
 def _fill(line: Line, column: Column, row: Row) -> None:
     if column in line.cells and line.cells[column]["robust"] != row["robust"]:
         raise RayprobeError(
-            f"Two runs give {line.name} different figures for {line.attack} at ε = {column.eps:.4g} "
-            f"in {column.norm}. Leave one out, or run it again with another --name."
+            f"Two runs give {line.name} different figures for {line.attack} at ε = "
+            f"{column.eps:.4g} in {column.norm}. Leave one out, or run it again with another --name."
         )
     line.cells[column] = row
 

@@ -4,6 +4,7 @@ from rayprobe.common.errors import warn
 from rayprobe.common.faults import PassingFault
 from rayprobe.report import papers
 from rayprobe.report.subject import Reported
+from rayprobe.results import robustness
 from rayprobe.results.spreadsheets import as_csv
 from rayprobe.store.folder import TABLE, Store
 
@@ -13,9 +14,11 @@ def mend_tables(run: Reported) -> None:
     store = run.results.store
     if (store.folder / TABLE).is_file():
         _mend(store, TABLE, as_csv(run.results.rays))
-    for name, content_of in papers.FILES.items():
-        if (store.folder / name).is_file():
-            _mend(store, name, content_of(run))
+    present = [name for name in papers.FILES if (store.folder / name).is_file()]
+    if present and robustness.has_robust_accuracy(run.results):
+        for name, content in papers.files_of(run).items():
+            if name in present:
+                _mend(store, name, content)
 
 
 def _mend(store: Store, name: str, whole: bytes) -> None:

@@ -95,9 +95,10 @@ def classes(run: Reported) -> pd.DataFrame:
             "class": row["name"],
             "inputs": f"{row['n']:,}",
             "correct": percent(row["accuracy"], 0),
-            "median ε": number(nearest[k]["median"]) if k in nearest else "",
-            "95% interval": interval(nearest[k], "median") if k in nearest else "",
         }
+        if run.settings.curve:
+            rows[k]["median ε"] = number(nearest[k]["median"]) if k in nearest else ""
+            rows[k]["95% interval"] = interval(nearest[k], "median") if k in nearest else ""
     order = sorted(rows, key=lambda k: nearest[k]["median"] if k in nearest else 0)
     return pd.DataFrame([rows[k] for k in order])
 

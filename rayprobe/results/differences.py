@@ -143,7 +143,7 @@ class Differences(Pairing):
 
     @property
     def _has_curves(self) -> bool:
-        return all(map(robustness.has_robust_accuracy, self.runs.values()))
+        return all(map(robustness.has_curve, self.runs.values()))
 
     @cached_property
     def budgets(self) -> list[float]:

@@ -29,3 +29,16 @@ def runs_in(folder: Path) -> list[Store]:
 def checkpoints_in(folder: Path) -> list[Store]:
     """Those of its runs that belong to a series."""
     return [store for store in runs_in(folder) if step_of(store.read_record()) is not None]
+
+
+def in_order(folder: Path) -> list[Store]:
+    """The run in `folder`, or else those that lie in it, with any checkpoints by their steps."""
+    inner = runs_in(folder)
+    if (folder / INFO).exists() or not inner:
+        return [Store(folder)]
+
+    def place(store: Store) -> int:
+        step = step_of(store.read_record())
+        return 0 if step is None else step.number
+
+    return sorted(inner, key=place)

@@ -140,10 +140,9 @@ class Plan:
         """
         if self.training is not None:
             return sampling.shuffled(self.training, self.settings.seed)
-        order = sampling.shuffled(self.split, self.settings.seed)
         analysed = set(self.samples)
-        far_half = order[len(order) // 2 :]
-        return [sample for sample in reversed(far_half) if sample not in analysed]
+        far_half = sampling.far_half(self.split, self.settings.seed)
+        return [sample for sample in far_half if sample not in analysed]
 
 
 def _choose_attacks(settings: Settings) -> list[Choice]:

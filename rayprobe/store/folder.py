@@ -130,7 +130,8 @@ class Store:
             stored = Planes.model_validate_json(path.read_bytes())
         except (OSError, ValidationError):
             warn(
-                f"{path} is damaged, so its planes are left out. The same command maps them again."
+                f"{path} is damaged, so its planes are left out. The command that made the run "
+                "maps them again."
             )
             return None
         if stored.id != record.id:

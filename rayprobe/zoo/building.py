@@ -1,18 +1,17 @@
 """What every model plugin does to a network: seed it, and normalise its input."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor, nn
 
+from rayprobe.graph.randomness import global_seed
 
-@contextmanager
-def seeded() -> Iterator[None]:
-    """Makes initial weights the same in every run, and leaves the caller's random state alone."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        yield
+
+def seeded(seed: int = 0) -> AbstractContextManager[None]:
+    """Seeds the global generators, as for initial weights, and restores the caller's afterwards."""
+    return global_seed(seed)
 
 
 def normalise_inside(module: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:

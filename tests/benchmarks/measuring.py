@@ -4,12 +4,17 @@ import os
 import statistics
 import sys
 import time
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import torch
 
 import rayprobe
+from rayprobe.graph.logits import Logits
+from rayprobe.graph.program import Program
 from rayprobe_lenet_mnist.mnist import read_split
 
 
@@ -68,3 +73,43 @@ def bare_speed(module, example, sizes, points):
     seconds, _ = race(*(lambda size=size: forward(size, trial) for size in sizes), rounds=2)
     best = sizes[seconds.index(min(seconds))]
     return lambda: forward(best, points), best
+
+
+@dataclass
+class Passes:
+    """Inputs that went forward and backward, and the batches that they went forward in."""
+
+    forward: int = 0
+    backward: int = 0
+    calls: int = 0
+
+
+@contextmanager
+def counting_passes():
+    """Through the user's module, and through its recorded graph."""
+    passes = Passes()
+
+    def counted(method):
+        def forward(self, x, *more):
+            passes.forward += len(x)
+            passes.calls += 1
+            return method(self, x, *more)
+
+        return forward
+
+    counted_linearise = counted(Program.linearise)
+
+    def linearise(self, x):
+        logits, pullback = counted_linearise(self, x)
+
+        def backward(weights):
+            passes.backward += len(x)
+            return pullback(weights)
+
+        return logits, backward
+
+    with (
+        mock.patch.multiple(Program, logits=counted(Program.logits), linearise=linearise),
+        mock.patch.object(Logits, "forward", counted(Logits.forward)),
+    ):
+        yield passes

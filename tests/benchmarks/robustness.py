@@ -1,7 +1,7 @@
-"""Robust accuracy against AutoAttack, and `best` in L∞ against FMN."""
+"""Robust accuracy against AutoAttack, its cost in passes, and `best` against FMN and FAB."""
 
 import torch
-from measuring import Row, correct_digits, race, test_data
+from measuring import Row, correct_digits, counting_passes, race, test_data
 
 import rayprobe
 from published import published
@@ -43,12 +43,12 @@ def autoattack():
             f"AutoAttack: {peer} robust, {seconds[0]:.0f} s",
             f"{own} robust, {seconds[1]:.1f} s",
             f"{seconds[0] / seconds[1]:.1f}×",
-            "At most 2 more robust",
-            own <= peer + 2,
+            "At most 1 more robust",
+            own <= peer + 1,
         )
     peer, own = totals.tolist()
     yield Row(
-        "All six", f"{peer:.0f} s", f"{own:.0f} s", f"{peer / own:.1f}×", "10×", peer / own >= 10
+        "All six", f"{peer:.0f} s", f"{own:.0f} s", f"{peer / own:.1f}×", "15×", peer / own >= 15
     )
 
 
@@ -91,3 +91,53 @@ def best_linf():
             "2×, and a median no longer",
             theirs / ours >= 2 and own <= peer,
         )
+
+
+def _passes_row(work, name, count, most_passes, most_robust, **settings):
+    module, x, labels = published(test_data(), name, count)
+    with counting_passes() as passes:
+        run = rayprobe.evaluate(
+            module, (x, labels), norm="linf", samples="all", progress=False, **settings
+        )
+    robust = run.table("robust_accuracy").robust[0]
+    forward, backward = passes.forward / count, passes.backward / count
+    return Row(
+        f"`{name}`, {work}, {count} inputs",
+        "",
+        f"{robust} robust, {forward:.0f} + {backward:.0f} passes an input",
+        "",
+        f"At most {most_robust} robust, in {most_passes} passes",
+        robust <= most_robust and forward + backward <= most_passes,
+    )
+
+
+def attack_passes():
+    yield _passes_row("L∞ 0.3", "trades_mnist", 100, 700, 92, at=0.3)
+    for count in (30, 200):
+        yield _passes_row("L∞ 8/255, no curve", "resnet20", count, 20, 0, at="8/255", curve=False)
+
+
+def best_l1():
+    from adv_lib.attacks import fab
+
+    module, x, labels = published(test_data(), "advertorch_lenet_clean")
+    right = module(x).argmax(1) == labels
+    x, labels = x[right], labels[right]
+    (theirs, ours), points = race(
+        lambda: fab(module, x, labels, norm=1, n_iter=100),
+        lambda: rayprobe.nearest(module, x, "best", norm="l1", clip=True).point,
+        rounds=1,
+    )
+    medians = []
+    for found in points:
+        distances = (found - x).flatten(1).norm(1, 1)
+        medians.append(float(distances.where(module(found).argmax(1) != labels, 1e9).quantile(0.5)))
+    peer, own = medians
+    yield Row(
+        f"`best` in L1, `advertorch_lenet_clean`, {len(x)} digits",
+        f"FAB: {theirs:.1f} s, median {peer:.3g}",
+        f"{ours:.1f} s, median {own:.3g}",
+        f"{theirs / ours:.1f}×",
+        "A median of at most 7.61, and no longer than FAB's",
+        own <= min(peer, 7.61),
+    )

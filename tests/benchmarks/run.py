@@ -19,6 +19,8 @@ _ALL = (
     *(searches.margins, ladders.scan, searches.deepfool, searches.best, ladders.probes),
     *(deep.deep_margins, deep.resnet_proofs, robustness.best_linf, robustness.autoattack),
     *(
+        robustness.attack_passes,
+        robustness.best_l1,
         ladders.resnet_scan,
         commands.lenet_run,
         zoo.resnet_passes,

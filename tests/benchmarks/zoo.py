@@ -5,14 +5,12 @@ import shutil
 import tempfile
 import time
 from pathlib import Path
-from unittest import mock
 
 import torch
 from commands import against_release_on, analyze_cost
-from measuring import Row, correct_digits, essay_model, essay_weights, test_data
+from measuring import Row, correct_digits, counting_passes, essay_model, essay_weights, test_data
 
 import rayprobe
-from rayprobe.graph.program import Program
 
 _RESNET = "resnet18.a1_in1k"
 
@@ -73,20 +71,9 @@ def evaluate_calls():
     """A call is one forward pass of a batch, of the module or of its recorded graph."""
     model = essay_model()
     data = correct_digits(model.module, 1000)
-    calls = []
-
-    def counting(method):
-        def counted(*arguments, **options):
-            calls.append(method)
-            return method(*arguments, **options)
-
-        return counted
-
-    model.module.register_forward_pre_hook(lambda *_: calls.append(None))
-    counted = {name: counting(getattr(Program, name)) for name in ("logits", "linearise")}
-    with mock.patch.multiple(Program, **counted):
+    with counting_passes() as passes:
         rayprobe.evaluate(model, data, samples="all", norm="linf", at=0.05, progress=False)
-    count = len(calls)
+    count = passes.calls
     yield Row("`evaluate` on 1,000 digits", "", f"{count:,} calls", "", "3,000", count <= 3000)
 
 

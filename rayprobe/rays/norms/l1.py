@@ -72,7 +72,7 @@ class L1(Norm):
         return f"the sum of the changes to all {features:,} {noun}s"
 
     def pictured(self, amount: str, noun: str) -> str:
-        return f"an aimed change to few {noun}s, which sums to as much as {amount} on every one"
+        return f"as much in all as {amount} on every {noun}"
 
 
 def _filled(gradient: Tensor, reach: Tensor, worth: Tensor, total: Tensor) -> Tensor:

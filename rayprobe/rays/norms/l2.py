@@ -39,4 +39,4 @@ class L2(Norm):
         return f"the root of the summed squares of the changes to all {features:,} {noun}s"
 
     def pictured(self, amount: str, noun: str) -> str:
-        return f"an aimed change, as large as {amount} up or down on every {noun}"
+        return f"as large as {amount} up or down on every {noun}"
