@@ -4,6 +4,8 @@ from typing import Any
 
 import foolbox
 from foolbox.attacks.base import MinimizationAttack
+from foolbox.criteria import Misclassification, TargetedMisclassification
+from foolbox.models.pytorch import PyTorchModel
 from torch import Tensor
 
 from rayprobe import Context, RayprobeError
@@ -31,10 +33,10 @@ class Foolbox(Wrapper):
         threat = context.threat
         assert threat.box is not None
         bounds = (float(threat.box[0]), float(threat.box[1]))
-        model = foolbox.PyTorchModel(context.module, bounds, device=x.device)
-        criterion: Any = foolbox.Misclassification(classes)
+        model = PyTorchModel(context.module, bounds, device=x.device)
+        criterion: Any = Misclassification(classes)
         if threat.target is not None:
-            criterion = foolbox.TargetedMisclassification(classes)
+            criterion = TargetedMisclassification(classes)
         if self.minimises:
             return self._attack.run(model, x, criterion)
 

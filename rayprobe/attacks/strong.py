@@ -130,8 +130,8 @@ class Strong:
         if len(unrounded):
             self._with_gradients(unrounded, shortest)
 
-        doubted = EstimatedGradients(whole.x, whole.context)[contested.rows[is_doubted]]
-        doubted = _contested(doubted, shortest)
+        estimated = EstimatedGradients(whole.x, whole.context)
+        doubted = _contested(estimated[contested.rows[is_doubted]], shortest)
         if len(doubted):
             self._with_estimates(doubted, shortest)
 

@@ -117,7 +117,7 @@ def _fill(line: Line, column: Column, row: Row) -> None:
     if column in line.cells and line.cells[column]["robust"] != row["robust"]:
         raise RayprobeError(
             f"Two runs give {line.name} different figures for {line.attack} at ε = "
-            f"{column.eps:.4g} in {column.norm}. Leave one out, or run it again with another --name."
+            f"{column.eps:.4g} in {column.norm}. Leave one out, or give it another --name."
         )
     line.cells[column] = row
 

@@ -33,8 +33,8 @@ def _character(character: str) -> str:
         return _SPELT_OUT[character]
     if not character.isprintable():
         return " "
-    letter, *accents = unicodedata.normalize("NFD", character)
-    is_accented = letter.isascii() and letter.isalpha() and "".join(accents) in _ACCENTS
+    parts = unicodedata.normalize("NFD", character)
+    is_accented = len(parts) == 2 and parts[0].isascii() and parts[1] in _ACCENTS
     if character.isascii() or character in _LETTERS or is_accented:
         return character
     return rf"\ifdefined\Umathcode {character}\else ?\fi{{}}"  # Only XeTeX and LuaTeX can set it.
