@@ -1,6 +1,7 @@
 from .api.analysis import analyze as analyze
 from .api.analysis import evaluate as evaluate
 from .api.boundaries import nearest as nearest
+from .api.certifying import certify as certify
 from .api.comparison import Comparison as Comparison
 from .api.comparison import compare as compare
 from .api.linearity import jacobian as jacobian
@@ -30,6 +31,7 @@ from .plugging.interfaces import Tap as Tap
 from .plugging.interfaces import digest as digest
 from .plugging.models import load_model as load_model
 from .probes.ladder import Ladder as Ladder
+from .rays.results import Certificates as Certificates
 from .rays.results import Margins as Margins
 from .rays.results import Nearest as Nearest
 from .rays.results import Pieces as Pieces

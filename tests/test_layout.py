@@ -20,6 +20,7 @@ PARTS = [
     "results",
     "store",
     "probes",
+    "certificates",
     "data",
     "attacks",
     "zoo",

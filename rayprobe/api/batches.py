@@ -14,12 +14,12 @@ from rayprobe.graph.network import Network
 from rayprobe.plugging.interfaces import Model
 from rayprobe.plugging.models import open_model
 from rayprobe.rays import inputs
-from rayprobe.rays.results import Margins, Nearest
+from rayprobe.rays.results import Certificates, Margins, Nearest
 from rayprobe.rays.threat import Threat, check_within
 from rayprobe.rays.threat_options import check_target
 
 Batch = Tensor | ArrayLike
-Result = TypeVar("Result", Margins, Nearest)
+Result = TypeVar("Result", Certificates, Margins, Nearest)
 
 
 @contextmanager

@@ -38,6 +38,7 @@ _HEATS = (
     _Heat(close=0.5, rivals=1, turns=schedule(first=0.6, last=0.05, steps=30)),
 )
 
+_FINISHING_TURNS = schedule(first=0.1, last=0.005, steps=40)
 _RESTARTS = 4
 _RIVALS_FOR_RESTARTS = 3
 _TURNS_OF_A_RESTART = schedule(first=1, last=0.05, steps=40)
@@ -46,6 +47,7 @@ _STEPS_FROM_ANOTHER_CLASS = 40
 _WORTH_ANOTHER_CLASS = 0.97  # The first start must reach this share of the known distance.
 
 # The share of its clean lead that an input may have left, if it is to get each kind of effort.
+_CLOSE_FOR_FINISHING = 0.06
 _CLOSE_FOR_RESTARTS = 0.12
 _CLOSE_FOR_OTHER_CLASSES_AFTER_HOPS = 0.2
 _CLOSE_FOR_SQUARES = 0.12
@@ -69,6 +71,7 @@ class Contest:
         if self._problem.norm.limits_each_feature:
             # Hops gain only where gradients are masked, and the rest is of use only there.
             masked = hop(self._descent)
+            self._finish()
             self._start_from_other_classes(masked, _CLOSE_FOR_OTHER_CLASSES_AFTER_HOPS)
             self._search_squares(masked, queries)
         else:
@@ -98,6 +101,11 @@ class Contest:
         gradient = self._rivals.gradients[:, rank]
         return problem.inside(problem.norm.furthest(gradient, self._radius, problem.room))
 
+    def _finish(self) -> None:
+        rows = self._descent.standing(_CLOSE_FOR_FINISHING)
+        if len(rows):
+            self._descent.run(rows, self._descent.z[rows], None, _FINISHING_TURNS)
+
     def _restart(self, closest_first: Tensor) -> None:
         for restart in range(_RESTARTS):
             rows = self._descent.standing(_CLOSE_FOR_RESTARTS)
@@ -120,7 +128,7 @@ class Contest:
                 rows = rows[places_of(reached < _WORTH_ANOTHER_CLASS * known)]
 
     def _search_squares(self, rows: Tensor, queries: int) -> None:
-        """Where guessing improves on the gradients they are masked, so it also starts afresh."""
+        """It starts afresh too, where guessing improves on the gradients or little is missing."""
         rows = self._descent.standing_among(rows, _CLOSE_FOR_SQUARES)
         if not len(rows):
             return
@@ -128,7 +136,8 @@ class Contest:
         z = self._descent.z[rows]
         has_improved = square_search(part, self._shortest, z, self._radius[rows], queries)
 
-        rows = self._descent.standing_among(rows[has_improved.cpu()])
+        is_close = self._descent.shares_left()[rows] < _CLOSE_FOR_FINISHING
+        rows = self._descent.standing_among(rows[places_of(has_improved | is_close)])
         if len(rows):
             part = self._problem[rows]
             radius = self._radius[rows]

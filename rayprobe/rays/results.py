@@ -54,6 +54,23 @@ class Nearest:
 
 
 @dataclass(frozen=True)
+class Certificates:
+    """One entry per input. Its distance to the nearest boundary lies from `radius` to `distance`.
+
+    Attributes:
+        radius: No flip lies nearer, in any direction. It is NaN if the input is not finite.
+        distance: To the nearest flip that the attack `best` found, or NaN.
+        new_class: The class there, or -1.
+        point: That flip, as in `Nearest`.
+    """
+
+    radius: Tensor
+    distance: Tensor
+    new_class: Tensor
+    point: Tensor
+
+
+@dataclass(frozen=True)
 class Pieces:
     """The linear pieces of one ray, in float64.
 

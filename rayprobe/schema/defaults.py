@@ -11,6 +11,10 @@ MOST_COUNT = 10**6
 PROOF_CELLS = 500
 """The cells that a proof may spend on each crossing. A ray through LeNet takes about twenty."""
 
+# What branching may spend on one input, in units that take two cores about a second.
+WORK_FOR_A_RADIUS = 2.0
+WORK_FOR_BUDGETS = 10.0
+
 AVERAGED_DRAWS = 20
 """Of a random model, for each of its gradients. It is AutoAttack's number."""
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent))  # The tests' own models.
 
+import certifying
 import commands
 import deep
 import ladders
@@ -21,6 +22,10 @@ _ALL = (
     *(
         robustness.attack_passes,
         robustness.best_l1,
+        certifying.certified_counts,
+        certifying.true_count,
+        certifying.plain_bounds,
+        certifying.exact_radii,
         ladders.resnet_scan,
         commands.lenet_run,
         zoo.resnet_passes,

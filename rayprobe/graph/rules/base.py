@@ -32,6 +32,16 @@ class Band:
 
 
 @dataclass(frozen=True, slots=True)
+class Lines:
+    """For each unit, a line below its activation and one above, on the range of its input."""
+
+    lower_slope: Tensor
+    lower_offset: Tensor
+    upper_slope: Tensor
+    upper_offset: Tensor
+
+
+@dataclass(frozen=True, slots=True)
 class Live:
     """Marks an argument that depends on the input."""
 
@@ -81,7 +91,7 @@ class Kind(Enum):
 
 
 class Rule(ABC):
-    """The verdict, the Jacobian and the proof are three readings of one rule."""
+    """The verdict, the Jacobian, the proof and the certificate are readings of one rule."""
 
     @property
     @abstractmethod

@@ -18,9 +18,10 @@ from torch import Tensor
 
 from rayprobe.graph.nodes import Node
 from rayprobe.graph.rules.affine import Affine
-from rayprobe.graph.rules.base import Band, Call, Kind, Pullback, Rule
+from rayprobe.graph.rules.base import Band, Call, Kind, Lines, Pullback, Rule
 
 _SPARE = 1.001  # Covers the rounding of the peaks' places below.
+_STRETCHES = 16  # Into which a unit's range is cut, to fit lines to it.
 
 
 class Limits(NamedTuple):
@@ -56,6 +57,33 @@ class Curved(Rule):
         rise = (band.end - band.start).abs_()
         gap = _SPARE * (slope * radius + rise * (bend * rise / 8 + kink / 4)) + jump
         return Band(call.on(band.start), call.on(band.end), gap)
+
+    def lines(self, call: Call, low: Tensor, high: Tensor) -> Lines:
+        """Each line clears the curve at evenly spaced points, and by the most it can stray between.
+
+        Of the slopes of the chords, each takes the one that leaves it closest at the middle.
+        """
+        fractions = torch.linspace(0, 1, _STRETCHES + 1, dtype=low.dtype)
+        x = low[:, None] + (high - low)[:, None] * fractions
+        y = call.on(x)
+        _, bend, kink, jump = self.limits(low, high, *call.args[1:], **call.kwargs)
+        step = (high - low) / _STRETCHES
+        stray = _SPARE * step * (bend * step / 8 + kink / 4) + jump
+
+        slopes = torch.cat([y.diff() / x.diff(), (y[:, -1:] - y[:, :1]) / (high - low)[:, None]], 1)
+        slopes = slopes.nan_to_num(nan=0, posinf=0, neginf=0)
+        middle = (low + high) / 2
+        at_middle = y[:, None] - slopes[..., None] * (x - middle[:, None])[:, None]
+        below, lower = at_middle.amin(2).max(1)
+        above, upper = at_middle.amax(2).min(1)
+        lower_slope = slopes.gather(1, lower[:, None])[:, 0]
+        upper_slope = slopes.gather(1, upper[:, None])[:, 0]
+        return Lines(
+            lower_slope=lower_slope,
+            lower_offset=below - stray - lower_slope * middle,
+            upper_slope=upper_slope,
+            upper_offset=above + stray - upper_slope * middle,
+        )
 
 
 def _largest(

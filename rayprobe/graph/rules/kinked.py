@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rayprobe.graph.kernels import as_rows, changes, positive
 from rayprobe.graph.nodes import Node
-from rayprobe.graph.rules.base import PRODUCT, Band, Call, Pullback, Switching
+from rayprobe.graph.rules.base import PRODUCT, Band, Call, Lines, Pullback, Switching
 
 Shape = tuple[Sequence[float], Sequence[Any]]
 """The knots in rising order, and the slopes before, between and after them."""
@@ -93,6 +93,12 @@ class Relu(Kinked):
             return Band(band.start.relu().sub_(half), band.end.relu().sub_(half), half)
         above = torch.minimum(high.add_(band.radius).relu_(), band.radius)
         return Band.around(band.start.relu(), band.end.relu(), below, above)
+
+
+def relu_lines(low: Tensor, high: Tensor) -> Lines:
+    """For units with `low` < 0 < `high`: the chord above, and the longer piece below."""
+    chord = high / (high - low)
+    return Lines((high > -low).to(low.dtype), torch.zeros_like(low), chord, -chord * low)
 
 
 class Threshold(Kinked):

@@ -31,6 +31,27 @@ class Selection(Switching):
     def objection(self, node: Node, live: set[int]) -> str | None:
         return "gives the position of a maximum, which jumps" if node.pick else None
 
+    def windows(self, call: Call, shape: torch.Size) -> Tensor:
+        """For each output, the flat places of the inputs that compete for it. Some may repeat.
+
+        A window is a box. Its ends along an axis show as the maxima of plus and minus a coordinate.
+        """
+        places = torch.zeros(1, 1, dtype=torch.long)
+        for axis, size in enumerate(shape):
+            along_axis = [size if other == axis else 1 for other in range(len(shape))]
+            coordinate = torch.arange(size, dtype=torch.float64).reshape(along_axis).expand(shape)
+            last = call.on(coordinate.contiguous()).flatten().long()
+            first = -call.on(-coordinate).flatten().long()
+            spacing = self.spacing(call, axis - len(shape))
+            offsets = torch.arange(0, int((last - first).max()) + 1, spacing)
+            members = torch.minimum(first[:, None] + offsets, last[:, None])
+            places = (places[:, :, None] * size + members[:, None]).flatten(1)
+        return places
+
+    def spacing(self, call: Call, axis: int) -> int:
+        """Of a window's members along an axis, which is counted from the end."""
+        return 1
+
     def _choose(self, call: Call, x: Tensor) -> tuple[Tensor, Tensor]:
         return call.node.op(x, *call.args[1:])
 
@@ -112,6 +133,13 @@ class Pooling(Selection):
     """Indices count through the last `axes` axes. Gathering keeps a channels-last layout."""
 
     axes: int
+
+    def spacing(self, call: Call, axis: int) -> int:
+        is_adaptive = len(call.args) == 2
+        if is_adaptive or axis < -self.axes:
+            return 1
+        dilation = call.args[4]
+        return int(dilation[axis] if len(dilation) > 1 else dilation[0])
 
     def _by_place(self, x: Tensor) -> Tensor:
         return x.flatten(-self.axes).mT

@@ -105,6 +105,17 @@ class Norm(ABC):
         """The point within `radius` and the room that goes about furthest along `gradient`."""
         return self.stretched(self.steepest(gradient), radius, room)
 
+    def most_gain(
+        self, gradient: Tensor, radius: float, room: Room | None
+    ) -> tuple[Tensor, Tensor]:
+        """At least what a linear function can gain within `radius` and the room, and about where.
+
+        Certificates rest on this bound. A feature that has no room up its gradient gains nothing.
+        """
+        if room is not None:
+            gradient = gradient.where(room.along(gradient) > 0, 0)
+        return radius * self.dual(gradient), radius * self.steepest(gradient)
+
     def step(
         self, z: Tensor, gradient: Tensor, length: Tensor, room: Room | None, has_target: bool
     ) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from rayprobe.rays.norms.base import Norm, Room
-from rayprobe.rays.vectors import as_matrix, norms, per_row
+from rayprobe.rays.vectors import as_matrix, dot, norms, per_row
 
 # A clipped ray moves each feature by this power of its slope, so that the steepest fill up first.
 _POWER_OF_A_RAY = 4
@@ -47,6 +47,12 @@ class L1(Norm):
         if room is None:
             return super().furthest(gradient, radius, room)
         return _filled(gradient, room.along(gradient), torch.ones_like(gradient), radius)
+
+    def most_gain(
+        self, gradient: Tensor, radius: float, room: Room | None
+    ) -> tuple[Tensor, Tensor]:
+        point = self.furthest(gradient, gradient.new_full((len(gradient),), radius), room)
+        return dot(gradient, point), point
 
     def step(
         self, z: Tensor, gradient: Tensor, length: Tensor, room: Room | None, has_target: bool

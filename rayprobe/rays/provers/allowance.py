@@ -14,13 +14,13 @@ from torch import Tensor
 from rayprobe.rays.geometry import Rays
 from rayprobe.rays.vectors import per_row
 
-_FLOAT32_ROUNDING = 2.0**-24
+FLOAT32_ROUNDING = 2.0**-24
 _FLOAT64_ROUNDING = 2.0**-53
 # An error is seen at a few points only, and each may be small by chance. With normal errors, four
 # independent ones fall short by this factor about once in ten million times.
-_SAFETY = 64
+SAFETY = 64
 # Float64 has 29 more bits than float32. Three of them are kept as a further reserve.
-_FLOAT64_GAIN = 2.0**-26
+FLOAT64_GAIN = 2.0**-26
 # If float32's error is this share of the lead, it has too few digits left to speak for float64.
 _HOPELESS_SHARE = 2.0**-8
 # A stretch that is measured goes this many times as far as the cell that asked for it. It is
@@ -60,7 +60,7 @@ class Allowance:
     def slack(self, rows: Tensor, leader: Tensor, dtype: torch.dtype) -> Tensor:
         """How far rounding at `dtype` may move the leader's lead over each class."""
         errors = self._errors[dtype][rows]
-        return _SAFETY * (errors + errors.gather(1, leader[:, None]))
+        return SAFETY * (errors + errors.gather(1, leader[:, None]))
 
     def _measure(self, rows: Tensor, start: Tensor, end: Tensor) -> None:
         self._measured_from[rows] = start
@@ -68,11 +68,11 @@ class Allowance:
         fractions = _FRACTIONS_FOR_TWO_CLASSES if self._rays.network.classes == 2 else _FRACTIONS
         points = torch.stack([start.lerp(end, fraction) for fraction in fractions])
 
-        exact = self._nudged_logits(rows, points, _FLOAT32_ROUNDING)
+        exact = self._nudged_logits(rows, points, FLOAT32_ROUNDING)
         coarse = self._logits(rows, points, torch.float32)
-        errors = _largest_errors(coarse, exact, _FLOAT32_ROUNDING)
+        errors = largest_errors(coarse, exact, FLOAT32_ROUNDING)
         self._errors[torch.float32][rows] = errors
-        self._errors[torch.float64][rows] = _FLOAT64_GAIN * errors.nan_to_num(posinf=0)
+        self._errors[torch.float64][rows] = FLOAT64_GAIN * errors.nan_to_num(posinf=0)
 
         best_two = exact.topk(2)
         lead = (best_two.values[..., 0] - best_two.values[..., 1]).amax(0)
@@ -85,7 +85,7 @@ class Allowance:
         """Float64's own error shows when its inputs move by a few of their last digits."""
         plain = self._logits(rows, points, torch.float64)
         nudged = self._nudged_logits(rows, points, 4 * _FLOAT64_ROUNDING)
-        errors = _largest_errors(nudged, plain, _FLOAT64_ROUNDING)
+        errors = largest_errors(nudged, plain, _FLOAT64_ROUNDING)
         known = self._errors[torch.float64]
         known[rows] = torch.maximum(known[rows], errors)
 
@@ -111,7 +111,7 @@ class Allowance:
         return torch.stack(logits)
 
 
-def _largest_errors(computed: Tensor, exact: Tensor, rounding: float) -> Tensor:
+def largest_errors(computed: Tensor, exact: Tensor, rounding: float) -> Tensor:
     """By ray and class, the largest error at any point. It is `inf` where a logit is not finite.
 
     A class whose own errors were small by chance gets those of the two leading classes. A class
