@@ -192,7 +192,7 @@ class Run:
 
 
 def _holds_more(first: Results, second: Results) -> bool:
-    return any(done > second.inputs_done[stage] for stage, done in first.inputs_done.items())
+    return any(done > second.inputs_done.get(stage, 0) for stage, done in first.inputs_done.items())
 
 
 def finish(store: Store) -> Run:

@@ -1,8 +1,8 @@
 """Splits a ball by the signs of ReLUs, until on every part each goal is bounded above zero.
 
 The invariant: the parts that are open, with those that were cleared in float64, cover the ball
-for every goal. The numbers here were tuned on small networks for tables, and on the first inputs of
-`mnist_cnn_a` and `resnet4b`.
+for every goal. The numbers here were chosen on the benchmark's models, and decide only how many
+inputs are certified.
 """
 
 from dataclasses import dataclass
@@ -17,8 +17,8 @@ from rayprobe.certificates.work import Work
 
 _AT_THE_ROOT = Schedule(steps=30, first=0.5, last=0.02)
 _AFTER_A_SPLIT = Schedule(steps=8, first=0.15, last=0.03)
-_PRICE_UNIT = 1.0
 _CANDIDATES = 4
+_SHARE_FOR_LOWER_LINES = 0.01  # So that they rank units only where no upper line is in use.
 _VALUES_PER_BATCH = 250_000  # So that a batch stays in the processor's cache.
 _LEAST_BATCH = 32
 _MOST_OPEN_VALUES = 2e7
@@ -92,7 +92,7 @@ class Branching:
         widths = self._core.high - self._core.low
         weights = self._core.bound(self._goals[parts.goals], parts.tuned).weights.abs()
         typical = (weights * widths).mean(1, keepdim=True) / widths
-        return (_PRICE_UNIT * (weights + typical)).nan_to_num(nan=0, posinf=0)
+        return (weights + typical).nan_to_num(nan=0, posinf=0)
 
     def _split(self, parts: _Parts) -> _Parts | None:
         """Both halves of each. `None` if a goal is truly negative, or no unit is left to split."""
@@ -112,13 +112,11 @@ class Branching:
     def _scores(self, bound: Bound) -> Tensor:
         """What each unit's upper line costs the bound at 0, where it is furthest from the ReLU."""
         costs = bound.weights * self._core.upper_offset
-        return torch.maximum(-costs, 0.01 * costs).nan_to_num(nan=0)
+        return torch.maximum(-costs, _SHARE_FOR_LOWER_LINES * costs).nan_to_num(nan=0)
 
     def _best_candidate(self, parts: _Parts, scores: Tensor, bound: Bound) -> Tensor:
         """Of the units that score highest, the one whose halves do best without any tuning."""
         candidates = scores.topk(min(_CANDIDATES, self._core.size))
-        if _CANDIDATES == 1:
-            return candidates.indices[:, 0]
         results = []
         for units in candidates.indices.T:
             halves = self._halves(parts, units, bound)

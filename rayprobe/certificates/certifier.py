@@ -18,10 +18,12 @@ from rayprobe.certificates.rounding import slack
 from rayprobe.certificates.tuning import Schedule, ascend
 from rayprobe.certificates.undecided import Functions, Undecided
 from rayprobe.certificates.work import Work
+from rayprobe.common.errors import RayprobeError
 from rayprobe.graph.network import Network
 from rayprobe.rays.threat import Threat
 
-_TIGHTENING = Schedule(steps=8, first=0.5, last=0.1)  # Tuned on `resnet4b` and small deep networks.
+# These were chosen on the benchmark's models. They decide how much is certified, not what is sound.
+_TIGHTENING = Schedule(steps=8, first=0.5, last=0.1)
 _SHARE_FOR_TIGHTENING = 0.3  # Of the work that is left, for one side of one layer.
 _MOST_DENSE_VALUES = 4e7
 _ROWS_AT_ONCE = 128
@@ -34,8 +36,15 @@ _BISECTIONS = 4
 _SHARE_PER_ATTEMPT = 0.4
 
 
-class Unsound(AssertionError):
+class Unsound(RayprobeError):
     """A flip lies inside a ball that was certified."""
+
+    @classmethod
+    def at(cls, distance: float) -> "Unsound":
+        return cls(
+            f"Internal error: a flip at a distance of {distance:g} lies inside a certified radius. "
+            "No certificate of this model is to be trusted. Please report it."
+        )
 
 
 class Certifier:
@@ -99,11 +108,7 @@ class Certifier:
         radius = self._furthest_worth_trying(flips_at)
         if self.holds(radius):
             if math.isfinite(flips_at):
-                raise Unsound(
-                    f"A flip lies at {flips_at:g}, inside a ball that was certified. This is a "
-                    "fault of rayprobe's, and no certificate of this model is to be trusted. "
-                    "Please report it."
-                )
+                raise Unsound.at(flips_at)
             return radius
         for _ in range(_MOST_DESCENTS):
             failing = radius

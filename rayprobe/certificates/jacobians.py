@@ -74,7 +74,8 @@ def _patches(call: Call) -> Matrix:
     """Each output's row is its filter, laid on the places of its patch. Padding has no place."""
     x, weight, _, stride, padding, dilation, _, _, groups = call.filled()
     numbers = torch.arange(1, x.numel() + 1, dtype=torch.float64).reshape(x.shape)
-    patches = functional.unfold(numbers, weight.shape[2:], dilation, padding, stride)[0]
+    for_both_axes = [(*setting, *setting)[:2] for setting in (dilation, padding, stride)]
+    patches = functional.unfold(numbers, weight.shape[2:], *for_both_axes)[0]
     by_group = patches.T.unflatten(1, (groups, -1)).transpose(0, 1)
     columns = by_group.repeat_interleave(len(weight) // groups, 0).flatten(0, 1).int() - 1
     values = weight.flatten(1).repeat_interleave(patches.shape[1], 0)

@@ -27,6 +27,7 @@ MOST_WORK = 30_000_000
 """In multiplications for one pass. CIFAR's ResNet-20 is past it, and no bound on it is of use."""
 
 _REASONS_SHOWN = 3
+_MASKED = -1e30  # For the −∞ that masks a class, whose product with 0 would be NaN.
 
 
 def require_certifiable(network: Network) -> None:
@@ -102,20 +103,25 @@ class _Lowering:
         return _source(number, len(inputs.constant))
 
     def _kinks(self, rule: Kinked, call: Call, x: _Node) -> Affine:
-        """The first piece's line, and at each knot a ReLU that adds the change of slope."""
+        """The line of the piece at 0, and for each knot a ReLU that opens away from 0.
+
+        So a far knot, as of a wide clamp, adds nothing and cancels nothing.
+        """
 
         def by_unit(value: Any) -> Vector:
             return torch.as_tensor(value, dtype=torch.float64).expand(x.shape).flatten().numpy()
 
         knots, slopes = rule.shape(*call.args[1:])
-        start = knots[0] if knots else 0
-        value_at_start = by_unit(call.on(torch.full(x.shape, start, dtype=torch.float64)))
-        result = Affine({}, value_at_start)
-        if by_unit(slopes[0]).any():
-            result += x.units.shifted(-start).through(diagonal(by_unit(slopes[0])))
+        result = Affine({}, by_unit(call.on(torch.zeros(x.shape, dtype=torch.float64))))
+        slope_at_zero = by_unit(slopes[sum(knot < 0 for knot in knots)])
+        if slope_at_zero.any():
+            result += x.units.through(diagonal(slope_at_zero))
         for knot, (before, after) in zip(knots, pairwise(slopes), strict=True):
-            past_the_knot = self._layer(x.units.shifted(-knot))
-            result += past_the_knot.through(diagonal(by_unit(after) - by_unit(before)))
+            past_the_knot = x.units.shifted(-knot)
+            if knot < 0:
+                past_the_knot = past_the_knot.through(diagonal(by_unit(-1)))
+            change_of_slope = diagonal(by_unit(after) - by_unit(before))
+            result += self._layer(past_the_knot).through(change_of_slope)
         return result
 
     def _maxima(self, units: Affine, windows: Any) -> Affine:
@@ -132,7 +138,7 @@ class _Lowering:
 
 def _affine(step: Step, at_zero: Call, arguments: list[_Node]) -> _Node:
     offset, matrices = jacobians(step.rule, at_zero, len(arguments))
-    units = Affine({}, offset.flatten().numpy())
+    units = Affine({}, offset.flatten().nan_to_num(neginf=_MASKED).numpy())
     for argument, matrix in zip(arguments, matrices, strict=True):
         units += argument.units.through(matrix)
     return _Node(units, offset.shape)

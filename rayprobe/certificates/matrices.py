@@ -15,7 +15,7 @@ Terms = dict[int, Matrix]
 """A linear function, as a matrix for each of its sources."""
 
 _DENSE_FROM = 0.2  # Past this share of entries, BLAS is quicker than skipping the zeros.
-# What one multiplication costs in SciPy's products, as a multiple of its cost in BLAS. From an EPYC.
+# What one multiplication costs in SciPy's products, as a multiple of its cost in BLAS, on an EPYC.
 _SPARSE_COST = 15
 _DOUBLY_SPARSE_COST = 120
 _MOST_DENSE_ENTRIES = 2e7

@@ -4,6 +4,7 @@ import math
 from itertools import cycle
 
 import numpy as np
+import pandas as pd
 import plotly.graph_objects as go
 
 from rayprobe.report import layer_figures
@@ -33,6 +34,8 @@ from rayprobe.schema.settings import NEAREST_RAY
 
 _PARTS_OF_A_BOX = {"lowerfence": 0.05, "q1": 0.25, "median": 0.5, "q3": 0.75, "upperfence": 0.95}
 
+_AT_EPS = "ε %{x:.3g}: %{y:.1%}"
+_BAND = "rgba(128, 140, 160, 0.3)"  # It shows on a light page and on a dark one.
 _HEIGHTS_OF_LABELS = (0, 15)  # In pixels and in turn, so that those of close budgets stay apart.
 
 
@@ -184,12 +187,28 @@ def _accuracy(run: Reported) -> go.Figure | None:
             name=title,
             line=line,
             mode="lines",
-            hovertemplate="ε %{x:.3g}: %{y:.1%}",
+            hovertemplate=_AT_EPS,
         )
+        if name == NEAREST and run.record.plan.certifies:
+            _add_certified_band(figure, curve)
     _mark_budgets(figure, run)
     what = "still correct" if clean.labelled else "unchanged"
     shares = {"title": f"{what} (n = {clean.n:,})", "tickformat": ".0%", "range": [0, 1.02]}
     return styled(figure, 360, xaxis=log_axis(run.units.axis), yaxis=shares)
+
+
+def _add_certified_band(figure: go.Figure, curve: pd.DataFrame) -> None:
+    """It is filled up to the trace that was added just before."""
+    figure.add_scatter(
+        x=curve.eps.tolist(),
+        y=curve.certified_accuracy.tolist(),
+        name="certified",
+        line={"color": MUTED, "width": 2},
+        fill="tonexty",
+        fillcolor=_BAND,
+        mode="lines",
+        hovertemplate=_AT_EPS,
+    )
 
 
 def _mark_budgets(figure: go.Figure, run: Reported) -> None:

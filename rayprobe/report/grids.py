@@ -55,6 +55,10 @@ class Grid:
         return len({line.name for line in self.lines}) < len(self.lines)
 
     @property
+    def has_certificates(self) -> bool:
+        return any(run.record.plan.certifies for _, run in self.runs)
+
+    @property
     def domains(self) -> list[str]:
         return list(dict.fromkeys(column.domain for column in self.columns))
 
@@ -96,6 +100,8 @@ def as_rows(grid: Grid) -> pd.DataFrame:
     """One row for each cell."""
     rows = [{"model": line.name, **row} for line in grid.lines for row in line.cells.values()]
     table = pd.DataFrame(rows)
+    if "certified" in table:
+        table["certified"] = table.certified.astype("Int64")
     first = ["model", "attack", "norm", "eps"]
     return table[[*first, *(name for name in table if name not in first)]]
 
@@ -108,7 +114,7 @@ def _rows(run: Reported, budgets: Sequence[float], by_attack: bool) -> list[Row]
         return list(worst.to_dict("records"))
     each = with_provenance(robustness.by_attack(results, budgets), results)
     rows: list[Row] = list(each.to_dict("records"))
-    if len(labels) != 1:
+    if len(labels) != 1 or results.record.plan.certifies:
         rows += worst.assign(attack=WORST_CASE).to_dict("records")
     return rows
 

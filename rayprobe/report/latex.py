@@ -5,7 +5,7 @@ from itertools import groupby
 
 from rayprobe.report import notes
 from rayprobe.report.grids import Column, Grid, Line
-from rayprobe.report.numbers import Row
+from rayprobe.report.numbers import Row, accuracy_ends, has_both_bounds
 
 _SPELT_OUT = {
     "\\": r"\textbackslash{}",
@@ -109,8 +109,11 @@ def _cells(grid: Grid, line: Line) -> list[str]:
 
 def _cell(grid: Grid, row: Row) -> str:
     text = _percent(row["accuracy"])
+    if has_both_bounds(row):
+        text = f"{_percent(row['certified_accuracy'])}--{text}"
     if _has_intervals(grid):
-        text += f" [{_percent(row['accuracy_low'])}, {_percent(row['accuracy_high'])}]"
+        low, high = accuracy_ends(row)
+        text += f" [{_percent(low)}, {_percent(high)}]"
     return text
 
 
@@ -119,6 +122,8 @@ def _percent(share: float) -> str:
 
 
 def _has_intervals(grid: Grid) -> bool:
+    if grid.has_certificates:
+        return len(grid.columns) == 1
     return len(grid.columns) <= _MOST_COLUMNS_WITH_INTERVALS
 
 
@@ -134,6 +139,8 @@ def _caption(grid: Grid) -> str:
     else:
         first += rf". Each 95\% interval lies within {_percent(_widest_error(grid))} points."
     sentences = [first, "It is measured by rayprobe, and is an upper bound on true robustness."]
+    if grid.has_certificates:
+        sentences.append("A range runs from the certified accuracy, a lower bound, up to that.")
     return "\n".join([*sentences, *map(escaped, notes.on_grid(grid))])
 
 
@@ -143,4 +150,6 @@ def _widest_error(grid: Grid) -> float:
         for row in line.cells.values():
             errors.append(row["accuracy_high"] - row["accuracy"])
             errors.append(row["accuracy"] - row["accuracy_low"])
+            if has_both_bounds(row):
+                errors.append(row["certified_accuracy"] - row["certified_accuracy_low"])
     return max(errors)

@@ -45,10 +45,22 @@ def percent(share: float | None, digits: int = 1) -> str:
 
 
 def accuracy(row: Row) -> str:
-    """Under an attack, it is an upper bound."""
+    """Under an attack, it is an upper bound. Certificates give it a lower one."""
+    if has_both_bounds(row):
+        return f"{percent(row['certified_accuracy'])} to {percent(row['accuracy'])}"
     if row["eps"] and row["n"]:
         return f"≤ {percent(row['accuracy'])}"
     return percent(row["accuracy"])
+
+
+def has_both_bounds(row: Row) -> bool:
+    return bool(row["eps"]) and "certified" in row
+
+
+def accuracy_ends(row: Row) -> tuple[float, float]:
+    """Of its 95% interval. With both bounds, that holds the true robust accuracy."""
+    low = row["certified_accuracy_low"] if has_both_bounds(row) else row["accuracy_low"]
+    return low, row["accuracy_high"]
 
 
 def interval(row: Row, name: str, cap: float | None = None) -> str:
@@ -73,6 +85,8 @@ def ratio(row: Row) -> str:
 
 def anisotropy(row: Row) -> str:
     """It is a lower bound only if no margin can be shorter than it was found."""
+    if math.isfinite(row["anisotropy_at_most"]):
+        return f"{number(row['anisotropy'])} to {number(row['anisotropy_at_most'])}"
     if row["proved"] == 1 and not math.isnan(row["anisotropy"]):
         return f"≥ {number(row['anisotropy'])}"
     return number(row["anisotropy"])

@@ -8,6 +8,7 @@ from rayprobe.probes.readability import READABLE
 from rayprobe.report.numbers import (
     Row,
     accuracy,
+    accuracy_ends,
     anisotropy,
     at_most,
     interval,
@@ -15,7 +16,6 @@ from rayprobe.report.numbers import (
     percent,
     ratio,
     reentry,
-    share_interval,
 )
 from rayprobe.report.subject import Reported
 from rayprobe.results import robustness
@@ -37,6 +37,9 @@ def directions(run: Reported) -> pd.DataFrame:
             "95% interval": interval(nearest.median.columns("median"), "median"),
         }
         rows.insert(0, first)
+    if nearest.certified_median > 0:
+        radius = {"rays": f"{nearest.n:,}", "median ε": number(nearest.certified_median)}
+        rows.insert(0, {"direction": "certified radius", **radius})
     return pd.DataFrame(rows).fillna("")
 
 
@@ -71,8 +74,10 @@ def robust_accuracy(run: Reported) -> pd.DataFrame:
             f"ε ({run.units.symbol})": run.units.budget(eps) if eps else "0 (clean)",
             "robust": f"{row['robust']:,} of {row['n']:,}",
             "accuracy": accuracy(row),
-            "95% interval": share_interval(row, "accuracy"),
+            "95% interval": " to ".join(map(percent, accuracy_ends(row))),
         }
+        if "certified" in row:
+            cells["certified"] = f"{row['certified']:,}" if eps else ""
         if len(labels) > 1:
             for label in labels:
                 cells[f"by {label}"] = accuracy(run.robust_row(eps, label)) if eps else ""

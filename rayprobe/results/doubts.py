@@ -26,6 +26,7 @@ _WHAT_A_STAGE_GIVES = {
     Stage.MARGINS: "have their margins",
     Stage.ATTACKS: "have been attacked",
     Stage.LAYERS: "have been read layer by layer",
+    Stage.CERTIFICATES: "have been tried for a certificate",
 }
 
 
@@ -177,4 +178,6 @@ def _unfinished(results: Results) -> Doubt | None:
 def _has_work(results: Results, stage: Stage) -> bool:
     if stage is Stage.ATTACKS:
         return results.record.attack is not None
+    if stage is Stage.CERTIFICATES:
+        return results.record.plan.certifies
     return bool(results.directions)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from rayprobe.schema.outcomes import Status
 from rayprobe.schema.records import (
     AttackRecord,
+    CertificateRecord,
     DepthRecord,
     DrawsRecord,
     InputRecord,
@@ -39,6 +40,7 @@ class Evidence:
     draws: list[DrawsRecord] = field(default_factory=list)
     depth: DepthRecord | None = None
     ladders: dict[RayKey, LadderRecord] = field(default_factory=dict)
+    certificate: CertificateRecord | None = None
 
 
 def gathered(records: Iterable[StageRecord], stages: list[Stage]) -> list[Evidence]:
@@ -63,6 +65,8 @@ def gathered(records: Iterable[StageRecord], stages: list[Stage]) -> list[Eviden
                 by_sample[record.sample].depth = record
             case LadderRecord():
                 by_sample[record.sample].ladders[record.key] = record
+            case CertificateRecord():
+                by_sample[record.sample].certificate = record
     return list(by_sample.values())
 
 

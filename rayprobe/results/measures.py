@@ -50,7 +50,11 @@ def margin_columns(rays: pd.DataFrame) -> dict[str, Any]:
 def anisotropy_columns(rays: pd.DataFrame) -> dict[str, Any]:
     known = rays.dropna(subset="isotropic_margin")
     estimate = median_estimate(least_anisotropy(known), known["sample"])
-    return {**estimate.columns("anisotropy"), "anisotropy_n": len(known)}
+    return {
+        **estimate.columns("anisotropy"),
+        "anisotropy_n": len(known),
+        "anisotropy_at_most": median(rays.anisotropy_at_most.dropna()),
+    }
 
 
 def accuracy_curve(rays: pd.DataFrame, eps: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -122,7 +122,7 @@ class Results:
 
     @property
     def complete(self) -> bool:
-        return self.inputs_done[Stage.LAYERS] >= self.record.plan.samples and not self.stopped
+        return min(self.inputs_done.values()) >= self.record.plan.samples and not self.stopped
 
     @property
     def attack_labels(self) -> list[str]:

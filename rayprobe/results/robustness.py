@@ -84,16 +84,22 @@ def stands(inputs: pd.DataFrame, eps: float) -> "pd.Series[Any]":
         return inputs.shares.map(lambda shares: shares[eps] if shares else 0.0).astype(float)
     if eps == 0:
         return inputs.correct
-    return inputs.correct & ~inputs.failed & (inputs.flips_at > eps)
+    has_withstood = inputs.correct & ~inputs.failed & (inputs.flips_at > eps)
+    return has_withstood | is_certified(inputs, eps)
+
+
+def is_certified(inputs: pd.DataFrame, eps: float) -> "pd.Series[bool]":
+    return inputs.correct & (inputs.certified_radius >= eps)
 
 
 def under_attack(inputs: pd.DataFrame, label: str) -> pd.DataFrame:
-    """The inputs as they would be if only this attack had looked for flips."""
+    """The inputs as they would be if only this attack had looked at them."""
     outcomes = [by_attack[label] for by_attack in inputs.by_attack]
     return inputs.assign(
         failed=np.array([outcome.failed for outcome in outcomes], bool),
         flips_at=np.array([outcome.flips_at for outcome in outcomes], float),
         shares=[outcome.shares for outcome in outcomes],
+        certified_radius=math.nan,
     )
 
 
@@ -124,7 +130,17 @@ def row(inputs: pd.DataFrame, eps: float, left_out: int) -> dict[str, Any]:
         "correct": round(stands(inputs, 0).sum()),
         "failed": int(inputs.failed.sum()),
         "left_out": left_out,
+        **_certified_columns(inputs, eps),
     }
+
+
+def _certified_columns(inputs: pd.DataFrame, eps: float) -> dict[str, Any]:
+    """Only a run that seeks certificates has them."""
+    if inputs.certified_radius.isna().all():
+        return {}
+    certified = is_certified(inputs, eps)
+    estimate = share_estimate(certified, inputs["sample"])
+    return {"certified": int(certified.sum()), **estimate.columns("certified_accuracy")}
 
 
 def table(results: Results, budgets: Sequence[float]) -> pd.DataFrame:
@@ -142,7 +158,7 @@ def by_attack(results: Results, budgets: Sequence[float]) -> pd.DataFrame:
     for label in results.attack_labels:
         alone = under_attack(inputs.counted, label)
         rows += [{"attack": label, **row(alone, eps, inputs.number_left_out)} for eps in budgets]
-    return pd.DataFrame(rows, columns=["attack", *row(inputs.counted, 0, 0)])
+    return pd.DataFrame(rows, columns=["attack", *row(inputs.counted[:0], 0, 0)])
 
 
 def by_class(results: Results, budgets: Sequence[float]) -> pd.DataFrame:
@@ -161,18 +177,19 @@ def curve(results: Results, inputs: Population) -> pd.DataFrame:
     """Robust accuracy against ε. At 0 it is the clean accuracy."""
     require_curve(results)
     counted = inputs.counted
-    distances = np.sort(counted.flips_at[counted.correct & ~counted.failed].to_numpy(float))
+    distances = counted.flips_at[counted.correct & ~counted.failed].tolist()
+    radii = counted.certified_radius.dropna().tolist()
     budgets = results.settings.at
-    marks = [eps for eps in (*distances.tolist(), *budgets) if 0 < eps < math.inf] or [1.0]
+    marks = [eps for eps in (*distances, *radii, *budgets) if 0 < eps < math.inf] or [1.0]
     spread = np.geomspace(_BEFORE_THE_FIRST * min(marks), _PAST_THE_LAST * max(marks), CURVE_POINTS)
     eps = np.unique([0.0, *spread, *budgets])
-    standing = len(distances) - np.searchsorted(distances, eps, side="right")
-    standing[0] = counted.correct.sum()
-    return pd.DataFrame(
-        {
-            "eps": eps,
-            "accuracy": standing / max(1, len(counted)),
-            "inputs": len(counted),
-            "left_out": inputs.number_left_out,
-        }
-    )
+    size = max(1, len(counted))
+    columns = {
+        "eps": eps,
+        "accuracy": [stands(counted, one).sum() / size for one in eps],
+        "inputs": len(counted),
+        "left_out": inputs.number_left_out,
+    }
+    if results.record.plan.certifies:
+        columns["certified_accuracy"] = [is_certified(counted, one).sum() / size for one in eps]
+    return pd.DataFrame(columns)

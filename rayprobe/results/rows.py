@@ -35,6 +35,7 @@ class InputRow:
         flips_at: The nearest known flip: 0 if it is wrong already, and `inf` if none was found.
         shares: For a random model, by budget, the share of fresh draws in which it stays correct.
         by_attack: Those three again, for each attack alone.
+        certified_radius: It is 0 without a certificate, and `None` if the run seeks none.
         reason: The first error that it met.
     """
 
@@ -62,6 +63,7 @@ class InputRow:
     witness_outside: float | None
     quantised_distance: float | None
     clean_depth: int | None
+    certified_radius: float | None
 
 
 def input_row(evidence: Evidence, nearest: NearestBoundary, run: RunRecord) -> InputRow:
@@ -93,7 +95,14 @@ def input_row(evidence: Evidence, nearest: NearestBoundary, run: RunRecord) -> I
         witness_outside=None if witness is None else witness.outside,
         quantised_distance=None if witness is None else witness.quantised_distance,
         clean_depth=None if evidence.depth is None else evidence.depth.depth,
+        certified_radius=_certified_radius(evidence, run),
     )
+
+
+def _certified_radius(evidence: Evidence, run: RunRecord) -> float | None:
+    if not run.plan.certifies:
+        return None
+    return 0.0 if evidence.certificate is None else evidence.certificate.radius
 
 
 def _shares(records: list[DrawsRecord]) -> dict[float, float] | None:
@@ -219,6 +228,11 @@ def _add_nearest_boundary(row: RayRow, evidence: Evidence, nearest: NearestBound
     row.isotropic_from = nearest.source
     if row.status in MEASURED and row.realised is not None and nearest.distance:
         row.anisotropy = row.realised / nearest.distance
+    if evidence.certificate is not None:
+        radius = evidence.certificate.radius
+        row.certified_radius = radius
+        if row.status in MEASURED and row.realised is not None:
+            row.anisotropy_at_most = row.realised / radius if radius else math.inf
 
     for attack in evidence.attacks.values():
         if attack.failed:

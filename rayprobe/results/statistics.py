@@ -48,6 +48,7 @@ class NearestSummary:
     """Over `n` attacked inputs. One near which no flip was found counts as infinitely far.
 
     Attributes:
+        certified_median: Of their certified radii, or NaN if the run seeks none.
         missed_by_attack: The inputs near which the run's attack found no flip.
         missed_by_all: Those near which nothing did.
         sources: How many inputs owe their nearest flip to each attack or direction.
@@ -56,6 +57,7 @@ class NearestSummary:
     n: int
     median: Estimate
     deepfool_median: float
+    certified_median: float
     missed_by_attack: int
     missed_by_all: int
     sources: dict[str, int]
@@ -182,6 +184,7 @@ class Statistics:
             n=len(inputs),
             median=median_estimate(inputs.isotropic_margin.fillna(math.inf), inputs["sample"]),
             deepfool_median=median(inputs.deepfool_margin.fillna(math.inf)),
+            certified_median=median(inputs.certified_radius.dropna()),
             missed_by_attack=int(inputs.attack_margin.isna().sum()),
             missed_by_all=int(inputs.isotropic_margin.isna().sum()),
             sources=_tally(inputs.isotropic_from),

@@ -1,4 +1,4 @@
-"""Lets a folder take more inputs than it was begun with, and end as a fresh run of them would.
+"""Lets a folder take more inputs, or certificates, and end as a fresh run with them would.
 
 Nothing that a run decides for all its inputs depends on how many there are, but for what is put
 right here.
@@ -9,6 +9,7 @@ import math
 from rayprobe.common.errors import warn
 from rayprobe.runs.plan import Plan
 from rayprobe.runs.probing import clean_accuracy, probe_set
+from rayprobe.schema.defaults import WORK_FOR_A_RADIUS, WORK_FOR_BUDGETS
 from rayprobe.schema.records import Stage
 from rayprobe.schema.run import RunRecord
 from rayprobe.store.folder import Store
@@ -35,6 +36,22 @@ def grown(plan: Plan, store: Store, record: RunRecord) -> RunRecord:
     store.delete_planes()  # Their rays are chosen from the whole run.
     size = record.plan.having(samples=count, chunks=math.ceil(count / record.plan.chunk_size))
     return record.having(plan=size, complete=False)
+
+
+def with_certificates(plan: Plan, store: Store, record: RunRecord) -> RunRecord:
+    """A run that has begun to certify goes on doing so, with the same work for every input."""
+    settings = plan.settings
+    if not settings.certify:
+        return record
+    held = record.plan.certify_work
+    wanted = settings.certify_work
+    if held is not None and wanted not in (None, held):
+        raise store.different_run(f"certify work: {held:g} there, {wanted:g} now")
+    if held is not None:
+        return record
+    if wanted is None:
+        wanted = WORK_FOR_BUDGETS if any(settings.at) else WORK_FOR_A_RADIUS
+    return record.having(plan=record.plan.having(certify_work=wanted), complete=False)
 
 
 def _changes_the_probes(plan: Plan, record: RunRecord) -> bool:

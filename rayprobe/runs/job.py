@@ -7,6 +7,8 @@ from functools import cached_property
 from torch import Tensor
 
 from rayprobe.attacks.aiming import Aimer
+from rayprobe.certificates.layers import Layered
+from rayprobe.certificates.lowering import lowered
 from rayprobe.common.errors import noting_warnings
 from rayprobe.data.classes import Classes
 from rayprobe.data.sampling import Batch
@@ -82,6 +84,10 @@ class Bench:
     @cached_property
     def rungs(self) -> Rungs:
         return Rungs(self.network, self.job.probes)
+
+    @cached_property
+    def layered(self) -> Layered:
+        return lowered(self.network)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ class Ledger:
     def __init__(self, files: PartFiles, stages: Sequence[Stage]) -> None:
         self._files = files
         self._stages = stages
+        self._stages_with_pending = stages.index(Stage.LAYERS) + 1  # No later one takes any.
         self._done: dict[int, int] = {}  # How many stages each chunk has been through.
         self.chunks: dict[int, list[int]] = {}
         stored = {stage: set(files.numbers(stage)) for stage in stages}
@@ -31,7 +32,7 @@ class Ledger:
 
     def _take_up(self, number: int, stored: list[Stage]) -> None:
         parts = self._sound_parts(number, with_pending=False)
-        if len(parts) < len(self._stages):
+        if len(parts) < self._stages_with_pending:
             parts = self._sound_parts(number, with_pending=True)
         if parts:
             parts = self._without_errors(number, parts)
@@ -86,7 +87,8 @@ class Ledger:
         return [number for number in sorted(self.chunks) if self._done[number] < len(self._stages)]
 
     def read(self, stage: Stage, number: int) -> Part:
-        part = self._files.read(stage, number, with_pending=True)
+        with_pending = self._done[number] < self._stages_with_pending
+        part = self._files.read(stage, number, with_pending=with_pending)
         assert part is not None  # It was read when the ledger was opened, and the folder is locked.
         return part.about(self.chunks[number])
 
@@ -94,6 +96,6 @@ class Ledger:
         assert self._done[number] == self._stages.index(stage)
         self._files.write(stage, number, part)
         self._done[number] += 1
-        if self._done[number] == len(self._stages):
+        if self._done[number] == self._stages_with_pending:
             for earlier in self._stages:
                 self._files.delete_pending(earlier, number)

@@ -30,6 +30,7 @@ from rayprobe.runs.plan import Plan
 from rayprobe.runs.preparing import read_chunk
 from rayprobe.runs.probing import FittedProbes, clean_accuracy, seconds_for_probes
 from rayprobe.runs.stages.attacks import attack_inputs
+from rayprobe.runs.stages.certificates import certify_inputs
 from rayprobe.runs.stages.inputs import Inputs, classify
 from rayprobe.runs.stages.layers import read_layers
 from rayprobe.runs.stages.margins import find_margins, follow_witnesses
@@ -55,6 +56,7 @@ _TITLES = {
     Stage.ATTACKS: "Attacking",
     Stage.WITNESS_RAYS: "Following witnesses",
     Stage.LAYERS: "Reading along rays",
+    Stage.CERTIFICATES: "Certifying",
 }
 
 
@@ -82,6 +84,8 @@ def _work_of(stage: Stage, chunk: Chunk, earlier: Entries) -> Callable[[Bench], 
     """The function of a stage, given the records that it takes from the earlier ones."""
     if stage is Stage.INPUTS:
         return partial(classify, chunk=chunk)
+    if stage is Stage.CERTIFICATES:
+        return partial(certify_inputs, chunk=chunk, records=[entry.record for entry in earlier])
     inputs = Inputs(chunk, of_kind(earlier, InputRecord))
     rays = of_kind(earlier, RayRecord)
     witnesses = of_kind(earlier, WitnessRecord)

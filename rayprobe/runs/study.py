@@ -71,6 +71,7 @@ def executed(
                 record = store.same_run(identity) or record
                 growing.refuse_if_fewer(plan, store, record)
 
+            record = growing.with_certificates(plan, store, record)
             job = preparing.job_for(plan, record, aimer)
             if not is_new and (change := preparing.change_of_behaviour(record, job, aimer)):
                 raise store.different_run(change)

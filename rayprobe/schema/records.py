@@ -23,6 +23,7 @@ class Stage(StrEnum):
     ATTACKS = "attacks"
     WITNESS_RAYS = "witness-rays"
     LAYERS = "layers"
+    CERTIFICATES = "certificates"
 
 
 class OfAnInput(Record):
@@ -165,6 +166,13 @@ class LadderRecord(OfARay):
     forms_no_earlier: bool | None = None
 
 
+class CertificateRecord(OfAnInput):
+    """No change that the threat allows, up to this `radius`, flips the input."""
+
+    kind: Literal["certificate"] = "certificate"
+    radius: float
+
+
 StageRecord = (
     InputRecord
     | RayRecord
@@ -173,6 +181,7 @@ StageRecord = (
     | DrawsRecord
     | DepthRecord
     | LadderRecord
+    | CertificateRecord
 )
 
 

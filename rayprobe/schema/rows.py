@@ -62,6 +62,8 @@ class RayRow:
     attack_failed: bool | None = None
     forms_at: str | None = None
     forms_no_earlier: bool | None = None
+    certified_radius: float | None = None
+    anisotropy_at_most: float | None = None
     # Each of these two becomes a column for every tap.
     crossing: dict[str, float] = field(default_factory=dict)
     reads: dict[str, float] = field(default_factory=dict)

@@ -203,6 +203,7 @@ class RunPlan(Record):
 
     Attributes:
         seen_classes: The classes that the model gave those inputs.
+        certify_work: What a certificate may spend on one input, or `None` if there are none.
     """
 
     samples: int
@@ -212,17 +213,24 @@ class RunPlan(Record):
         validation_alias="courses", serialization_alias="courses"
     )
     seen_classes: list[int]
+    certify_work: float | None = None
 
     @property
     def rays_per_input(self) -> int:
         return sum(direction.draws for direction in self.directions)
 
     @property
+    def certifies(self) -> bool:
+        return self.certify_work is not None
+
+    @property
     def stages(self) -> list[Stage]:
         """Those that this run has."""
-        if any(direction.through_witness for direction in self.directions):
-            return list(Stage)
-        return [stage for stage in Stage if stage is not Stage.WITNESS_RAYS]
+        has_stage = {
+            Stage.WITNESS_RAYS: any(direction.through_witness for direction in self.directions),
+            Stage.CERTIFICATES: self.certifies,
+        }
+        return [stage for stage in Stage if has_stage.get(stage, True)]
 
 
 class Signatures(Record):

@@ -9,7 +9,14 @@ from typing import Any, ClassVar, Literal
 
 from rayprobe.common.errors import RayprobeError
 from rayprobe.schema import values
-from rayprobe.schema.defaults import LARGE, LARGE_FROM_UNITS, PROOF_CELLS, SMALL
+from rayprobe.schema.defaults import (
+    LARGE,
+    LARGE_FROM_UNITS,
+    PROOF_CELLS,
+    SMALL,
+    WORK_FOR_A_RADIUS,
+    WORK_FOR_BUDGETS,
+)
 from rayprobe.schema.options import ALLOWED_FOR, INCOMPARABLE, Difference, Option, options_of
 from rayprobe.schema.values import AUTO
 
@@ -112,6 +119,18 @@ class Common:
     at: Any = _attack(
         "A budget for the table of robust accuracy, such as 0.5 or 8/255.", "EPS", repeats=True
     ).default(None)
+    certify: bool = _attack(
+        "Also certify each input of a small model, within a radius that no change can flip. It can "
+        "be added to a finished run.",
+        identifies=False,
+    ).default(False)
+    certify_work: float | None = _attack(
+        "The most work for one input's certificate, in units of about a second. Default: "
+        f"{WORK_FOR_BUDGETS:g} with budgets, and otherwise {WORK_FOR_A_RADIUS:g}.",
+        "N",
+        requires=values.NOT_NEGATIVE,
+        identifies=False,
+    ).default(None)
     witnesses: bool = _attack(
         "Whether each input's adversarial point, and full-size pictures for the report, are "
         "stored.",
@@ -170,6 +189,8 @@ class Common:
                 object.__setattr__(self, name, checked)
         if self.invert_mask and self.mask is None:
             raise RayprobeError("There is no mask to invert.")
+        if self.certify_work is not None and not self.certify:
+            raise RayprobeError("--certify-work needs --certify.")
         if self.workers and self.scheduler:
             raise RayprobeError("Give either workers or a scheduler, not both.")
 

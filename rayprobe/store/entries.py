@@ -20,7 +20,7 @@ class Entry(Generic[R_co]):
     Attributes:
         arrays: Ladders and previews.
         points: Witnesses and full-size pictures. They are read only when they are needed.
-        pending: What a later stage needs. It is deleted once the input has been through them all.
+        pending: What a later stage needs. It is deleted once the input's layers have been read.
     """
 
     record: R_co

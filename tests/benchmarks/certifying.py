@@ -126,7 +126,7 @@ def exact_radii():
     yield Row(
         f"Radii of a 30-32-16-2 network, {len(x)} rows",
         f"`scipy.optimize.milp`: {theirs / len(x):.2f} s a row",
-        f"{ours / len(x):.2f} s; {close:.0%} within 2%, from {ratios.min():.3f} to {ratios.max():.3f}",
+        f"{ours / len(x):.2f} s; {close:.0%} within 2%, at most {ratios.max():.3f}",
         f"{theirs / ours:.1f}×",
         "90% within 2%, and sooner",
         close >= 0.9 and ours < theirs and float(ratios.max()) <= 1,

@@ -23,7 +23,7 @@ WARNINGS: list[Finding] = [
 HEADLINE: list[Finding] = [robustness.nearest]
 ACCURACY: list[Finding] = [robustness.clean_accuracy, robustness.at_budgets]
 WEAKEST: list[Finding] = [robustness.weakest_class]
-UPPER_BOUND: list[Finding] = [trust.upper_bound]
+UPPER_BOUND: list[Finding] = [trust.certificates, trust.upper_bound]
 GUARANTEES: list[Finding] = [trust.guarantees]
 LINEARITY: list[Finding] = [trust.linearity]
 DIRECTIONS: list[Finding] = [
@@ -41,6 +41,7 @@ BRIEF_ANALYSIS: list[Finding] = [
     robustness.clean_accuracy,
     *HEADLINE,
     *WEAKEST,
+    trust.certificates,
     *GUARANTEES,
     layers.first_finding,
 ]

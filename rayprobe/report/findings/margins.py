@@ -75,9 +75,12 @@ def anisotropy(run: Reported) -> Iterator[str]:
         return
     are_all_proved = all(row["proved"] == 1 for row in run.ranked_with_rays)
     condition = "" if are_all_proved else " if no flip was missed"
+    bounds = f"It is a lower bound{condition}."
+    if run.record.plan.certifies:
+        bounds = f"The attack bounds it from below{condition}, and certificates from above."
     yield (
         "Anisotropy is a ray's margin over the distance to the nearest wrong answer: 1 is perfect "
-        f"aim. It is a lower bound{condition}."
+        f"aim. {bounds}"
     )
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from rayprobe.common.wording import count
-from rayprobe.report.numbers import number, percent, share_interval
+from rayprobe.report.numbers import accuracy_ends, has_both_bounds, number, percent
 from rayprobe.report.subject import Reported
 
 LEAST_IN_A_CLASS = 3
@@ -69,10 +69,15 @@ def at_budgets(run: Reported) -> Iterator[str]:
     if not run.has_robust_accuracy:
         return
     for row in map(run.robust_row, run.settings.at):
+        share = f"at most {percent(row['accuracy'])}"
+        inputs = f"{row['robust']:,}"
+        if has_both_bounds(row):
+            share = f"at least {percent(row['certified_accuracy'])} and {share}"
+            inputs = f"{row['certified']:,} to {inputs}"
+        low, high = map(percent, accuracy_ends(row))
         yield (
-            f"At ε = {run.units.budget(row['eps'])}, at most {percent(row['accuracy'])} stay "
-            f"correct ({row['robust']:,} of {row['n']:,}; 95% interval from sampling "
-            f"{share_interval(row, 'accuracy')})."
+            f"At ε = {run.units.budget(row['eps'])}, {share} stay correct ({inputs} of "
+            f"{row['n']:,}; 95% interval from sampling {low} to {high})."
         )
 
 

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 import pandas as pd
 
 from rayprobe.rays.effort import duration
+from rayprobe.report.numbers import number
 from rayprobe.report.subject import Reported
 from rayprobe.results.doubts import masking_doubt
+from rayprobe.results.intervals import median
 from rayprobe.results.measures import measured
 from rayprobe.schema.outcomes import Guarantee
 
@@ -24,6 +26,17 @@ _MEANINGS = {
 _DIRECTIONS_PRICED = 2
 
 
+def certificates(run: Reported) -> Iterator[str]:
+    inputs = run.results.inputs
+    radii = inputs.certified_radius[inputs.status.isna()].dropna()
+    if not len(radii):
+        return
+    sentence = "Within a certified radius, no change in any direction flips the answer."
+    if run.settings.curve:
+        sentence += f" The median radius is {number(median(radii))}."
+    yield sentence
+
+
 def upper_bound(run: Reported) -> Iterator[str]:
     if run.record.attack is None:
         yield "No attack was run, so other directions may flip the answer far sooner."
@@ -31,10 +44,14 @@ def upper_bound(run: Reported) -> Iterator[str]:
     if run.record.attack.averaged_draws is not None:
         yield "A stronger attack could do more harm, so the robustness here is an upper bound."
         return
-    sentence = (
-        "A search, called an attack, really found each of these changes. A stronger one could find "
-        "smaller ones, so the robustness here is an upper bound, not a certificate."
-    )
+    sentence = "A search, called an attack, really found each of these changes. "
+    if run.record.plan.certifies:
+        sentence += "A stronger one could find smaller ones, but none inside a certified radius."
+    else:
+        sentence += (
+            "A stronger one could find smaller ones, so the robustness here is an upper bound, not "
+            "a certificate."
+        )
     if run.record.masking is not None and masking_doubt(run.results) is None:
         sentence += " There was no sign that the model's gradients misled it."
     yield sentence

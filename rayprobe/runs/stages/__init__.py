@@ -7,8 +7,9 @@
     witness-rays   inputs, witnesses         rays, closer witnesses      the same two
     layers         inputs, rays, witnesses   depths, ladders, and any
                                              earlier flips they meet
+    certificates   all records so far        certified radii
 
-Only a run with the direction `nearest` has witness-rays. A stage works on some inputs, and
+`RunPlan.stages` says which of them a run has. A stage works on some inputs, and
 depends on no others. It adds records and edits none, so what it found can be stored and shown
 at once. `runs/pipeline.py` puts them in order.
 

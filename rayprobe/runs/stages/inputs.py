@@ -42,16 +42,14 @@ class Inputs:
     def __init__(self, chunk: Chunk, entries: Sequence[Entry[InputRecord]]) -> None:
         self._threat = chunk.threat
         self._places = {sample: place for place, sample in enumerate(chunk.batch.samples)}
-        self._x = dict(zip(chunk.batch.readable, chunk.batch.x, strict=True))
+        self._x: dict[int, Tensor] = {}
         self._clean: dict[int, Tensor] = {}
         self.records: dict[int, InputRecord] = {}
         for entry in entries:
             sample = entry.record.sample
             if entry.record.prediction is None:
                 continue
-            if sample not in self._x:
-                reason = chunk.batch.unreadable[sample]
-                raise PassingFault(f"Sample {sample} was read earlier, and now cannot be: {reason}")
+            self._x[sample] = read_again(chunk, sample)
             self.records[sample] = entry.record
             self._clean[sample] = torch.tensor(entry.pending[_LOGITS][0])
 
@@ -69,6 +67,15 @@ class Inputs:
             x=torch.stack([self._x[sample] for sample in samples]),
             clean=torch.stack([self._clean[sample] for sample in samples]),
         )
+
+
+def read_again(chunk: Chunk, sample: int) -> Tensor:
+    """An input that the first stage has classified."""
+    batch = chunk.batch
+    if sample in batch.unreadable:
+        reason = batch.unreadable[sample]
+        raise PassingFault(f"Sample {sample} was read earlier, and now cannot be: {reason}")
+    return batch.x[batch.readable.index(sample)]
 
 
 def classify(bench: Bench, chunk: Chunk) -> list[Entry[InputRecord]]:
