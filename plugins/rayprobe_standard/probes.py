@@ -94,6 +94,7 @@ class Logistic(_Affine):
     C: float = 3.0
     components: int = 768
     max_iter: int = 300
+    own_head: bool = True
 
     def __post_init__(self) -> None:
         _require_positive(C=self.C, components=self.components, max_iter=self.max_iter)
@@ -137,6 +138,7 @@ class Logit(_Affine):
     """
 
     components: int = 2048
+    own_head: bool = True
     uses_labels = False
 
     def __post_init__(self) -> None:

@@ -17,20 +17,18 @@ from rayprobe.common.faults import PassingFault
 from rayprobe.plugging import registry
 from rayprobe.plugging.interfaces import Section
 from rayprobe.probes.ladder import Ladder
-from rayprobe.report import figures, page, papers, terminal
-from rayprobe.report.mending import mend_tables
+from rayprobe.report import figures, files, page, terminal
 from rayprobe.report.ray_figure import ray_figure
 from rayprobe.report.subject import Reported
 from rayprobe.results import exporting
 from rayprobe.results.added_rays import read_added, rows_to_show, write_added
 from rayprobe.results.reading import Results
 from rayprobe.results.showcase import most_fragile
-from rayprobe.results.spreadsheets import as_csv
 from rayprobe.results.tables import named_table
 from rayprobe.schema.base import plain
 from rayprobe.schema.run import StoredSection, StoredTable
 from rayprobe.schema.values import budget, budgets
-from rayprobe.store.folder import REPORT, TABLE, Store, as_info, write_report
+from rayprobe.store.folder import REPORT, Store, as_info, write_report
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -73,8 +71,8 @@ class Run:
 
         Args:
             name: `robust_accuracy`, `by_attack`, `robust_accuracy_by_class`, `accuracy`,
-                `by_direction`, `by_class`, `nearest_by_class`, `direction_pairs`, `depth`,
-                `tap_crossings`, `first_loss` or `formation`.
+                `inputs`, `margin_consistency`, `by_direction`, `by_class`, `nearest_by_class`,
+                `direction_pairs`, `growth`, `depth`, `tap_crossings`, `first_loss` or `formation`.
             at: Other budgets for robust accuracy. An attack has tried hardest at the run's own.
         """
         chosen = None if at is None else budgets(at)
@@ -181,12 +179,12 @@ class Run:
                 there = target.same_run(self._results.settings)
                 if there is not None and _holds_more(Results(target), self._results):
                     raise target.different_run("it has more inputs done than this one")
-                source.copy_to(target, also=list(papers.FILES))
+                source.copy_to(target, also=list(files.NAMES))
                 run_id = self._results.record.id
                 if added := [*read_added(source, run_id), *read_added(target, run_id)]:
                     write_added(target, run_id, list(dict.fromkeys(added)))
             self._results.move_to(target)
-        mend_tables(self._reported)
+        files.mend(self._reported)
         self.report()
         return target.folder
 
@@ -200,10 +198,8 @@ def finish(store: Store) -> Run:
     run = Run(store)
     results = run._results
     reported = run._reported
-    store.write(TABLE, as_csv(results.rays))
-    if reported.is_evaluation or results.settings.at:
-        for name, content in papers.files_of(reported).items():
-            store.write(name, content)
+    for name, content in files.of_run(reported).items():
+        store.write(name, content)
 
     summary = plain(reported.statistics.summary())
     results.record = results.record.having(complete=results.complete, summary=summary)

@@ -56,11 +56,11 @@ def report(
     ] = None,
 ) -> None:
     """Write a run's report again, and print its summary."""
-    from rayprobe.report.mending import mend_tables
+    from rayprobe.report import files
 
     added = [_ray(text) for text in ray or ()]
     run = rayprobe.load(folder)
-    mend_tables(run._reported)
+    files.mend(run._reported)
     path = run.report(out, added, fragile=fragile, of_class=of_class, reset_rays=reset_rays)
     typer.echo(f"{run.summary()}\n\nReport: {path}")
 

@@ -12,13 +12,13 @@ from rayprobe.common.progress import say
 from rayprobe.common.wording import listed
 from rayprobe.plugging.fingerprints import weights_hash
 from rayprobe.plugging.models import load_model
-from rayprobe.report import papers
+from rayprobe.report import files
 from rayprobe.results.added_rays import ADDED_RAYS
 from rayprobe.results.series_folder import as_facts, checkpoints_in, step_of
 from rayprobe.results.training_order import Step, about_assumed, steps_of
 from rayprobe.runs.executors import executor_for
 from rayprobe.schema.settings import Settings
-from rayprobe.store.folder import HELD_OUT, INFO, PLANES, REPORT, TABLE, Store
+from rayprobe.store.folder import HELD_OUT, INFO, PLANES, REPORT, Store
 from rayprobe.store.part_files import FOLDERS
 from rayprobe.zoo.heads import HEAD_FILE
 
@@ -27,8 +27,7 @@ _REPLACED = "replaced"
 # `run.json` goes last, so that a move that was interrupted is taken up again.
 _FILES_OF_A_RUN = (
     *FOLDERS,
-    *papers.FILES,
-    TABLE,
+    *files.NAMES,
     REPORT,
     PLANES,
     HELD_OUT,

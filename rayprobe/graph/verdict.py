@@ -15,6 +15,7 @@ from rayprobe.graph.logits import Logits
 from rayprobe.graph.nodes import Graph, Node, PerBatch, Ref, leaves
 from rayprobe.graph.program import Program
 from rayprobe.graph.randomness import draws_in_python, is_random
+from rayprobe.graph.rules.base import Kind
 
 # Multiples of the input's norm at which the graph must agree with the module.
 _CHECKED_AT = (0.0, 0.01, 0.1, 1.0, 4.0)
@@ -170,6 +171,23 @@ def _objection(graph: Graph, index: int) -> str | None:
     }
     coarse = node.dtype not in (torch.float32, torch.float64)
     return rule.objection(node, live) or (f"rounds to {node.dtype}" if coarse else None)
+
+
+def logits_are_affine_in(graph: Graph, index: int) -> bool:
+    """Whether the input reaches the logits only through this node, and then affinely."""
+    waiting = [graph.output]
+    seen = {index}
+    while waiting:
+        place = waiting.pop()
+        node = graph.nodes[place]
+        if place in seen or not node.live:
+            continue
+        seen.add(place)
+        rule = None if node.op is None else rules.rule_for(node.op)
+        if rule is None or rule.kind is not Kind.AFFINE or _objection(graph, place):
+            return False
+        waiting += [ref.index for ref in node.refs()]
+    return True
 
 
 def _batch_statistics(pair: Graph, triple: Graph) -> list[Offence]:

@@ -284,7 +284,8 @@ class Probe(Protocol):
     """Reads a class from one tap's features.
 
     A probe that never reads `ProbeData.labels` may set `uses_labels = False`, which silences the
-    warning about classes that the probe data lacks, and gets it more pictures to fit on.
+    warning about classes that the probe data lacks, and gets it more pictures to fit on. One that
+    sets `own_head = True` gives way to the model's own head, where the logits are affine in a tap.
     """
 
     def fit(self, data: ProbeData, /) -> dict[str, Tensor]:

@@ -107,6 +107,8 @@ class Fitter:
         self, data: ProbeSet, model_key: object
     ) -> tuple[probe_cache.States, probe_cache.States, bool]:
         """Each tap's state, its control's, and whether they came from the cache."""
+        if not self.taps:
+            return {}, {}, False
         # A plain object may hold anything, so only installed plugins are cached.
         cacheable = self.features.installed and self.probe.installed
         choices = [(choice.label, code_hash(choice)) for choice in (self.features, self.probe)]

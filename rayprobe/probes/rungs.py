@@ -38,13 +38,14 @@ class Probes:
     """A run's fitted probes.
 
     Attributes:
-        sources: For each tap in order, the tap whose probe it uses.
+        sources: For each tap in order, the tap whose probe it uses, or `None` if the model's own
+            head reads it.
         states: The fitted probe of each such source.
     """
 
     features: Tap
     probe: Probe | None
-    sources: Mapping[str, str] = field(default_factory=dict)
+    sources: Mapping[str, str | None] = field(default_factory=dict)
     states: States = field(default_factory=dict)
 
 
@@ -55,6 +56,7 @@ class Rungs:
         self.network = network
         self._probes = probes
         self.taps: Sequence[str] = tuple(probes.sources)
+        self.exact_taps = [tap for tap, source in probes.sources.items() if source is None]
         self._states = {
             name: {key: on_device(value, network.device) for key, value in state.items()}
             for name, state in probes.states.items()
@@ -96,12 +98,14 @@ def _scores_of_a_batch(several: Sequence[Rungs], x: Tensor) -> tuple[Tensor, lis
 
     logits, readings = network.tapped(x, list(probes.states), read)
     by_source = dict(zip(probes.states, readings, strict=True))
-    return logits, [
-        torch.stack(
-            [*(by_source[source][place] for source in probes.sources.values()), logits.float()], 1
-        )
-        for place in range(len(several))
-    ]
+    scores = []
+    for place in range(len(several)):
+        by_rung = [
+            logits.float() if source is None else by_source[source][place]
+            for source in (*probes.sources.values(), None)
+        ]
+        scores.append(torch.stack(by_rung, 1))
+    return logits, scores
 
 
 def gamma(scores: Tensor, *classes: Tensor) -> list[Tensor]:

@@ -8,6 +8,8 @@ from torch import nn
 
 from rayprobe.common.errors import RayprobeError, did_you_mean
 from rayprobe.graph.network import INPUT_TAP, Network
+from rayprobe.graph.nodes import Graph
+from rayprobe.graph.verdict import logits_are_affine_in
 from rayprobe.plugging.interfaces import Model
 
 _MOST_DEFAULT_TAPS = 12
@@ -73,6 +75,15 @@ def _follow_tree(network: Network, module: nn.Module) -> list[str]:
     return chosen or [INPUT_TAP]
 
 
+def exact_taps(network: Network, taps: Sequence[str]) -> list[str]:
+    """Those of which the logits are an affine map, so that the model's own head reads them."""
+    graph = network.recorded
+    if graph is None or network.verdict.random:
+        return []
+    nodes = _nodes_of(graph, taps)
+    return [tap for tap, index in nodes.items() if logits_are_affine_in(graph, index)]
+
+
 def read_through(network: Network, taps: Sequence[str]) -> dict[str, str]:
     """For each tap, the tap whose probe it uses.
 
@@ -80,25 +91,33 @@ def read_through(network: Network, taps: Sequence[str]) -> dict[str, str]:
     first that the second lacks. Two probes there would differ only by their own settings.
     """
     source = {tap: tap for tap in taps}
-    if (graph := network.recorded) is None:
+    graph = network.recorded
+    if graph is None:
         return source
+    nodes = _nodes_of(graph, taps)
+    last_tap_at = {index: tap for tap, index in nodes.items()}
+    averaged_into = _averaged_into(graph)
+    for tap, first in nodes.items():
+        index: int | None = first
+        while index is not None:
+            source[tap] = last_tap_at.get(index, source[tap])
+            index = averaged_into.get(index)
+    return source
+
+
+def _nodes_of(graph: Graph, taps: Sequence[str]) -> dict[str, int]:
+    nodes = {INPUT_TAP: 0, **graph.taps}
+    return {tap: nodes[tap] for tap in taps if tap in nodes}
+
+
+def _averaged_into(graph: Graph) -> dict[int, int]:
+    """For each node whose only use is to be averaged or flattened, the node that does so."""
     users = defaultdict(list)
     for index in graph.needed([graph.output]):
         for ref in graph.nodes[index].refs():
             users[ref.index].append(index)
-    places = {tap: graph.taps.get(tap, 0 if tap == INPUT_TAP else -1) for tap in taps}
-    for tap in taps:
-        index = places[tap]
-        while index >= 0:
-            source[tap] = next(
-                (later for later in reversed(taps) if places[later] == index), source[tap]
-            )
-            following = (
-                graph.nodes[users[index][0]]
-                if len(users[index]) == 1 and index != graph.output
-                else None
-            )
-            index = (
-                users[index][0] if following and following.op._opname in _AVERAGE_OR_FLATTEN else -1
-            )
-    return source
+    return {
+        index: own[0]
+        for index, own in users.items()
+        if len(own) == 1 and graph.nodes[own[0]].op._opname in _AVERAGE_OR_FLATTEN
+    }

@@ -47,6 +47,7 @@ def figures(run: Reported) -> dict[str, go.Figure]:
         "margins": _margins(run),
         "accuracy": _accuracy(run),
         "anisotropy": _anisotropy(run),
+        "growth": layer_figures.growth(run),
         "depth": layer_figures.depth(run),
         "tap_crossings": layer_figures.tap_crossings(run),
         "formation": layer_figures.formation(run),

@@ -1,4 +1,4 @@
-"""The figures of what a run's probes read. Each is `None` if the run has nothing for it."""
+"""The figures of a run's layers. Each is `None` if the run has nothing for it."""
 
 import plotly.graph_objects as go
 
@@ -37,6 +37,32 @@ def probe_accuracy(run: Reported) -> go.Figure | None:
             )
     shares = {"title": "held out", "tickformat": ".0%"}
     return styled(figure, 320, xaxis={"type": "category"}, yaxis=shares)
+
+
+def growth(run: Reported) -> go.Figure | None:
+    if not len(run.growth):
+        return None
+    figure = go.Figure()
+    for name, taps in run.growth.groupby("direction", sort=False):
+        shade = colour(str(name), run.results.directions)
+        titles = {
+            "moved": f"{text(name)} (n = {taps.rays.iloc[0]:,})",
+            "noise": f"noise as long as {text(name)}",
+        }
+        for column, title in titles.items():
+            if taps[column].isna().all():
+                continue
+            medians = whiskers(taps, column)
+            figure.add_scatter(
+                x=[text(tap) for tap in taps.tap],
+                y=medians.values,
+                error_y=medians.bars,
+                name=title,
+                mode="lines+markers",
+                line={"color": shade, "dash": "dot" if column == "noise" else "solid"},
+                hovertemplate="%{y:.3g}",
+            )
+    return styled(figure, xaxis={"type": "category"}, yaxis=log_axis("moved / usual distance"))
 
 
 def _has_crossed_rays(run: Reported) -> bool:

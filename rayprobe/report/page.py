@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
 from rayprobe.plugging.interfaces import Section
-from rayprobe.report import findings, notes, tables
+from rayprobe.report import findings, notable, notes, tables
 from rayprobe.report.explorer import explorer_data
 from rayprobe.report.figures import figures
 from rayprobe.report.findings.robustness import LEAST_IN_A_CLASS
@@ -59,6 +59,8 @@ def run_page(run: Reported, sections: Sequence[Section], added: Sequence[int]) -
         meanings=meanings_of(results.directions),
         faults=run.faults.head(_MOST_FAULTS),
         more_faults=max(0, len(run.faults) - _MOST_FAULTS),
+        fragile=notable.most_fragile(run),
+        suspect=notable.most_suspect(run),
         sections=sections,
         least_in_a_class=LEAST_IN_A_CLASS,
         most_classes=MOST_CLASSES,

@@ -7,6 +7,8 @@ import pandas as pd
 from rayprobe.report.numbers import Row
 from rayprobe.report.units import Units
 from rayprobe.results import robustness
+from rayprobe.results.growth import growth_table
+from rayprobe.results.inputs import consistency
 from rayprobe.results.reading import Results
 from rayprobe.results.statistics import Statistics
 from rayprobe.schema.outcomes import Status
@@ -47,6 +49,16 @@ class Reported:
         if not self.has_robust_accuracy:
             return []
         return robustness.default_budgets(self.results)
+
+    @cached_property
+    def growth(self) -> pd.DataFrame:
+        """At the taps where clean inputs differ."""
+        return growth_table(self.results).dropna(subset="moved")
+
+    @cached_property
+    def consistency(self) -> pd.DataFrame:
+        """Empty if there are too few inputs to rank."""
+        return consistency(self.results, [eps for eps in self.budgets if eps]).dropna(subset="tau")
 
     def robust_row(self, eps: float, attack: str | None = None) -> Row:
         """Under one attack, or else the worst case."""

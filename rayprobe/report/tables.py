@@ -6,6 +6,7 @@ import pandas as pd
 
 from rayprobe.probes.readability import READABLE
 from rayprobe.report.numbers import (
+    MISSING,
     Row,
     accuracy,
     accuracy_ends,
@@ -128,17 +129,46 @@ def probes(run: Reported) -> pd.DataFrame:
         layer = tap.tap
         if tap.read_at != tap.tap:
             layer += f" (read at {tap.read_at})"
+        if tap.is_exact:
+            layer += " (the model's own head)"
         is_unreadable = run.results.rays[f"reads_{tap.tap}"].dropna() < READABLE
         rows.append(
             {
                 "layer": layer,
-                "features": f"{tap.features:,}",
+                "features": MISSING if tap.is_exact else f"{tap.features:,}",
                 "agrees with the model": percent(tap.agreement),
                 "shuffled control": percent(tap.control_agreement),
                 "right label": percent(tap.accuracy),
                 "its control": percent(tap.control_accuracy),
                 "rays unreadable": percent(share(is_unreadable), 0),
-                "converged": _CONVERGED[tap.converged],
+                "converged": MISSING if tap.is_exact else _CONVERGED[tap.converged],
             }
         )
     return pd.DataFrame(rows)
+
+
+def growth(run: Reported) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "direction": row["direction"],
+            "layer": row["tap"],
+            "moved": number(row["moved"]),
+            "95% interval": interval(row, "moved"),
+            "by noise": number(row["noise"]),
+            "growth": number(row["growth"]),
+            "of noise": number(row["noise_growth"]),
+        }
+        for row in run.growth.to_dict("records")
+    )
+
+
+def consistency(run: Reported) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            f"ε ({run.units.symbol})": run.units.budget(row["eps"]),
+            "nearer": f"{row['near']:,} of {row['n']:,}",
+            "AUROC": number(row["auroc"]),
+            "95% interval": interval(row, "auroc"),
+        }
+        for row in run.consistency.to_dict("records")
+    )

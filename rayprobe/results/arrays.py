@@ -63,6 +63,13 @@ class StoredArrays:
                 found.points.update(entry.points)
         return found
 
+    def preview(self, sample: int) -> NDArray[Any] | None:
+        """Of an input. Earlier formats kept none of one that no ray starts from."""
+        for entry in of_kind(self._entries(self._places[sample], with_points=False), InputRecord):
+            if entry.record.sample == sample and "x" in entry.arrays:
+                return entry.arrays["x"][0]
+        return None
+
     def points(self, samples: Iterable[int], name: str) -> Iterator[tuple[int, NDArray[Any]]]:
         """Each sample with its `witness` or its `quantised` form, chunk by chunk."""
         by_chunk = sorted(samples, key=lambda sample: self._places[sample].number)

@@ -11,6 +11,7 @@ from rayprobe.schema.records import (
     DepthRecord,
     DrawsRecord,
     InputRecord,
+    LabelRecord,
     LadderRecord,
     RayKey,
     RayRecord,
@@ -38,6 +39,7 @@ class Evidence:
     attacks: dict[str, AttackRecord] = field(default_factory=dict)
     witness: WitnessRecord | None = None
     draws: list[DrawsRecord] = field(default_factory=list)
+    to_label: LabelRecord | None = None
     depth: DepthRecord | None = None
     ladders: dict[RayKey, LadderRecord] = field(default_factory=dict)
     certificate: CertificateRecord | None = None
@@ -61,6 +63,8 @@ def gathered(records: Iterable[StageRecord], stages: list[Stage]) -> list[Eviden
                 by_sample[record.sample].witness = record
             case DrawsRecord():
                 by_sample[record.sample].draws.append(record)
+            case LabelRecord():
+                by_sample[record.sample].to_label = record
             case DepthRecord():
                 by_sample[record.sample].depth = record
             case LadderRecord():

@@ -18,7 +18,7 @@ from rayprobe.results.arrays import ChunkPlace, StoredArrays
 from rayprobe.results.evidence import gathered, nearest_known
 from rayprobe.results.rows import InputRow, input_row, ray_rows
 from rayprobe.schema.outcomes import MEASURED
-from rayprobe.schema.records import LadderRecord, PlaneRecord, RayKey, Stage
+from rayprobe.schema.records import GrowthRecord, LadderRecord, PlaneRecord, RayKey, Stage
 from rayprobe.schema.rows import RayRow, column_types, pandas_types
 from rayprobe.schema.run import Identity
 from rayprobe.store.entries import Part, of_kind
@@ -48,6 +48,7 @@ class Results:
         rays: A `RayRow` for each ray, by sample, direction and draw.
         inputs: An `InputRow` for each input whose margins are done, indexed by its sample.
         depths: For each ray, its depth at each of `RATIOS` times its margin.
+        growth: The record of each ray whose growth was measured.
         inputs_done: How many inputs have been through each stage.
         warnings: All that were given while the run was made.
         stopped: Whether the user stopped some of its proofs.
@@ -65,6 +66,7 @@ class Results:
         self.inputs_done = dict.fromkeys(self.record.plan.stages, 0)
         self.warnings = list(self.record.warnings)
         self.stopped = False
+        self.growth: list[GrowthRecord] = []
         self._places: dict[int, ChunkPlace] = {}
         self._read_chunks()
         self.arrays = StoredArrays(store, self.record, self._places)
@@ -86,6 +88,7 @@ class Results:
                 rows += ray_rows(evidence, nearest, self.record, self.domain)
             if rows:
                 ray_tables.append(_table([row.cells() for row in rows], ray_types))
+            self.growth += [entry.record for entry in of_kind(entries, GrowthRecord)]
             for entry in of_kind(entries, LadderRecord):
                 if "depth" in entry.arrays:
                     depths[entry.record.key] = entry.arrays["depth"][0]

@@ -36,6 +36,7 @@ class InputRow:
         shares: For a random model, by budget, the share of fresh draws in which it stays correct.
         by_attack: Those three again, for each attack alone.
         certified_radius: It is 0 without a certificate, and `None` if the run seeks none.
+        signed_margin: To the nearest boundary, or if it is wrong, minus the distance to its label.
         reason: The first error that it met.
     """
 
@@ -64,6 +65,8 @@ class InputRow:
     quantised_distance: float | None
     clean_depth: int | None
     certified_radius: float | None
+    logit_gap: float | None
+    signed_margin: float | None
 
 
 def input_row(evidence: Evidence, nearest: NearestBoundary, run: RunRecord) -> InputRow:
@@ -96,7 +99,17 @@ def input_row(evidence: Evidence, nearest: NearestBoundary, run: RunRecord) -> I
         quantised_distance=None if witness is None else witness.quantised_distance,
         clean_depth=None if evidence.depth is None else evidence.depth.depth,
         certified_radius=_certified_radius(evidence, run),
+        logit_gap=record.logit_gap,
+        signed_margin=_signed_margin(evidence, nearest),
     )
+
+
+def _signed_margin(evidence: Evidence, nearest: NearestBoundary) -> float | None:
+    if evidence.to_label is not None:
+        return -evidence.to_label.distance
+    if evidence.input.status is Status.TIE:
+        return 0.0
+    return nearest.distance
 
 
 def _certified_radius(evidence: Evidence, run: RunRecord) -> float | None:

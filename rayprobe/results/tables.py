@@ -7,6 +7,8 @@ import pandas as pd
 from rayprobe.common.errors import RayprobeError, suggest
 from rayprobe.results import robustness
 from rayprobe.results.doubts import doubts_in_words, searches
+from rayprobe.results.growth import growth_table
+from rayprobe.results.inputs import consistency, input_table
 from rayprobe.results.reading import Results
 from rayprobe.results.statistics import Statistics
 
@@ -14,7 +16,9 @@ _AT_BUDGETS = {
     "robust_accuracy": robustness.table,
     "by_attack": robustness.by_attack,
     "robust_accuracy_by_class": robustness.by_class,
+    "margin_consistency": consistency,
 }
+_OF_THE_RUN = {"inputs": input_table, "growth": growth_table}
 _OF_RAYS = ("by_direction", "by_class", "accuracy", "nearest_by_class", "direction_pairs")
 _OF_LAYERS = ("depth", "tap_crossings", "first_loss", "formation")
 
@@ -26,12 +30,14 @@ def named_table(
         if budgets is None:
             budgets = robustness.default_budgets(results)
         table = _AT_BUDGETS[name](results, budgets)
+    elif name in _OF_THE_RUN:
+        table = _OF_THE_RUN[name](results)
     elif name in _OF_RAYS:
         table = getattr(statistics, name)
     elif name in _OF_LAYERS:
         table = getattr(statistics.layers, name)
     else:
-        names = [*_AT_BUDGETS, *_OF_RAYS, *_OF_LAYERS]
+        names = [*_AT_BUDGETS, *_OF_THE_RUN, *_OF_RAYS, *_OF_LAYERS]
         raise RayprobeError(f"There is no table {name!r}. {suggest(name, names)}")
     return with_provenance(table, results)
 

@@ -61,6 +61,7 @@ def _resolved_options(plan: Plan) -> dict[str, object]:
         "draws": settings.draws if has_draws else 1,
         "eps_max": settings.eps_max or AUTO,
         "taps": plan.taps,
+        "growth": plan.growth_taps,
     }
     if plan.probe is None:
         unused = "probe", "features", "probe_data", "probe_samples", "augment"

@@ -28,9 +28,10 @@ from rayprobe.runs.ledger import Ledger
 from rayprobe.runs.pilot import Pilot
 from rayprobe.runs.plan import Plan
 from rayprobe.runs.preparing import read_chunk
-from rayprobe.runs.probing import FittedProbes, clean_accuracy, seconds_for_probes
+from rayprobe.runs.probing import FittedProbes, clean_accuracy, seconds_for_probes, usual_distances
 from rayprobe.runs.stages.attacks import attack_inputs
 from rayprobe.runs.stages.certificates import certify_inputs
+from rayprobe.runs.stages.growth import measure_growth
 from rayprobe.runs.stages.inputs import Inputs, classify
 from rayprobe.runs.stages.layers import read_layers
 from rayprobe.runs.stages.margins import find_margins, follow_witnesses
@@ -55,6 +56,7 @@ _TITLES = {
     Stage.MARGINS: "Finding margins",
     Stage.ATTACKS: "Attacking",
     Stage.WITNESS_RAYS: "Following witnesses",
+    Stage.GROWTH: "Measuring growth",
     Stage.LAYERS: "Reading along rays",
     Stage.CERTIFICATES: "Certifying",
 }
@@ -96,6 +98,8 @@ def _work_of(stage: Stage, chunk: Chunk, earlier: Entries) -> Callable[[Bench], 
             return partial(attack_inputs, inputs=inputs, rays=rays)
         case Stage.WITNESS_RAYS:
             return partial(follow_witnesses, inputs=inputs, witnesses=witnesses)
+        case Stage.GROWTH:
+            return partial(measure_growth, inputs=inputs, rays=rays)
         case Stage.LAYERS:
             return partial(read_layers, inputs=inputs, rays=rays, witnesses=witnesses)
 
@@ -169,6 +173,8 @@ class Pipeline:
             self._stop_if(deadline.left <= 0)
             if stage is Stage.ATTACKS:
                 self._check_model()
+            if stage is Stage.GROWTH:
+                self._find_usual_distances()
             if stage is Stage.LAYERS:
                 self._check_gradients(wave)
                 self._stop_if(self._probes_would_overrun(deadline))
@@ -263,6 +269,12 @@ class Pipeline:
             with noting_warnings() as warnings:
                 masking = self._pilot.masking()
             self._update(warnings, masking=masking)
+
+    def _find_usual_distances(self) -> None:
+        growth = self._record.plan.growth
+        if growth is not None and growth.usual_distances is None:
+            growth = growth.having(usual_distances=usual_distances(self._plan))
+            self._update([], plan=self._record.plan.having(growth=growth))
 
     def _fit_probes(self) -> None:
         """Once for each attempt, as a rule from the cache after the first."""

@@ -33,6 +33,7 @@ class Plan:
         judges_by_draws: Whether it is the evaluation of a random model.
         has_curve: Whether it seeks distances. If not, it has no rays, and only decides budgets.
         taps: The layers that are probed.
+        growth_taps: Those whose growth is measured.
         samples: The inputs to analyse, in the order in which they are taken.
         can_grow: Whether a larger count of samples is the same run, with more inputs.
     """
@@ -79,6 +80,9 @@ class Plan:
         self.probe = self._choose_probe()
         self.model = replace(model, taps=choose_taps(network, model, settings.taps))
         self.taps = list(self.model.taps or ()) if self.probe else []
+        self.growth_taps = []
+        if settings.growth and not network.verdict.random:
+            self.growth_taps = list(self.model.taps or ())
         self.probe_samples = settings.probe_samples or network.defaults.probe_samples
 
         self.samples = sampling.choose_samples(

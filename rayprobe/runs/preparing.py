@@ -12,6 +12,7 @@ from rayprobe.attacks.aiming import Aimer
 from rayprobe.common.progress import say, track
 from rayprobe.data.references import draw_references
 from rayprobe.graph.batch_sizes import suitable_batch
+from rayprobe.graph.network import INPUT_TAP
 from rayprobe.plugging.interfaces import digest
 from rayprobe.plugging.traits import traits_of
 from rayprobe.probes.rungs import Probes
@@ -27,6 +28,7 @@ from rayprobe.schema.run import (
     AboutAttack,
     AboutData,
     AboutModel,
+    GrowthPlan,
     Identity,
     PerFeature,
     RunPlan,
@@ -99,6 +101,7 @@ def first_record(plan: Plan, identity: Identity, pilot: Pilot) -> RunRecord:
             chunks=math.ceil(len(plan.samples) / chunk_size),
             directions=[trial.plan for trial in trials],
             seen_classes=pilot.seen_classes(),
+            growth=_growth_plan(plan),
         ),
         signatures=Signatures(
             logits=signatures.of_model(network), directions=of_directions, probes=None
@@ -172,6 +175,13 @@ def _trials(plan: Plan, pilot: Pilot) -> list[Trial]:
         estimate = f"Proving every ray will take up to about {duration(work)} on two cores."
         say(estimate, settings.progress)
     return trials
+
+
+def _growth_plan(plan: Plan) -> GrowthPlan | None:
+    if not plan.growth_taps:
+        return None
+    units = [math.prod(plan.network.layers[tap]) for tap in (INPUT_TAP, *plan.growth_taps)]
+    return GrowthPlan(taps=plan.growth_taps, units=units)
 
 
 def _device(plan: Plan) -> str:

@@ -1,16 +1,21 @@
-"""Fits a run's probes, and scores them and the model on clean inputs that are held out."""
+"""What a run learns from clean inputs: its probes, their scores, and the taps' usual distances."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
+import torch
 from torch import Tensor
 
 from rayprobe.data import sampling
+from rayprobe.graph.isolation import isolated
 from rayprobe.probes import fitting
 from rayprobe.probes.augmenting import MOST_COPIES
+from rayprobe.probes.growth import Movement, median_distance
 from rayprobe.probes.rungs import Probes, Rungs
 from rayprobe.probes.scoring import HeldOut, warn_about_probes
-from rayprobe.probes.taps import read_through
+from rayprobe.probes.taps import exact_taps, read_through
+from rayprobe.rays.vectors import finite_rows
 from rayprobe.runs.plan import Plan
 from rayprobe.schema.run import AboutProbes, Accuracy, Identity, TapScores
 from rayprobe.schema.shapes import is_picture
@@ -46,6 +51,22 @@ def _unseen_by_head(plan: Plan) -> list[int]:
     return unseen
 
 
+def usual_distances(plan: Plan) -> list[float]:
+    """Between the same inputs, whichever are analysed. Those that the model fails on are spared."""
+    order = sampling.shuffled(plan.split, plan.settings.seed)
+    x = plan.reader.read(order[: plan.network.defaults.growth_inputs]).x
+    movement = Movement(plan.network, plan.growth_taps, plan.threats.whole.scale)
+
+    def kept(rows: Sequence[int]) -> list[Tensor]:
+        return movement.activations(x[list(rows)])
+
+    outcomes = isolated(plan.network, kept, finite_rows(x).nonzero()[:, 0].tolist())
+    batches = [found for _, found in outcomes if not isinstance(found, Exception)]
+    if not batches:
+        return [0.0] * (1 + len(plan.growth_taps))
+    return [median_distance(torch.cat(tap)) for tap in zip(*batches, strict=True)]
+
+
 def seconds_for_probes(plan: Plan) -> float:
     """About how long the model takes to read the probes' inputs, judged by one batch."""
     network = plan.network
@@ -75,15 +96,19 @@ class FittedProbes:
         self._plan = plan
         self._probe = plan.probe
         self.data = probe_set(plan)
-        sources = read_through(plan.network, plan.taps)
+        exact = []
+        if getattr(plan.probe.value, "own_head", False):
+            exact = exact_taps(plan.network, plan.taps)
+        fitted = read_through(plan.network, [tap for tap in plan.taps if tap not in exact])
+        sources = {tap: fitted.get(tap) for tap in plan.taps}
         self._fitter = fitting.Fitter(
             plan.network,
-            taps=list(dict.fromkeys(sources.values())),
+            taps=list(dict.fromkeys(fitted.values())),
             features=plan.features,
             probe=plan.probe,
             seed=plan.settings.seed,
             progress=plan.settings.progress,
-            made=self._rows_to_make(),
+            made=self._rows_to_make() if fitted else 0,
         )
         model_key = identity.weights_hash, identity.operations, plan.classes.kept
         states, control_states, self._was_cached = self._fitter.fitted(self.data, model_key)
@@ -114,7 +139,8 @@ class FittedProbes:
         )
 
         taps = self._tap_scores(held_out)
-        warn_about_probes(self._probe, self.data, taps, plan.classes)
+        if self._fitter.taps:
+            warn_about_probes(self._probe, self.data, taps, plan.classes)
         about = AboutProbes(
             fitted_on=len(self.data.samples),
             made=self._fitter.made,
@@ -127,19 +153,23 @@ class FittedProbes:
         widths = self._fitter.widths(self._plan.reader.example)
         taps = []
         for place, (tap, source) in enumerate(self.probes.sources.items()):
-            converged = self.probes.states[source].get("converged")
             scores = TapScores(
                 tap=tap,
-                read_at=source,
-                features=widths[self._fitter.taps.index(source)],
-                converged=None if converged is None else bool(converged),
+                read_at=source or tap,
+                is_exact=source is None,
                 accuracy=held_out.of_probes.accuracy.share(place),
                 accuracy_n=held_out.of_probes.accuracy.n,
                 agreement=held_out.of_probes.agreement.share(place),
                 agreement_n=held_out.of_probes.agreement.n,
-                control_accuracy=held_out.of_controls.accuracy.share(place),
-                control_agreement=held_out.of_controls.agreement.share(place),
             )
+            if source is not None:
+                converged = self.probes.states[source].get("converged")
+                scores = scores.having(
+                    features=widths[self._fitter.taps.index(source)],
+                    converged=None if converged is None else bool(converged),
+                    control_accuracy=held_out.of_controls.accuracy.share(place),
+                    control_agreement=held_out.of_controls.agreement.share(place),
+                )
             taps.append(scores)
         return taps
 

@@ -34,6 +34,7 @@ class Defaults:
         masking_inputs: The inputs that are tried for masked gradients.
         jacobian_inputs: The inputs on which the analytic Jacobian is checked.
         references: The other inputs that those checks may start from.
+        growth_inputs: The clean inputs between which each tap's usual distance is measured.
         repeats: How often a model is asked the same question, to see whether it is random.
         wave_inputs: The most inputs that go through one stage before any goes on to the next.
         inputs_per_costly_proof: The size of a chunk when every ray must be proved. A proof on a
@@ -63,6 +64,7 @@ class Defaults:
     masking_inputs: int
     jacobian_inputs: int
     references: int
+    growth_inputs: int
     repeats: int
     wave_inputs: int
     inputs_per_costly_proof: int
@@ -90,6 +92,7 @@ SMALL = Defaults(
     masking_inputs=20,
     jacobian_inputs=8,
     references=80,
+    growth_inputs=64,
     repeats=12,
     wave_inputs=2048,
     inputs_per_costly_proof=128,
@@ -117,6 +120,7 @@ LARGE = Defaults(
     masking_inputs=3,
     jacobian_inputs=1,
     references=8,
+    growth_inputs=16,
     repeats=1,
     wave_inputs=64,
     inputs_per_costly_proof=1,

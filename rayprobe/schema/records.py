@@ -22,6 +22,7 @@ class Stage(StrEnum):
     MARGINS = "margins"
     ATTACKS = "attacks"
     WITNESS_RAYS = "witness-rays"
+    GROWTH = "growth"
     LAYERS = "layers"
     CERTIFICATES = "certificates"
 
@@ -51,6 +52,7 @@ class InputRecord(OfAnInput):
 
     Attributes:
         is_usable: Whether it could be read, and holds only finite numbers.
+        logit_gap: Between its two highest logits.
         status: Why no ray starts from it, if none does.
         guarantee: For an input whose margin is 0.
     """
@@ -62,6 +64,7 @@ class InputRecord(OfAnInput):
     is_usable: bool
     input_hash: str | None = None
     prediction: int | None = None
+    logit_gap: float | None = None
     status: Status | None = None
     guarantee: Guarantee | None = None
 
@@ -141,6 +144,25 @@ class DrawsRecord(OfAnInput):
     is_worst: bool
 
 
+class LabelRecord(OfAnInput):
+    """The distance from a misclassified input to a point that the module gives its label."""
+
+    kind: Literal["label"] = "label"
+    distance: float
+
+
+class GrowthRecord(OfARay):
+    """How far the input, and then each tap, has moved at the ray's margin.
+
+    Attributes:
+        by_noise: The same for Gaussian noise of the same length; NaN if the ray is noise itself.
+    """
+
+    kind: Literal["growth"] = "growth"
+    moved: list[float]
+    by_noise: list[float]
+
+
 class DepthRecord(OfAnInput):
     """A clean input's prediction depth. It is `None` if the probes never lock."""
 
@@ -179,6 +201,8 @@ StageRecord = (
     | AttackRecord
     | WitnessRecord
     | DrawsRecord
+    | LabelRecord
+    | GrowthRecord
     | DepthRecord
     | LadderRecord
     | CertificateRecord

@@ -151,6 +151,7 @@ class TapScores(Record):
 
     Attributes:
         read_at: The tap whose probe it uses.
+        is_exact: Whether the model's own head reads it, so that nothing is fitted.
         converged: `None` for a probe that is fitted in closed form.
         accuracy: Against the labels.
         agreement: With the model.
@@ -158,14 +159,15 @@ class TapScores(Record):
 
     tap: str
     read_at: str
-    features: int
-    converged: bool | None
+    is_exact: bool = False
+    features: int | None = None
+    converged: bool | None = None
     accuracy: float | None
     accuracy_n: int
     agreement: float | None
     agreement_n: int
-    control_accuracy: float | None
-    control_agreement: float | None
+    control_accuracy: float | None = None
+    control_agreement: float | None = None
 
 
 class AboutProbes(Record):
@@ -198,6 +200,19 @@ class DirectionPlan(Record):
     worked_on: int | None
 
 
+class GrowthPlan(Record):
+    """Where growth is measured.
+
+    Attributes:
+        units: Of the input, and then of each tap.
+        usual_distances: The same for the median distance between two clean inputs, once known.
+    """
+
+    taps: list[str]
+    units: list[int]
+    usual_distances: list[float] | None = None
+
+
 class RunPlan(Record):
     """The size of the run, and what its first few inputs decided.
 
@@ -213,6 +228,7 @@ class RunPlan(Record):
         validation_alias="courses", serialization_alias="courses"
     )
     seen_classes: list[int]
+    growth: GrowthPlan | None = None
     certify_work: float | None = None
 
     @property
@@ -228,6 +244,7 @@ class RunPlan(Record):
         """Those that this run has."""
         has_stage = {
             Stage.WITNESS_RAYS: any(direction.through_witness for direction in self.directions),
+            Stage.GROWTH: self.growth is not None,
             Stage.CERTIFICATES: self.certifies,
         }
         return [stage for stage in Stage if has_stage.get(stage, True)]

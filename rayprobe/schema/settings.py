@@ -218,6 +218,7 @@ class Evaluation(Common):
             eps_max=AUTO,
             budget=0,
             probe=None,
+            growth=False,
             planes=0,
         )
 
@@ -292,7 +293,7 @@ class Settings(Common):
         flags=("--augment/--no-augment",),
     ).default(True)
     taps: Sequence[str] | None = _probes(
-        "A layer to probe, from `rayprobe taps`, or a pattern such as 'layer*.1'.",
+        "A layer to read, from `rayprobe taps`, or a pattern such as 'layer*.1'.",
         "NAME",
         ("--tap",),
         repeats=True,
@@ -300,6 +301,11 @@ class Settings(Common):
             caveat="The taps differ; depth is shown as a share of each model's own taps."
         ),
     ).default(None)
+    growth: bool = _probes(
+        "Whether to measure how far each tap moves along a ray. It needs no probe.",
+        flags=("--growth/--no-growth",),
+        if_different=ALLOWED_FOR,
+    ).default(True)
     features: Any = _probes(
         "What probes read of a layer: pool (the default) or flatten.", "NAME"
     ).default(None)

@@ -183,7 +183,7 @@ class Store:
     def copy_to(self, target: "Store", also: list[str]) -> None:
         """Copies the run's own files as they are, and those named in `also`."""
         own_parts = self._part_names()
-        for name in [INFO, TABLE, PLANES, HELD_OUT, HEAD_FILE, *also, *own_parts]:
+        for name in [INFO, PLANES, HELD_OUT, HEAD_FILE, *also, *own_parts]:
             if (self.folder / name).exists():
                 target.write(name, (self.folder / name).read_bytes())
         # The same run may lie there in other chunks, whose inputs would then count twice.

@@ -6,7 +6,7 @@ and the terminal choose from the same ones.
 
 from collections.abc import Callable, Iterable
 
-from rayprobe.report.findings import cautions, layers, margins, robustness, trust
+from rayprobe.report.findings import cautions, growth, inputs, layers, margins, robustness, trust
 from rayprobe.report.subject import Reported
 
 Finding = Callable[[Reported], Iterable[str]]
@@ -33,6 +33,8 @@ DIRECTIONS: list[Finding] = [
     margins.clipping,
     margins.left_out,
 ]
+GROWTH: list[Finding] = [growth.by_layer]
+CONSISTENCY: list[Finding] = [inputs.consistency]
 PROBES: list[Finding] = [layers.probes]
 LAYERS: list[Finding] = [layers.where_it_changes]
 
@@ -43,6 +45,7 @@ BRIEF_ANALYSIS: list[Finding] = [
     *WEAKEST,
     trust.certificates,
     *GUARANTEES,
+    growth.first_finding,
     layers.first_finding,
 ]
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from itertools import islice
 
-from rayprobe.common.wording import count
+from rayprobe.common.wording import count, listed
 from rayprobe.graph.network import INPUT_TAP
 from rayprobe.report.numbers import interval, number, percent, share_interval
 from rayprobe.report.subject import Reported
@@ -97,13 +97,15 @@ def probes(run: Reported) -> Iterator[str]:
     about = run.record.probes
     if about is None:
         return
-    inputs = f"{about.fitted_on:,} other clean inputs"
-    if about.made:
-        inputs += f" and {about.made:,} crops, flips and mixtures of them"
-    first = about.taps[0]
-    last = about.taps[-1]
-    yield (
-        f"The probes ({run.settings.probe}) were fitted on {inputs}. Their held-out agreement with "
-        f"the model is {percent(first.agreement)} at {first.tap} and {percent(last.agreement)} at "
-        f"{last.tap} (n = {first.agreement_n:,})."
-    )
+    if fitted := [tap for tap in about.taps if not tap.is_exact]:
+        inputs = f"{about.fitted_on:,} other clean inputs"
+        if about.made:
+            inputs += f" and {about.made:,} crops, flips and mixtures of them"
+        ends = {tap.tap: percent(tap.agreement) for tap in (fitted[0], fitted[-1])}
+        agreement = listed([f"{share} at {tap}" for tap, share in ends.items()])
+        yield (
+            f"The probes ({run.settings.probe}) were fitted on {inputs}. Their held-out agreement "
+            f"with the model is {agreement} (n = {fitted[0].agreement_n:,})."
+        )
+    if exact := [tap.tap for tap in about.taps if tap.is_exact]:
+        yield f"The model's own head reads {listed(exact)} exactly, so nothing is fitted there."

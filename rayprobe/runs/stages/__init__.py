@@ -5,6 +5,7 @@
     margins        inputs                    rays                        their vectors
     attacks        inputs, rays              attacks, witnesses          the way to each witness
     witness-rays   inputs, witnesses         rays, closer witnesses      the same two
+    growth         inputs, rays              how far each tap moves
     layers         inputs, rays, witnesses   depths, ladders, and any
                                              earlier flips they meet
     certificates   all records so far        certified radii

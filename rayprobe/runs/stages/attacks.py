@@ -11,6 +11,7 @@ from rayprobe.plugging.traits import traits_of
 from rayprobe.runs.job import Bench
 from rayprobe.runs.stages.draws import attack_by_draws
 from rayprobe.runs.stages.inputs import Inputs
+from rayprobe.runs.stages.labels import distances_to_labels
 from rayprobe.runs.stages.witnesses import (
     Flip,
     closest_flips,
@@ -50,7 +51,7 @@ def attack_inputs(
     known = {sample: flip.distance for sample, flip in closest_flips(flips).items()}
     flips += flips_on_rays(bench, inputs, rays, known)
     witnesses = witness_entries(bench, inputs, list(closest_flips(flips).values()))
-    return [*map(Entry, records), *witnesses]
+    return [*map(Entry, records), *witnesses, *map(Entry, distances_to_labels(bench, inputs))]
 
 
 def _inputs_that_need_no_change(inputs: Inputs) -> list[Flip]:

@@ -101,8 +101,9 @@ def classify(bench: Bench, chunk: Chunk) -> list[Entry[InputRecord]]:
         for sample, own, fault in zip(samples, logits, input_faults(logits, threat), strict=True):
             record = _classified(bench, records[sample], own, fault)
             entries[sample] = Entry(record, pending={_LOGITS: own[None].numpy()})
-            if record.status is None:
-                add_preview(entries[sample], "x", x[sample], bench.job.keeps_points)
+            if record.status is not Status.NON_FINITE:
+                keeps_full_size = bench.job.keeps_points and record.status is None
+                add_preview(entries[sample], "x", x[sample], keeps_full_size)
     return list(entries.values())
 
 
@@ -135,10 +136,12 @@ def _classified(
     if fault is Status.NON_FINITE:
         return record.having(status=fault)
     classes = bench.job.classes
-    prediction = classes.kept[int(logits.argmax())]
+    best, runner_up = logits.topk(2).values.tolist()
+    record = record.having(
+        prediction=classes.kept[int(logits.argmax())], logit_gap=best - runner_up
+    )
     if record.label is not None and logits[classes.column(record.label)] < logits.max():
-        return record.having(prediction=prediction, status=Status.MISCLASSIFIED)
+        return record.having(status=Status.MISCLASSIFIED)
     if fault is None:
-        return record.having(prediction=prediction)
-    guarantee = guarantee_at_zero(bench.network)
-    return record.having(prediction=prediction, status=fault, guarantee=guarantee)
+        return record
+    return record.having(status=fault, guarantee=guarantee_at_zero(bench.network))

@@ -134,10 +134,12 @@ def _ladder_entry(bench: Bench, ray: RayRecord, ladder: Ladder) -> Entry[LadderR
     kept = bench.job.classes.kept
     first_column = int(ladder.classes[0])
     returns = [eps for eps, column in ladder.crossings if column == first_column]
+    first_flip = ladder.crossings[0][0] if ladder.crossings else math.inf
+    exact_taps = bench.rungs.exact_taps
     record = _empty_ladder(ray).having(
         crossings=len(ladder.crossings),
         reentry_eps=returns[0] if returns else None,
-        tap_crossings=ladder.tap_crossings,
+        tap_crossings=ladder.tap_crossings | dict.fromkeys(exact_taps, first_flip),
     )
     crossings = [(eps, kept[column]) for eps, column in ladder.crossings]
     entry = Entry(
@@ -156,9 +158,10 @@ def _ladder_entry(bench: Bench, ray: RayRecord, ladder: Ladder) -> Entry[LadderR
     entry.arrays["depth"] = depth_by_ratio(ladder, ray.margin)[None]
     taps = bench.rungs.taps
     new_column = bench.job.classes.column(ray.new_class)
-    reads = readability.correlations(bench.job.probe_scores, first_column, new_column)
-    record = record.having(reads=dict(zip(taps, reads, strict=True)))
-    is_readable = [value >= readability.READABLE for value in reads]
+    correlations = readability.correlations(bench.job.probe_scores, first_column, new_column)
+    reads = dict(zip(taps, correlations, strict=True)) | dict.fromkeys(exact_taps, 1.0)
+    record = record.having(reads=reads)
+    is_readable = [value >= readability.READABLE for value in reads.values()]
     if formed := readability.formation(ladder, ray.margin, is_readable):
         place, no_earlier = formed
         record = record.having(forms_at=taps[place], forms_no_earlier=no_earlier)

@@ -1,0 +1,49 @@
+"""The tables that lie in a run's folder. They follow from its stages, so they can be rebuilt."""
+
+from rayprobe.common.errors import warn
+from rayprobe.common.faults import PassingFault
+from rayprobe.report import papers
+from rayprobe.report.subject import Reported
+from rayprobe.results import robustness
+from rayprobe.results.spreadsheets import as_csv
+from rayprobe.results.tables import named_table
+from rayprobe.store.folder import TABLE, Store
+
+_INPUTS = "inputs.csv"
+_GROWTH = "growth.csv"
+NAMES = (TABLE, _INPUTS, _GROWTH, *papers.FILES)
+"""Of all that a run may have."""
+
+
+def of_run(run: Reported) -> dict[str, bytes]:
+    """By name, the content of those that this run has."""
+    results = run.results
+    files = {TABLE: as_csv(results.rays)}
+    files[_INPUTS] = as_csv(named_table(results, run.statistics, "inputs"))
+    if results.record.plan.growth is not None:
+        files[_GROWTH] = as_csv(named_table(results, run.statistics, "growth"))
+    if robustness.has_robust_accuracy(results) and (run.is_evaluation or run.settings.at):
+        files |= papers.files_of(run)
+    return files
+
+
+def mend(run: Reported) -> None:
+    """Writes again those that were cut off, as by a copy that stopped halfway."""
+    store = run.results.store
+    for name, content in of_run(run).items():
+        if (store.folder / name).is_file():
+            _mend(store, name, content)
+
+
+def _mend(store: Store, name: str, whole: bytes) -> None:
+    """Only a file that is a beginning of its table is touched, so that a user's edits stay."""
+    path = store.folder / name
+    present = path.read_bytes()
+    if present == whole or not whole.startswith(present):
+        return
+    try:
+        store.write(name, whole)
+    except PassingFault as fault:
+        warn(f"{path} is cut off. {fault}")
+    else:
+        warn(f"{path} was cut off, and is written again.")

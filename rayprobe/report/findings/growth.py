@@ -1,0 +1,48 @@
+"""Findings about how a change grows from layer to layer, beside noise of the same length."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from rayprobe.common.wording import count, listed
+from rayprobe.report.numbers import Row, interval, number
+from rayprobe.report.subject import Reported
+from rayprobe.results.intervals import LEAST_INPUTS
+
+_DIRECTIONS_TOLD = 2
+
+
+def by_layer(run: Reported) -> Iterator[str]:
+    table = run.growth.dropna(subset="noise")
+    aimed = [row["direction"] for row in run.ranked if row["direction"] in set(table.direction)]
+    for direction in aimed[:_DIRECTIONS_TOLD]:
+        taps = table[table.direction == direction].to_dict("records")
+        if taps[0]["rays"] >= LEAST_INPUTS:
+            yield f"Along {direction}, {_amplifier(taps)}"
+            yield f"At the flip along {direction}, {_from_end_to_end(taps)}"
+
+
+def first_finding(run: Reported) -> Iterator[str]:
+    return islice(by_layer(run), 1)
+
+
+def _amplifier(taps: list[Row]) -> str:
+    rays = count(taps[0]["rays"], "ray")
+    amplifying = [tap for tap in taps if tap["amplifies"]]
+    if not amplifying:
+        return f"no one stage stands out for making the change grow more than noise does ({rays})."
+    top = max(amplifying, key=lambda tap: tap["growth"])
+    text = (
+        f"the stage that ends at {top['tap']} amplifies the change {number(top['growth'])} times "
+        f"(95% interval {interval(top, 'growth')}; {rays}), and noise of the same length "
+        f"{number(top['noise_growth'])} times."
+    )
+    if others := [tap["tap"] for tap in amplifying if tap is not top]:
+        text += f" So {'does' if len(others) == 1 else 'do'} {listed(others)}, by less."
+    return text
+
+
+def _from_end_to_end(taps: list[Row]) -> str:
+    ends = [taps[0], taps[-1]] if len(taps) > 1 else taps
+    moved = " and ".join(f"{tap['tap']} has moved {number(tap['moved'])}" for tap in ends)
+    noise = " and ".join(number(tap["noise"]) for tap in ends)
+    return f"{moved} of the usual distance. Noise of the same length gives {noise}."

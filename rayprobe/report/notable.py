@@ -1,0 +1,73 @@
+"""The most fragile inputs and the most suspect labels, each with its picture or its features."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rayprobe.report.encoding import Json, in_levels
+from rayprobe.report.numbers import number
+from rayprobe.report.subject import Reported
+
+_LISTED = 8
+_FEATURES_SHOWN = 30
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Some inputs. Pictures get `tiles` for the page's script, and the rest a `table`."""
+
+    tiles: list[Json]
+    table: pd.DataFrame
+
+
+def most_fragile(run: Reported) -> Listing | None:
+    inputs = run.results.inputs
+    return _listing(run, inputs[inputs.correct & (inputs.signed_margin >= 0)])
+
+
+def most_suspect(run: Reported) -> Listing | None:
+    inputs = run.results.inputs
+    return _listing(run, inputs[inputs.signed_margin < 0])
+
+
+def _listing(run: Reported, inputs: pd.DataFrame) -> Listing | None:
+    if not len(inputs) or not run.settings.curve:
+        return None
+    tiles = []
+    rows = []
+    for one in inputs.nsmallest(_LISTED, "signed_margin").to_dict("records"):
+        facts = _facts(run, one)
+        preview = run.results.arrays.preview(one["sample"])
+        if preview is not None and run.units.is_picture:
+            caption = "\n".join(f"{name} {value}" for name, value in facts)
+            tiles.append({"caption": caption, "x": in_levels(preview, np.uint8)})
+        else:
+            rows.append(facts + _features(run, preview))
+    table = pd.DataFrame([[value for _, value in row] for row in rows]).fillna("")
+    table.columns = pd.Index([name for name, _ in max(rows, key=len, default=[])])
+    return Listing(tiles, table)
+
+
+def _facts(run: Reported, one: dict[Any, Any]) -> list[tuple[str, str]]:
+    """Pairs, as a feature may have the name of one of these."""
+    class_name = run.results.class_name
+    facts = [("sample", str(one["sample"]))]
+    if one["correct"]:
+        facts.append(("class", class_name(one["prediction"])))
+    else:
+        facts.append(("label", class_name(one["label"])))
+        facts.append(("answer", class_name(one["prediction"])))
+    facts.append(("margin", number(one["signed_margin"])))
+    if one["path"]:
+        facts.append(("file", one["path"]))
+    return facts
+
+
+def _features(run: Reported, values: Any) -> list[tuple[str, str]]:
+    if values is None:
+        return []
+    names = run.record.data.feature_names or [f"feature {place}" for place in range(len(values))]
+    shown = values[:_FEATURES_SHOWN].tolist()
+    return [(name, f"{value:.7g}") for name, value in zip(names, shown, strict=False)]

@@ -1,0 +1,87 @@
+"""The stage that measures how far each tap has moved at a ray's margin, beside noise as long."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from rayprobe.common.errors import describe, warn
+from rayprobe.graph.isolation import isolated
+from rayprobe.plugging.interfaces import seed_from
+from rayprobe.probes.growth import Movement
+from rayprobe.runs.job import Bench
+from rayprobe.runs.stages.inputs import Inputs, Stacked
+from rayprobe.runs.stages.rays import AimedRay
+from rayprobe.schema.outcomes import Status
+from rayprobe.schema.records import GrowthRecord, RayRecord
+from rayprobe.store.entries import Entry
+
+Crossed = dict[tuple[int, str], Entry[RayRecord]]
+"""The first draw's rays that flip, by sample and direction."""
+
+
+def measure_growth(
+    bench: Bench, inputs: Inputs, rays: Sequence[Entry[RayRecord]]
+) -> list[Entry[GrowthRecord]]:
+    """An input on which a tap fails has no growth, and loses nothing else."""
+    crossed = {
+        (entry.record.sample, entry.record.direction): entry
+        for entry in rays
+        if entry.record.status is Status.CROSSED and entry.record.draw == 0
+    }
+
+    def records_of(samples: Sequence[int]) -> list[GrowthRecord]:
+        return _records(bench, inputs.stacked(samples), crossed)
+
+    entries: list[Entry[GrowthRecord]] = []
+    with_a_flip = list(dict.fromkeys(sample for sample, _ in crossed))
+    for _, found in isolated(bench.network, records_of, with_a_flip):
+        if isinstance(found, Exception):
+            warn(f"Growth by layer could not be measured on some inputs: {describe(found)}")
+        else:
+            entries += map(Entry, found)
+    return entries
+
+
+def _records(bench: Bench, some: Stacked, crossed: Crossed) -> list[GrowthRecord]:
+    assert bench.job.plan.growth is not None
+    movement = Movement(bench.network, bench.job.plan.growth.taps, some.threat.scale)
+    x = some.x.double()
+    draws = torch.stack([_noise(bench, sample, x[0]) for sample in some.samples])
+    plans = bench.job.plan.directions
+    flips = [_flips(some, crossed, plan.direction) for plan in plans]
+    controls = []
+    for plan, points in zip(plans, flips, strict=True):
+        if plan.random and not plan.attack:  # It is noise itself.
+            controls.append(torch.full_like(x, torch.nan))
+        else:
+            controls.append(x + movement.noise_like(some.threat, points - x, draws))
+
+    moved, by_noise = movement.between(x, [*flips, *controls]).chunk(2)
+    return [
+        GrowthRecord(
+            sample=sample,
+            direction=plan.direction,
+            draw=0,
+            moved=moved[place, row].tolist(),
+            by_noise=by_noise[place, row].tolist(),
+        )
+        for place, plan in enumerate(plans)
+        for row, sample in enumerate(some.samples)
+        if (sample, plan.direction) in crossed
+    ]
+
+
+def _noise(bench: Bench, sample: int, like: Tensor) -> Tensor:
+    source = torch.Generator().manual_seed(seed_from(bench.job.seed, sample, "growth"))
+    return torch.randn(like.shape, generator=source, dtype=like.dtype)
+
+
+def _flips(some: Stacked, crossed: Crossed, direction: str) -> Tensor:
+    """The point at each ray's margin; NaN where it has none."""
+    points = torch.full_like(some.x, torch.nan, dtype=torch.float64)
+    for row, sample in enumerate(some.samples):
+        if entry := crossed.get((sample, direction)):
+            assert entry.record.margin is not None
+            points[row] = some.x[row].double() + entry.record.margin * AimedRay.of(entry).u
+    return some.threat.clip(points)
