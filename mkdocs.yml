@@ -12,6 +12,8 @@ nav:
       - Data: data.md
   - Measure it:
       - Robust accuracy: robust-accuracy.md
+      - Certificates: certificates.md
+      - Layers: layers.md
       - Directions and planes: directions.md
       - Attributions: attributions.md
       - Long studies and comparisons: studies.md
@@ -19,7 +21,7 @@ nav:
       - Reading the results: results.md
       - What is promised: guarantees.md
   - See worked studies:
-      - ResNet-18: zoo.md
+      - Zoo models: zoo.md
       - Adversarial training: robust.md
       - The essay: essay.md
   - Look up:

@@ -1,12 +1,14 @@
 """Writes docs/cli.md from the commands' own help: `python tests/cli_reference.py`."""
 
 import inspect
+from collections import defaultdict
 from enum import Enum
 from pathlib import Path
 
 import typer
 
 from rayprobe.cli import app
+from rayprobe.common.wording import listed
 
 PAGE = Path(__file__).parent.parent / "docs" / "cli.md"
 COMMAND = typer.main.get_command(app)
@@ -68,27 +70,39 @@ def _row(parameter, default):
     return name, _prose(text) + " Required." * parameter.required
 
 
-def _section(name, command):
+def _section(name, command, like=None):
+    """Options that are just those of the command `like` are left to its section."""
     required = [_spelling(parameter) for parameter in command.params if parameter.required]
     optional = ["[OPTIONS]"] * (len(required) < len(command.params))
     yield f"## `{name}`"
     yield from map(_prose, _paragraphs(command.help))
     yield f"```text\n{' '.join([name, *required, *optional])}\n```"
-    panels, declared = {}, inspect.signature(command.callback).parameters
-    for parameter in command.params:
-        panel = parameter.rich_help_panel or ("Option" if _is_option(parameter) else "Argument")
-        panels.setdefault(panel, []).append(_row(parameter, declared[parameter.name].default))
+    panels = _panels(command)
+    if like is not None:
+        theirs = _panels(like)
+        shared = [f'"{panel}"' for panel in panels if panel in theirs]
+        yield f"It takes the options of `analyze` under {listed(shared)}. These are new or differ:"
+        own = [row for panel in panels for row in panels[panel] if row not in theirs[panel]]
+        panels = {"Option": own}
     for panel, rows in panels.items():
         yield _table(f"{panel} | Meaning", rows)
 
 
+def _panels(command):
+    panels = defaultdict(list)
+    declared = inspect.signature(command.callback).parameters
+    for parameter in command.params:
+        panel = parameter.rich_help_panel or ("Option" if _is_option(parameter) else "Argument")
+        panels[panel].append(_row(parameter, declared[parameter.name].default))
+    return panels
+
+
 def page():
-    summaries = [
-        (f"[`{name}`](#{name.replace(' ', '-')})", _prose(_paragraphs(command.help)[0]))
-        for name, command in commands()
-    ]
-    sections = [part for name, command in commands() for part in _section(name, command)]
-    return "\n\n".join([_OPENING, _table("Command | What it does", summaries), *sections]) + "\n"
+    parts = [_OPENING]
+    for name, command in commands():
+        like = COMMAND.commands["analyze"] if name == "rayprobe evaluate" else None
+        parts += _section(name, command, like)
+    return "\n\n".join(parts) + "\n"
 
 
 if __name__ == "__main__":

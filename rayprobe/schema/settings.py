@@ -11,7 +11,6 @@ from rayprobe.common.errors import RayprobeError
 from rayprobe.schema import values
 from rayprobe.schema.defaults import (
     LARGE,
-    LARGE_FROM_UNITS,
     PROOF_CELLS,
     SMALL,
     WORK_FOR_A_RADIUS,
@@ -72,8 +71,7 @@ class Common:
         if_different=Difference(caveat="The models are restricted to different classes."),
     ).default(False)
     samples: int | str | None = _data(
-        f"How many inputs to draw. Default: {SMALL.samples}, or {LARGE.samples} for a large model, "
-        f"one of over {LARGE_FROM_UNITS:,} units.",
+        f"How many inputs to draw. Default: {SMALL.samples}, or {LARGE.samples} for a large model.",
         "N|all",
         requires=values.SAMPLES,
     ).default(None)
