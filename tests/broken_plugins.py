@@ -226,6 +226,7 @@ SECTIONS = [("loads", FailsToConstruct), ("signature", lambda: None)]
 
 BROKEN = {
     "direction": DIRECTIONS,
+    "attack": [("flips", lambda x, context: 1e-6 * torch.ones_like(x))],
     "tap": TAPS,
     "probe": PROBES,
     "model": MODELS,

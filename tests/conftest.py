@@ -1,5 +1,6 @@
 import os
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -48,3 +49,12 @@ def rayprobe_command(monkeypatch, capsys):
         return stopped.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def brief_checks(monkeypatch):
+    """Cuts a small model's fixed costs, for tests that are about something else."""
+    from rayprobe.schema import defaults
+
+    fewer = {"held_out_inputs": 300, "masking_inputs": 2, "range_inputs": 3, "planes": 0}
+    monkeypatch.setattr(defaults, "SMALL", replace(defaults.SMALL, **fewer))

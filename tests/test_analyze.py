@@ -265,7 +265,7 @@ def test_accuracy_near_chance_is_warned_of():
         ({"directions": ["deepfool:step=3"]}, "kept_rivals, overshoot"),
         ({"directions": [lambda x, context: x[:, :1]]}, "nothing is broadcast"),
         ({"directions": [lambda x, context: x * math.nan]}, "NaN"),
-        ({"isotropic": "pgd"}, "no attack"),
+        ({"isotropic": "guess"}, "no attack"),
         ({"device": "cuda:99"}, "cannot be used"),
         ({"workers": 1, "scheduler": "x"}, "not both"),
     ],

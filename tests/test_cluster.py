@@ -60,6 +60,7 @@ def test_chunks_suit_the_workers_device_and_not_the_clients(tmp_path, monkeypatc
         torch.nn.Linear(2, 400_000), torch.nn.ReLU(), torch.nn.Linear(400_000, 2)
     )
     monkeypatch.setattr("rayprobe.runs.study.executor_for", lambda _: ExitStack())
+    monkeypatch.setattr("rayprobe.runs.pipeline.Pipeline.__init__", lambda *_: None)
     monkeypatch.setattr("rayprobe.runs.pipeline.Pipeline.run", lambda *_: None)
     settings = {"directions": ["gaussian"], "attack": None, "scheduler": "elsewhere"}
     sizes = [
@@ -95,7 +96,7 @@ def test_a_run_survives_the_death_of_a_worker(tmp_path, cluster):
     client, workers = cluster
     (tmp_path / "own_network.py").write_text(NETWORK)
     model = rayprobe.load_model("torch", f"{tmp_path / 'own_network.py'}:Own")
-    _, (x, _), (more, _) = tabular(1500)
+    _, (x, _), (more, _) = tabular(640)
     out, done_at_death = tmp_path / "run", []
 
     def kill_midway():

@@ -39,9 +39,8 @@ def test_a_broken_plugin_fails_its_own_check_and_is_told_the_remedy(kind, check,
 
 @pytest.mark.parametrize("kind", SUITES)
 def test_every_check_has_a_broken_plugin(kind):
-    assert {check for check, _ in BROKEN[kind.replace("attack", "direction")]} == set(
-        SUITES[kind].names()
-    )
+    cases = BROKEN[kind] + (BROKEN["direction"] if kind == "attack" else [])
+    assert {check for check, _ in cases} >= set(SUITES[kind].names())
 
 
 @pytest.mark.parametrize("kind", ["direction", "tap", "probe", "reader"])

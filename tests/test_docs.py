@@ -25,7 +25,7 @@ def blocks(text, language):
 @pytest.mark.parametrize(
     "name", sorted(name for name, text in PAGES.items() if blocks(text, "python"))
 )
-def test_a_pages_python_runs(name, tmp_path, monkeypatch):
+def test_a_pages_python_runs(name, tmp_path, monkeypatch, brief_checks):
     for extra in {"captum", "timm"} & set(
         re.findall(r"\w+", "".join(blocks(PAGES[name], "python")))
     ):

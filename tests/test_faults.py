@@ -171,7 +171,7 @@ def test_run_json_without_any_one_key_opens_or_says_so(tmp_path):
         except RayprobeError as error:
             assert "damaged" in str(error)
         else:
-            assert run.summary() and (key not in info or run.report().exists())
+            assert run.summary() and (key not in ("summary", "probes") or run.report().exists())
 
 
 def test_a_cache_that_cannot_be_used_is_only_a_warning(tmp_path, monkeypatch):

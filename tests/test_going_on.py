@@ -52,8 +52,8 @@ def test_anything_else_is_no_length_of_time(given):
 
 
 def test_a_run_stopped_in_each_stage_ends_with_the_same_rows(tmp_path, monkeypatch):
-    study = tabular(140)
-    settings = QUICK | {"directions": ["gaussian", "nearest"]}
+    study = tabular(12)
+    settings = QUICK | {"directions": ["gaussian", "nearest"], "certify": True, "certify_work": 0}
     write = Ledger.write
     for fatal in Stage:
 

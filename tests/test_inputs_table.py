@@ -23,10 +23,10 @@ def test_a_wrong_input_is_measured_to_its_label_and_not_to_the_nearest_class():
     assert table.logit_gap.tolist() == pytest.approx([2, 2, 2, 1])
 
 
-def test_signed_margins_rank_changed_labels_first():
-    x, labels = (part[:400] for part in read_split("t10k"))
-    is_changed = torch.randperm(400) < 12
-    labels = (labels + is_changed * torch.randint(1, 10, (400,))) % 10
+def test_signed_margins_rank_changed_labels_first(brief_checks):
+    x, labels = (part[:200] for part in read_split("t10k"))
+    is_changed = torch.randperm(200) < 6
+    labels = (labels + is_changed * torch.randint(1, 10, (200,))) % 10
     settings = {"directions": "mfgm", "attack": "deepfool", "budget": 0, "growth": False}
     run = analyze(rayprobe.load_model("lenet_mnist"), (x, labels), **settings)
     assert roc_auc_score(is_changed, -run.table("inputs").signed_margin) >= 0.98

@@ -66,3 +66,10 @@ def test_the_float64_convolution_is_torchs(window, stride, padding, biased, layo
     convolution = torch.ops.aten.convolution.default
     quick = kernels.KERNELS[convolution](*arguments)
     torch.testing.assert_close(quick, convolution(*arguments), equal_nan=True)
+
+
+def test_the_float64_convolution_of_a_large_picture_is_torchs():
+    x, weight = torch.randn(2, 16, 90, 80).double(), torch.randn(4, 16, 3, 3).double()
+    arguments = x, weight, None, (1, 2), (1, 1), (1, 1), False, (0, 0), 1
+    convolution = torch.ops.aten.convolution.default
+    torch.testing.assert_close(kernels.KERNELS[convolution](*arguments), convolution(*arguments))

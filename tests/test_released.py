@@ -45,6 +45,7 @@ def test_every_released_flag_remains():
         ("old_probe", "lenet_mnist", {"probe": "old_probe"}),
     ],
 )
+@pytest.mark.usefixtures("brief_checks")
 def test_a_released_scaffold_conforms_and_runs(name, plugin, settings, tmp_path, monkeypatch):
     project = tomllib.loads((RELEASED / name / "pyproject.toml").read_text())["project"]
     [(entry, module)] = project["entry-points"]["rayprobe"].items()

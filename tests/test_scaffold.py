@@ -36,8 +36,8 @@ def test_a_new_direction_installs_passes_its_checks_and_is_analysed(tmp_path):
     assert "11 passed in" in python("pytest -q top-tenth")
     assert "10 passed, 0 failed, 0 skipped" in python("rayprobe plugins check top-tenth")
     python(
-        "rayprobe analyze --plugin lenet_mnist --samples 4 --direction top-tenth --probe none "
-        "--out run"
+        "rayprobe analyze --plugin lenet_mnist --direction top-tenth --probe none "
+        "--attack none --planes 0 --indices 0-3 --out run"
     )
     rays = pd.read_csv(tmp_path / "run" / "rays.csv").query("direction == 'top-tenth'")
     assert list(rays["status"]) == ["crossed"] * 4
@@ -69,6 +69,7 @@ def scaffolded(kind, tmp_path, monkeypatch):
         ("probe", "lenet_mnist", {"probe": "my_probe"}),
     ],
 )
+@pytest.mark.usefixtures("brief_checks")
 def test_the_other_kinds_conform_and_are_analysed(scaffolded, tmp_path, plugin, settings):
     assert {outcome.status for outcome in run_checks(scaffolded)} == {"passed"}
     own = runpy.run_path(tmp_path / scaffolded / "tests" / f"test_{scaffolded}.py")

@@ -192,20 +192,9 @@ def test_a_run_with_no_chunk_yet_has_a_report(finished):
 
 
 def test_an_interrupted_then_killed_run_resumes_to_the_same_table(tmp_path, rayprobe_command):
-    arguments = [
-        "analyze",
-        "--plugin",
-        "lenet_mnist",
-        "--samples",
-        200,
-        "--attack",
-        "deepfool",
-        "--planes",
-        0,
-        "--direction",
-        "mfgm",
-    ]
-    arguments += ["--eps-max", 3, "--probe-samples", 200, "--tap", "linear*", "--out"]
+    arguments = ["analyze", "--plugin", "lenet_mnist", "--indices", "0-149", "--planes", 0]
+    arguments += ["--attack", "deepfool", "--direction", "mfgm", "--eps-max", 3]
+    arguments += ["--probe-samples", 200, "--tap", "linear*", "--out"]
     broken = tmp_path / "broken"
     for stage, stop, status in (("margins", signal.SIGINT, 130), ("layers", signal.SIGKILL, -9)):
         with subprocess.Popen(

@@ -245,7 +245,7 @@ def test_compare_refuses_to_mix_threats(option):
 @pytest.mark.parametrize(
     ("option", "message"),
     [
-        ({"norm": "l1"}, "no norm"),
+        ({"norm": "l0"}, "no norm"),
         ({"scale": -torch.ones(WIDTH)}, "positive"),
         ({"scale": torch.ones(5)}, "broadcast"),
         ({"mask": torch.ones(3, WIDTH).bool()}, "broadcast"),

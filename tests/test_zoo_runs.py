@@ -55,6 +55,7 @@ def test_a_model_that_fails_verification_is_analysed_to_the_end(tmp_path):
     assert "not verified" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.usefixtures("brief_checks")
 def test_all_nine_attributions_are_ranked_on_lenet():
     names = list(pytest.importorskip("rayprobe_captum").rayprobe_directions())
     pytest.importorskip("captum")

@@ -15,6 +15,9 @@ aten = torch.ops.aten
 
 _BLOCK = 4
 _CACHED_VALUES = 2**18
+# Below both of these, torch's own convolution in float64 is as quick. Measured on ResNet-18.
+_MANY_PICTURES = 16
+_LARGE_PICTURE = 100_000
 _ROUNDS = (np.s_[..., ::2, :], np.s_[..., 1::2, :]), (np.s_[..., ::2], np.s_[..., 1::2])
 
 
@@ -38,12 +41,14 @@ def _float64_convolution(
     _output_padding: Sequence[int],
     groups: int,
 ) -> Tensor | None:
-    """One product for the windows of several small pictures.
+    """A product for as many windows as fit the cache: of several pictures, or a strip of one.
 
-    oneDNN has no float64, and torch's fallback takes three times as long, picture by picture.
+    oneDNN has no float64, and torch's fallback takes up to three times as long.
     """
     plain = x.ndim == 4 and len(stride) == len(padding) == 2 and {*dilation, groups} == {1}
-    if not (plain and x.is_cpu and x.dtype == torch.float64 and len(x) >= 16) or transposed:
+    if not (plain and x.is_cpu and x.dtype == torch.float64 and x.numel()) or transposed:
+        return None
+    if len(x) < _MANY_PICTURES and x[0].numel() < _LARGE_PICTURE:
         return None
     windows = x.permute(0, 2, 3, 1)
     if any(padding):
@@ -53,11 +58,14 @@ def _float64_convolution(
     # Channels vary fastest, so that each line of a window is one run of memory.
     windows = windows.permute(0, 1, 2, 4, 5, 3)
     rows = weight.permute(0, 2, 3, 1).flatten(1)
-    if not 0 < windows[0].numel() <= _CACHED_VALUES:
-        return None
-    parts = windows.split(_CACHED_VALUES // windows[0].numel())
-    products = [functional.linear(part.flatten(3), rows, bias) for part in parts]
-    return torch.cat(products).permute(0, 3, 1, 2)
+    pictures_at_once = max(1, _CACHED_VALUES // windows[0].numel())
+    lines_at_once = max(1, _CACHED_VALUES // windows[0, 0].numel())
+    result = x.new_empty(*windows.shape[:3], len(weight))
+    for picture in range(0, len(x), pictures_at_once):
+        for line in range(0, windows.shape[1], lines_at_once):
+            part = np.s_[picture : picture + pictures_at_once, line : line + lines_at_once]
+            result[part] = functional.linear(windows[part].flatten(3), rows, bias)
+    return result.permute(0, 3, 1, 2)
 
 
 def _is_tiled(
