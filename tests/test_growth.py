@@ -90,3 +90,15 @@ def test_a_tap_that_the_input_bypasses_is_not_exact_but_one_after_a_layer_norm_i
     taps = ["parts.0", "parts.1"]
     run = rayprobe.analyze(module, x, probe_data=others, taps=taps, attack=None, planes=0)
     assert [tap["is_exact"] for tap in run.info["probes"]["taps"]] == [False, True]
+
+
+def test_small_gains_in_every_stage_are_said_to_build_up():
+    stretch = torch.eye(WIDTH)
+    stretch[0, 0] = 1.8
+    layers = [linear(stretch, torch.zeros(WIDTH)) for _ in range(4)]
+    x = torch.randn(10, WIDTH)
+    x[:, 0] *= 0.01
+    run = analyze(nn.Sequential(*layers, linear(stretch[:1], [0])), x, attack=None)
+    table = run.table("growth").query("direction == 'mfgm'")
+    assert table.growth[:4].tolist() == pytest.approx([1.8] * 4, rel=0.01)
+    assert not table.amplifies.any() and "amplified over several stages" in run.summary()

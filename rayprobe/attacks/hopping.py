@@ -20,7 +20,8 @@ from rayprobe.rays.vectors import per_row
 _SQUARES_PER_HOP = 3
 _LARGEST_SQUARE = 0.2  # As a share of the input.
 _TURNS_AFTER_A_HOP = (schedule(0.6, 0.15, steps=6), schedule(0.25, 0.1, steps=6))
-_WORTH_GOING_ON = 0.005  # The share of its clean lead that an input must lose in a round.
+_WORTH_GOING_ON = 0.005  # The share of its clean lead that an input must lose at first.
+_NEARLY_FLIPPED = 0.08  # With less left, it goes on anyway. From the first digits on `mnist_cnn_a`.
 
 
 @dataclass(frozen=True)
@@ -31,28 +32,33 @@ class _Round:
     hops: int
 
 
-_ROUNDS = (_Round(0.45, 8), _Round(0.3, 24), _Round(0.15, 48))
+_FIRST_ROUND = _Round(close=0.45, hops=8)
+_LATER_ROUNDS = (_Round(close=0.3, hops=24), _Round(close=0.15, hops=48))
 
 
 def hop(descent: Descent) -> Tensor:
-    """Gives the places of the inputs that hopping brought closer to a flip.
+    """Gives the places of the inputs that the first round brought closer to a flip.
 
     Every input gets the same squares, so none depends on the rest of its batch.
     """
-    problem = descent.problem
-    source = torch.Generator().manual_seed(problem.context.seed)
+    source = torch.Generator().manual_seed(descent.problem.context.seed)
     shares_at_first = descent.shares_left()
-    rows = torch.arange(len(problem))
-    for one_round in _ROUNDS:
-        rows = descent.standing_among(rows, one_round.close)
-        for number in range(one_round.hops):
-            rows = descent.standing_among(rows)
-            squares = random_squares(problem.x.shape[1:], _LARGEST_SQUARE, source)
-            if len(rows):
-                turns = _TURNS_AFTER_A_HOP[number % len(_TURNS_AFTER_A_HOP)]
-                _hop_once(descent, rows, squares[:_SQUARES_PER_HOP].any(0), turns)
-        rows = places_of(shares_at_first - descent.shares_left() > _WORTH_GOING_ON)
-    return rows
+    _hop_round(descent, torch.arange(len(descent.problem)), _FIRST_ROUND, source)
+    has_gained = shares_at_first - descent.shares_left() > _WORTH_GOING_ON
+    going_on = places_of(has_gained | (descent.shares_left() < _NEARLY_FLIPPED))
+    for one_round in _LATER_ROUNDS:
+        _hop_round(descent, going_on, one_round, source)
+    return places_of(has_gained)
+
+
+def _hop_round(descent: Descent, rows: Tensor, one_round: _Round, source: torch.Generator) -> None:
+    rows = descent.standing_among(rows, one_round.close)
+    for number in range(one_round.hops):
+        rows = descent.standing_among(rows)
+        squares = random_squares(descent.problem.x.shape[1:], _LARGEST_SQUARE, source)
+        if len(rows):
+            turns = _TURNS_AFTER_A_HOP[number % len(_TURNS_AFTER_A_HOP)]
+            _hop_once(descent, rows, squares[:_SQUARES_PER_HOP].any(0), turns)
 
 
 def _hop_once(descent: Descent, rows: Tensor, jumps: Tensor, turns: list[float]) -> None:

@@ -1,5 +1,7 @@
 """Statistics of how far each tap has moved at a ray's margin, and of which stage amplifies that."""
 
+import math
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -8,15 +10,14 @@ from rayprobe.results.intervals import Estimate, median_estimate
 from rayprobe.results.reading import Results
 from rayprobe.schema.run import GrowthPlan
 
-LEAST_ADVANTAGE = 2
-"""Below this, a layer may well be random: one of ReLUs gives an aimed change about √3."""
+_LEAST_ADVANTAGE = 2  # A layer of random ReLUs gives an aimed change about √3.
 
-_ESTIMATES = ("moved", "noise", "growth", "noise_growth", "advantage")
+_ESTIMATES = ("moved", "noise", "growth", "noise_growth", "advantage", "total_advantage")
 _COLUMNS = [column for name in _ESTIMATES for column in Estimate().columns(name)]
 
 
 def growth_table(results: Results) -> pd.DataFrame:
-    """A row for each direction and tap. `docs/results.md` explains the columns."""
+    """A row for each direction and tap. `docs/layers.md` explains the columns."""
     plan = results.record.plan.growth
     rows = []
     for direction in results.directions:
@@ -36,7 +37,7 @@ def growth_table(results: Results) -> pd.DataFrame:
                     "left_out": len(results.inputs) - len(records),
                 }
             )
-    columns = ["direction", "tap", "rays", *_COLUMNS, "amplifies", "left_out"]
+    columns = ["direction", "tap", "rays", *_COLUMNS, "amplifies", "builds_up", "left_out"]
     return pd.DataFrame(rows, columns=columns)
 
 
@@ -60,13 +61,32 @@ def _at_tap(
     with np.errstate(divide="ignore", invalid="ignore"):
         growth = moved[:, place] / moved[:, place - 1]
         noise_growth = noise[:, place] / noise[:, place - 1]
-        by_ray = (moved[:, place], noise[:, place], growth, noise_growth, growth / noise_growth)
-    estimates = dict(zip(_ESTIMATES, map(estimate, by_ray), strict=True))
-
-    # A stage that drops units loses noise with them and keeps what was aimed, whatever its weights.
-    by_narrowing = max(1, plan.units[place - 1] / plan.units[place]) ** 0.5
-    beats_noise = estimates["advantage"].low >= LEAST_ADVANTAGE * by_narrowing
-    columns: dict[str, float] = {"amplifies": beats_noise and estimates["growth"].low > 1}
+        estimates = {
+            "moved": estimate(moved[:, place]),
+            "noise": estimate(noise[:, place]),
+            "growth": estimate(growth),
+            "noise_growth": estimate(noise_growth),
+            "advantage": estimate(growth / noise_growth),
+            # At the input, the change and the noise are equally long.
+            "total_advantage": estimate(moved[:, place] / noise[:, place]),
+        }
+    has_grown = estimates["growth"].low > 1
+    in_one_stage = estimates["advantage"].low >= _least_advantage(plan, place - 1, place)
+    in_all_stages = estimates["total_advantage"].low >= _least_advantage(plan, 0, place)
+    columns: dict[str, float] = {
+        "amplifies": has_grown and in_one_stage,
+        "builds_up": has_grown and in_all_stages,
+    }
     for name, one in estimates.items():
         columns |= one.columns(name)
     return columns
+
+
+def _least_advantage(plan: GrowthPlan, first: int, last: int) -> float:
+    """More than the stages between these two places would give with random weights.
+
+    There the square of the advantage grows in step with their number. And dropping units loses
+    noise but keeps what was aimed, whatever the weights.
+    """
+    narrowing = max(1, plan.units[first] / plan.units[last])
+    return _LEAST_ADVANTAGE * math.sqrt((last - first) * narrowing)

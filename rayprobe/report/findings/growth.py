@@ -27,9 +27,14 @@ def first_finding(run: Reported) -> Iterator[str]:
 
 def _amplifier(taps: list[Row]) -> str:
     rays = count(taps[0]["rays"], "ray")
-    amplifying = [tap for tap in taps if tap["amplifies"]]
-    if not amplifying:
-        return f"no one stage stands out for making the change grow more than noise does ({rays})."
+    if amplifying := [tap for tap in taps if tap["amplifies"]]:
+        return _in_one_stage(amplifying, rays)
+    if any(tap["builds_up"] for tap in taps):
+        return _in_several_stages(taps, rays)
+    return f"no one stage stands out for making the change grow more than noise does ({rays})."
+
+
+def _in_one_stage(amplifying: list[Row], rays: str) -> str:
     top = max(amplifying, key=lambda tap: tap["growth"])
     text = (
         f"the stage that ends at {top['tap']} amplifies the change {number(top['growth'])} times "
@@ -37,8 +42,20 @@ def _amplifier(taps: list[Row]) -> str:
         f"{number(top['noise_growth'])} times."
     )
     if others := [tap["tap"] for tap in amplifying if tap is not top]:
-        text += f" So {'does' if len(others) == 1 else 'do'} {listed(others)}, by less."
+        text += f" It is amplified less at {listed(others)}."
     return text
+
+
+def _in_several_stages(taps: list[Row], rays: str) -> str:
+    end = max(place for place, tap in enumerate(taps) if tap["builds_up"])
+    last = taps[end]
+    steepest = max(taps[: end + 1], key=lambda tap: tap["advantage"])
+    return (
+        f"the change is amplified over several stages. It moves {last['tap']} "
+        f"{number(last['total_advantage'])} times as far as noise of the same length does (95% "
+        f"interval {interval(last, 'total_advantage')}; {rays}). The largest step in this sample "
+        f"is at {steepest['tap']}, {number(steepest['advantage'])} times."
+    )
 
 
 def _from_end_to_end(taps: list[Row]) -> str:
