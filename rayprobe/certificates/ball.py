@@ -3,7 +3,14 @@
 import torch
 from torch import Tensor
 
-from rayprobe.certificates.matrices import Matrix, Vector, least_on_box, packed
+from rayprobe.certificates.matrices import (
+    Matrix,
+    Ranges,
+    Vector,
+    least_on_box,
+    packed,
+    ranges_on_box,
+)
 from rayprobe.rays.norms import Room
 from rayprobe.rays.threat import Threat, norm_of, room_at
 
@@ -38,6 +45,12 @@ class Ball:
         room = None if self._room is None else self._room[columns]
         loss, _ = self._norm.most_gain(-values * self.units[columns], self.radius, room)
         return torch.fmax(-loss, torch.from_numpy(on_box)).numpy()
+
+    def ranges(self, matrix: Matrix) -> Ranges:
+        """The same at both ends."""
+        if self._norm.limits_each_feature:
+            return ranges_on_box(matrix, self.low, self.high)
+        return self.least(matrix), -self.least(-matrix)
 
     def lowest_point(self, slopes: Tensor) -> tuple[Tensor, Tensor]:
         """The same for linear functions of z, with about the z at which each is least."""

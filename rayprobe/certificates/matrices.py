@@ -1,5 +1,6 @@
 """Matrices that are sparse or dense, whichever suits. A convolution's rows hold only patches."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 Vector = NDArray[np.float64]
+Ranges = tuple[Vector, Vector]
 Places = NDArray[np.intp]
 Matrix = Any
 """A NumPy array, or a SciPy array of compressed rows, in float64."""
@@ -49,6 +51,20 @@ def add_product(terms: Terms, factor: Matrix, others: Terms) -> None:
         add_to(terms, source, _product(factor, matrix))
 
 
+def sum_of_products(pairs: list[tuple[Matrix, Matrix]]) -> Matrix:
+    """As one product, which spares a large temporary for each."""
+    lefts, rights = zip(*pairs, strict=True)
+    return suited(_product(_joined(lefts, axis=1), _joined(rights, axis=0)))
+
+
+def _joined(matrices: Sequence[Matrix], axis: int) -> Matrix:
+    if len(matrices) == 1:
+        return matrices[0]
+    if not all(map(sparse.issparse, matrices)):
+        return np.concatenate(list(map(dense, matrices)), axis)
+    return sparse.csr_array((sparse.hstack if axis else sparse.vstack)(matrices, format="csr"))
+
+
 def _product(left: Matrix, right: Matrix) -> Matrix:
     """Zeros are skipped only where they are so many that this is quicker than BLAS."""
     cost = _SPARSE_COST
@@ -72,6 +88,13 @@ def rows_of(terms: Terms, rows: Places) -> Terms:
     return {source: matrix[rows] for source, matrix in terms.items()}
 
 
+def rows_times(matrix: Matrix, factors: Vector) -> Matrix:
+    if not sparse.issparse(matrix):
+        return matrix * factors[:, None]
+    values = matrix.data * factors.repeat(np.diff(matrix.indptr))
+    return sparse.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
 def scaled_by_sign(matrix: Matrix, if_positive: Vector, if_negative: Vector) -> Matrix:
     """Each entry times one of two factors of its column."""
     if not sparse.issparse(matrix):
@@ -92,7 +115,13 @@ def magnitudes(matrix: Matrix) -> Matrix:
 
 def least_on_box(matrix: Matrix, low: Vector, high: Vector) -> Vector:
     """Of each row's product with a vector between `low` and `high`."""
-    return matrix @ ((low + high) / 2) - magnitudes(matrix) @ ((high - low) / 2)
+    return ranges_on_box(matrix, low, high)[0]
+
+
+def ranges_on_box(matrix: Matrix, low: Vector, high: Vector) -> Ranges:
+    middle = matrix @ ((low + high) / 2)
+    reach = magnitudes(matrix) @ ((high - low) / 2)
+    return middle - reach, middle + reach
 
 
 def packed(matrix: Matrix) -> tuple[Vector, Places]:

@@ -1,18 +1,20 @@
 """Bounds every unit over one ball, and keeps only those that are undecided there."""
 
 from collections.abc import Callable
+from itertools import product
 
 import numpy as np
 import torch
 
 from rayprobe.certificates.ball import Ball
-from rayprobe.certificates.layers import INPUT, Affine, Layer, Layered, Trace
+from rayprobe.certificates.layers import INPUT, Layer, Layered, Trace
 from rayprobe.certificates.matrices import (
     Places,
+    Ranges,
     Terms,
     Vector,
     add_product,
-    least_on_box,
+    ranges_on_box,
     rows_of,
 )
 from rayprobe.certificates.undecided import Functions, Undecided, plain_lower_bounds
@@ -45,7 +47,8 @@ class Relaxation:
         self._undecided_places: dict[int, Places] = {}
         self._places_on: dict[int, Places] = {}
         self._terms_on: dict[int, Terms] = {}
-        self._changes: dict[int, tuple[Vector, Vector]] = {}  # The range of each, at its output.
+        self._changes: dict[int, Ranges] = {}  # Of each unit's output.
+        self._undecided_changes: dict[int, Ranges] = {}
         for number, layer in model.layers.items():
             self._add(number, layer)
 
@@ -68,22 +71,31 @@ class Relaxation:
 
     def _add(self, number: int, layer: Layer) -> None:
         clean = self._clean.inputs[number]
-        low, high = self._by_intervals(layer.inputs, clean)
+        low, high = self._by_intervals(layer.inputs.terms, clean, self._changes)
         places = np.flatnonzero(_is_undecided(layer, low, high))
         if len(places) + sum(len(one.low) for one in self.undecided.values()) > _MOST_OPEN_UNITS:
             raise Hopeless
         inputs = self.functions(rows_of(layer.inputs.terms, places), clean[places])
 
-        bounders = [] if set(layer.inputs.terms) <= {INPUT} else [self.lower_bounds]
+        bounders = []
+        if set(layer.inputs.terms) - {INPUT} and len(places):
+            # With the decided units folded away, intervals settle most of the rest, and cheaply.
+            closer = self._by_intervals(inputs.terms, inputs.clean, self._undecided_changes)
+            low[places] = np.fmax(low[places], closer[0])
+            high[places] = np.fmin(high[places], closer[1])
+            places, inputs = _still_undecided(layer, low, high, places, inputs)
+            bounders.append(self.lower_bounds)
         if self._tighten is not None and self.undecided:
             bounders.append(self._tightened)
-        for lower_bounds in bounders:
-            if len(places):
-                low[places] = np.fmax(low[places], lower_bounds(inputs))
-                high[places] = np.fmin(high[places], -lower_bounds(-inputs))
-            still = np.flatnonzero(_is_undecided(layer, low[places], high[places]))
-            places = places[still]
-            inputs = inputs[still]
+        # Only the end that faces 0 can decide a ReLU, so the other waits until it has not.
+        for lower_bounds, faces_zero in product(bounders, (True, False)):
+            if not len(places):
+                break
+            is_low_end = (clean[places] > 0) == faces_zero
+            bounds = lower_bounds(inputs.times(np.where(is_low_end, 1.0, -1.0)))
+            low[places] = np.fmax(low[places], np.where(is_low_end, bounds, -np.inf))
+            high[places] = np.fmin(high[places], np.where(is_low_end, np.inf, -bounds))
+            places, inputs = _still_undecided(layer, low, high, places, inputs)
         if not (np.isfinite(low[places]).all() and np.isfinite(high[places]).all()):
             raise Hopeless
         self._keep(number, layer, places, inputs, low, high)
@@ -92,18 +104,16 @@ class Relaxation:
         assert self._tighten is not None
         return self._tighten(functions, self.undecided)
 
-    def _by_intervals(self, inputs: Affine, clean: Vector) -> tuple[Vector, Vector]:
+    def _by_intervals(self, terms: Terms, clean: Vector, changes: dict[int, Ranges]) -> Ranges:
         low = clean.copy()
         high = clean.copy()
-        for source, matrix in inputs.terms.items():
+        for source, matrix in terms.items():
             if source == INPUT:
-                low += self._ball.least(matrix)
-                high -= self._ball.least(-matrix)
+                falls, rises = self._ball.ranges(matrix)
             else:
-                least, most = self._changes[source]
-                falls = least_on_box(matrix, least, most)
-                low += falls
-                high += matrix @ (least + most) - falls
+                falls, rises = ranges_on_box(matrix, *changes[source])
+            low += falls
+            high += rises
         return low, high
 
     def _keep(
@@ -130,7 +140,10 @@ class Relaxation:
             most = (lines.upper_slope * both_ends + lines.upper_offset).amax(0).numpy()
             places_on = places[:0]
 
-        self._changes[number] = (least - clean_outputs, most - clean_outputs)
+        falls = least - clean_outputs
+        rises = most - clean_outputs
+        self._changes[number] = (falls, rises)
+        self._undecided_changes[number] = (falls[places], rises[places])
         self._places_on[number] = places_on
         self._terms_on[number] = rows_of(layer.inputs.terms, places_on)
         self._undecided_places[number] = places
@@ -138,6 +151,13 @@ class Relaxation:
             self.undecided[number] = Undecided(
                 inputs, low[places], high[places], lines, clean_outputs[places], layer.curve is None
             )
+
+
+def _still_undecided(
+    layer: Layer, low: Vector, high: Vector, places: Places, inputs: Functions
+) -> tuple[Places, Functions]:
+    still = np.flatnonzero(_is_undecided(layer, low[places], high[places]))
+    return places[still], inputs[still]
 
 
 def _is_undecided(layer: Layer, low: Vector, high: Vector) -> np.ndarray:

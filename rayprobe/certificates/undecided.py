@@ -1,5 +1,6 @@
 """The units whose activation is not one straight line on a ball."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,13 +8,16 @@ import numpy as np
 from rayprobe.certificates.ball import Ball
 from rayprobe.certificates.layers import INPUT
 from rayprobe.certificates.matrices import (
+    Matrix,
     Places,
     Terms,
     Vector,
-    add_product,
     least_on_box,
     rows_of,
+    rows_times,
     scaled_by_sign,
+    suited,
+    sum_of_products,
 )
 from rayprobe.graph.rules.base import Lines
 
@@ -31,8 +35,9 @@ class Functions:
     def __getitem__(self, rows: Places) -> "Functions":
         return Functions(rows_of(self.terms, rows), self.clean[rows])
 
-    def __neg__(self) -> "Functions":
-        return Functions({source: -matrix for source, matrix in self.terms.items()}, -self.clean)
+    def times(self, signs: Vector) -> "Functions":
+        terms = {source: rows_times(matrix, signs) for source, matrix in self.terms.items()}
+        return Functions(terms, signs * self.clean)
 
 
 @dataclass(frozen=True)
@@ -55,13 +60,21 @@ class Undecided:
 
 def plain_lower_bounds(functions: Functions, layers: dict[int, Undecided], ball: Ball) -> Vector:
     """Each unit gives way to its lower line where it counts positively, and else to its upper."""
-    terms = dict(functions.terms)
+    waiting: dict[int, list[tuple[Matrix, Matrix]]] = defaultdict(list)  # Products, by source.
+
+    def weights_on(source: int) -> Matrix | None:
+        own = functions.terms.get(source)
+        if not waiting[source]:
+            return own
+        pulled_back = sum_of_products(waiting[source])
+        return pulled_back if own is None else suited(own + pulled_back)
+
     bounds = functions.clean
     for number in sorted(layers, reverse=True):
-        if number not in terms:
+        weights = weights_on(number)
+        if weights is None:
             continue
         units = layers[number]
-        weights = terms.pop(number)
         lower_slope = units.lines.lower_slope.numpy()
         upper_slope = units.lines.upper_slope.numpy()
         below = lower_slope * units.inputs.clean + units.lines.lower_offset.numpy()
@@ -69,7 +82,10 @@ def plain_lower_bounds(functions: Functions, layers: dict[int, Undecided], ball:
         bounds = bounds + least_on_box(
             weights, below - units.clean_outputs, above - units.clean_outputs
         )
-        add_product(terms, scaled_by_sign(weights, lower_slope, upper_slope), units.inputs.terms)
-    if INPUT in terms:
-        bounds = bounds + ball.least(terms[INPUT])
+        of_inputs = scaled_by_sign(weights, lower_slope, upper_slope)
+        for source, matrix in units.inputs.terms.items():
+            waiting[source].append((of_inputs, matrix))
+    weights = weights_on(INPUT)
+    if weights is not None:
+        bounds = bounds + ball.least(weights)
     return np.nan_to_num(bounds, nan=-np.inf, neginf=-np.inf)
