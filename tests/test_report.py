@@ -88,7 +88,7 @@ def table_run(tmp_path_factory):
     path = tmp_path_factory.mktemp("table") / "table.csv"
     names = ["seconds", "concentration", *(f"f{place}" for place in range(14))]
     pd.DataFrame(torch.randn(16, 16) * units, columns=names).to_csv(path, index=False)
-    return analyze(module, f"{path}:label=none", scale="std", attack="deepfool")
+    return analyze(module, f"{path}:label=none", scale="std", attack="deepfool", certify=True)
 
 
 @pytest.fixture(scope="module")
@@ -228,6 +228,39 @@ def test_a_users_text_stays_text_in_the_page_and_the_table(opened, tmp_path):
     assert {"'=SUM(A1).png", "'@é, x.png"} <= cells
     assert not any(cell.startswith(("=", "@")) for cell in cells)
     assert "=SUM(A1).png" in set(rayprobe.load(run.folder).rays.path)
+
+
+def test_growth_is_drawn_beside_its_control(opened, run, report):
+    page = opened(report)
+    page.locator("#growth").scroll_into_view_if_needed()
+    expect(page.locator("#growth .legend").last).to_contain_text("noise as long as mfgm")
+    drawn_shares = page.evaluate("byId('plot-growth').data[0].y")
+    assert drawn_shares == pytest.approx(run.table("growth").query("direction == 'mfgm'").moved)
+
+
+def test_the_band_of_certificates_is_drawn(opened, table_report):
+    page = opened(table_report)
+    expect(page.locator("#plot-accuracy .js-fill")).to_be_visible()
+    assert "The true curve lies in the shaded band" in page.inner_text("#findings")
+
+
+def test_fragile_inputs_are_listed_with_their_features(opened, table_run, table_report):
+    page = opened(table_report)
+    listing = page.locator("#notable table").first
+    fragile = table_run.table("inputs").nsmallest(8, "signed_margin")["sample"]
+    assert listing.locator("tbody tr > :first-child").all_text_contents() == [*map(str, fragile)]
+    assert "concentration" in listing.inner_text() and "Kendall" in page.inner_text("#notable")
+
+
+def test_suspect_labels_are_listed_with_their_pictures(opened, tmp_path):
+    x = torch.linspace(0, 1, 4).view(4, 1, 1, 1).expand(4, 1, 4, 4)
+    bright_or_dark = nn.Sequential(nn.Flatten(), linear([[0] * 16, [1] * 16], [8, 0]))
+    run = analyze(bright_or_dark, (x, torch.tensor([0, 1, 1, 0])), out=tmp_path, attack="deepfool")
+    page = opened(run.folder / "report.html")
+    captions = page.locator("#suspect figcaption").all_text_contents()
+    assert [caption.split("\n")[0] for caption in captions] == ["sample: 3", "sample: 1"]
+    first_pixel = "one => one.getContext('2d').getImageData(0, 0, 1, 1).data[0]"
+    assert page.locator("#suspect canvas").first.evaluate(first_pixel) == 255
 
 
 def test_the_embedded_rays_are_bounded_and_a_missing_one_is_named():

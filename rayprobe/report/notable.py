@@ -41,8 +41,10 @@ def _listing(run: Reported, inputs: pd.DataFrame) -> Listing | None:
         facts = _facts(run, one)
         preview = run.results.arrays.preview(one["sample"])
         if preview is not None and run.units.is_picture:
-            caption = "\n".join(f"{name} {value}" for name, value in facts)
-            tiles.append({"caption": caption, "x": in_levels(preview, np.uint8)})
+            caption = "\n".join(f"{name}: {value}" for name, value in facts)
+            tiles.append(
+                {"caption": caption, "file": one["path"], "x": in_levels(preview, np.uint8)}
+            )
         else:
             rows.append(facts + _features(run, preview))
     table = pd.DataFrame([[value for _, value in row] for row in rows]).fillna("")
@@ -60,8 +62,6 @@ def _facts(run: Reported, one: dict[Any, Any]) -> list[tuple[str, str]]:
         facts.append(("label", class_name(one["label"])))
         facts.append(("answer", class_name(one["prediction"])))
     facts.append(("margin", number(one["signed_margin"])))
-    if one["path"]:
-        facts.append(("file", one["path"]))
     return facts
 
 

@@ -1,6 +1,9 @@
 // The pictures of the most fragile inputs, and of those with the most suspect labels.
 
-for (const [id, tiles] of Object.entries(NOTABLE)) {
-  const figures = tiles.map(({ caption, x }) => asFigure(inputTile(caption, decode(x))));
-  byId(id)?.append(...figures);
+function notableFigure({ caption, file, x }) {
+  const figure = asFigure(inputTile(caption, decode(x)));
+  if (file) figure.title = file;
+  return figure;
 }
+
+for (const [id, tiles] of Object.entries(NOTABLE)) byId(id)?.append(...tiles.map(notableFigure));
