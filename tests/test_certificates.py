@@ -100,6 +100,7 @@ def test_a_flip_inside_a_certified_ball_is_never_hidden(monkeypatch):
     [
         (lambda: nn.Sequential(nn.LayerNorm(6), mlp(6, 3)), "cannot all be bounded"),
         (lambda: Apply(lambda x: x + torch.randn_like(x)), "random"),
+        (lambda: nn.Sequential(nn.Linear(6, 13_000), nn.Tanh(), nn.Linear(13_000, 2)), "smooth"),
         (lambda: mlp(6, 6000, 6000, 3), "too large"),
     ],
 )
@@ -143,6 +144,7 @@ def test_certificates_are_added_to_a_finished_run_and_resume(tmp_path, monkeypat
         assert "0 have been tried for a certificate" in repr(rayprobe.load(tmp_path)).replace(
             "\n ", ""
         )
+        assert "median radius" not in repr(rayprobe.load(tmp_path))
         after = evaluate(module, data, out=tmp_path, certify=True, **settings)
 
     fresh = evaluate(module, data, certify=True, **settings)
@@ -167,3 +169,19 @@ def test_plain_bounds_certify_as_many_as_the_dense_method_on_a_published_model(t
     settings = {"at": 0.3, "clip": True, "curve": False, "attack": "fgsm", "certify_work": 0}
     run = evaluate(module, (x, labels), certify=True, **settings)
     assert run.table("robust_accuracy").certified.tolist() == [64]
+
+
+def test_pooling_that_pads_with_minus_infinity_is_certified():
+    pooling = [nn.ConstantPad2d(1, -math.inf), nn.MaxPool2d(3, 2)]
+    module = nn.Sequential(nn.Conv2d(1, 2, 1), *pooling, nn.Flatten(), nn.Linear(8, 2))
+    found = rayprobe.certify(module, torch.rand(2, 1, 4, 4), work=0)
+    assert ((found.radius > 0) & (found.radius < found.distance)).all()
+
+
+def test_an_input_with_no_gradient_is_robust_if_it_is_certified():
+    dead = nn.Sequential(linear([[1]], [-5]), nn.ReLU(), linear([[0], [1]], [1, 0]))
+    run = evaluate(dead, torch.zeros(1, 1), at=1, attack="fgsm", curve=False, certify=True)
+    assert (
+        run.table("robust_accuracy")[["robust", "certified", "failed"]].iloc[0].tolist() == [1] * 3
+    )
+    assert run.table("by_attack").robust.tolist() == [1]

@@ -102,3 +102,25 @@ def test_small_gains_in_every_stage_are_said_to_build_up():
     table = run.table("growth").query("direction == 'mfgm'")
     assert table.growth[:4].tolist() == pytest.approx([1.8] * 4, rel=0.01)
     assert not table.amplifies.any() and "amplified over several stages" in run.summary()
+
+
+def test_a_bottleneck_with_random_weights_is_no_amplifier():
+    run = analyze(mlp(400, 4, 400, 400, 3), torch.randn(30, 400), attack=None, eps_max=1000)
+    assert not run.table("growth")[["amplifies", "builds_up"]].any(axis=None)
+
+
+def test_no_tap_is_exact_where_the_model_leaves_torch():
+    def forward(x, front, head):
+        return head(torch.from_numpy(front(x).detach().numpy().clip(-1, 1)))
+
+    _, (x, _), (others, _) = tabular(2)
+    module = Apply(forward, mlp(6, 8, 8), nn.Linear(8, 3))
+    run = analyze(module, x, others, directions="gaussian", attack=None)
+    assert not any(tap["is_exact"] for tap in run.info["probes"]["taps"])
+
+
+def test_an_exact_tap_makes_no_finding_about_probes_that_cannot_read():
+    module, data, (others, labels) = tabular(8)
+    run = analyze(module, data, (others[:40], labels[:40]), attack=None)  # 8 are held out.
+    assert (run.table("first_loss").unreadable == 1).all()
+    assert "support no finding" in " ".join(run.summary().split())

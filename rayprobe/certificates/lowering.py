@@ -12,6 +12,7 @@ from torch import Tensor
 from rayprobe.certificates.jacobians import jacobians
 from rayprobe.certificates.layers import INPUT, Affine, Curve, Layer, Layered
 from rayprobe.certificates.matrices import Vector, diagonal
+from rayprobe.certificates.relaxing import MOST_OPEN_UNITS
 from rayprobe.common.errors import RayprobeError
 from rayprobe.graph.network import Network
 from rayprobe.graph.nodes import leaves, map_leaves
@@ -30,7 +31,7 @@ _REASONS_SHOWN = 3
 _MASKED = -1e30  # For the −∞ that masks a class, whose product with 0 would be NaN.
 
 
-def require_certifiable(network: Network) -> None:
+def _require_certifiable(network: Network) -> None:
     if network.graph is None:
         reasons = [one for one in network.verdict.reasons if " is curved; " not in one]
         shown = "".join(
@@ -47,11 +48,18 @@ def require_certifiable(network: Network) -> None:
 
 
 def lowered(network: Network) -> Layered:
-    require_certifiable(network)
+    """Raises `RayprobeError`, with the cause, if the model cannot be certified."""
+    _require_certifiable(network)
     assert network.graph is not None
     program = Program(network.graph, torch.float64, torch.device("cpu"))
     example = network.example.cpu().double()
     layered = _Lowering().of(program, example[None])
+    smooth_units = sum(len(one.inputs.constant) for one in layered.layers.values() if one.curve)
+    if smooth_units > MOST_OPEN_UNITS:
+        raise RayprobeError(
+            f"The model is too large to certify: it has {smooth_units:,} smooth activations, and "
+            f"the limit is {MOST_OPEN_UNITS:,}."
+        )
 
     points = points_to_check(example)
     rewritten = [layered.trace(point.flatten().numpy()).logits for point in points]
@@ -126,6 +134,10 @@ class _Lowering:
 
     def _maxima(self, units: Affine, windows: Any) -> Affine:
         """A knockout, in which the larger of a and b is b + ReLU(a − b)."""
+        # Padding with −∞ would cancel the other's digits, so the window's best takes its place.
+        constants = units.constant[windows]
+        best = np.take_along_axis(windows, constants.argmax(1)[:, None], 1)
+        windows = np.where(constants > _MASKED / 2, windows, best)
         while windows.shape[1] > 1:
             if windows.shape[1] % 2:
                 windows = np.concatenate([windows, windows[:, -1:]], 1)

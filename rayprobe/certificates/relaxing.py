@@ -23,7 +23,7 @@ from rayprobe.graph.rules.kinked import relu_lines
 Tightener = Callable[[Functions, dict[int, Undecided]], Vector]
 """Gives lower bounds that may be closer than the plain ones, from the layers so far."""
 
-_MOST_OPEN_UNITS = 12_000  # With more, bounds are far too loose to certify, and fill the memory.
+MOST_OPEN_UNITS = 12_000  # With more, bounds are far too loose to certify, and fill the memory.
 
 
 class Hopeless(Exception):
@@ -73,7 +73,7 @@ class Relaxation:
         clean = self._clean.inputs[number]
         low, high = self._by_intervals(layer.inputs.terms, clean, self._changes)
         places = np.flatnonzero(_is_undecided(layer, low, high))
-        if len(places) + sum(len(one.low) for one in self.undecided.values()) > _MOST_OPEN_UNITS:
+        if len(places) + sum(len(one.low) for one in self.undecided.values()) > MOST_OPEN_UNITS:
             raise Hopeless
         inputs = self.functions(rows_of(layer.inputs.terms, places), clean[places])
 

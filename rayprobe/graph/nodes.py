@@ -48,11 +48,12 @@ class Node:
 
 @dataclass
 class Graph:
-    """Node 0 is the input."""
+    """Node 0 is the input. It `has_gaps` if a value took a way that could not be recorded."""
 
     nodes: list[Node]
     output: int
     taps: dict[str, int] = field(default_factory=dict)
+    has_gaps: bool = False
 
     def needed(self, outputs: Iterable[int]) -> list[int]:
         """The nodes that `outputs` are computed from, themselves included, in order."""

@@ -84,6 +84,7 @@ def examine(logits: Logits, example: Tensor, repeats: int, taught: rules.Taught)
             reasons = [f"it computes in {points.dtype}, which rounds too coarsely; use .float()"]
         else:
             recorded, offences = record(logits, points[:2], taught)
+            recorded.has_gaps = bool(offences)
             random = random or any(map(is_random, recorded.nodes))
             graph, reasons = _judge(logits, points, recorded, offences, taught)
     except RayprobeError:
@@ -175,6 +176,8 @@ def _objection(graph: Graph, index: int) -> str | None:
 
 def logits_are_affine_in(graph: Graph, index: int) -> bool:
     """Whether the input reaches the logits only through this node, and then affinely."""
+    if graph.has_gaps or index not in graph.needed([graph.output]):
+        return False
     waiting = [graph.output]
     seen = {index}
     while waiting:

@@ -53,7 +53,8 @@ def on_population(run: Reported) -> str:
     else:
         text += "none is left out."
     if failed := int(population.counted.failed.sum()):
-        text += f" The model or the attack failed on {failed:,}, which count as not robust."
+        text += f" The model or the attack failed on {failed:,}, which count as not robust"
+        text += " unless they are certified." if run.record.plan.certifies else "."
     return text
 
 

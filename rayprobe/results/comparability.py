@@ -59,6 +59,8 @@ def caveats_about_options(runs: Sequence[Results]) -> list[str]:
     probes = values_of(runs, "probe")
     if len(probes) > 1 and None in probes:
         caveats.append("A run has no probes, so its depth is not shown.")
+    if len({bool(run.exact_taps) for run in runs if run.record.probes is not None}) > 1:
+        caveats.append("Only some runs read their last taps exactly, so depths differ in meaning.")
     for name, option in options_of(Settings).items():
         if not option.identifies or (option.panel == _OF_PROBES and None in probes):
             continue

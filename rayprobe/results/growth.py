@@ -88,5 +88,5 @@ def _least_advantage(plan: GrowthPlan, first: int, last: int) -> float:
     There the square of the advantage grows in step with their number. And dropping units loses
     noise but keeps what was aimed, whatever the weights.
     """
-    narrowing = max(1, plan.units[first] / plan.units[last])
+    narrowing = max(1, plan.units[first] / min(plan.units[first + 1 : last + 1]))
     return _LEAST_ADVANTAGE * math.sqrt((last - first) * narrowing)

@@ -54,8 +54,8 @@ def consistency(results: Results, budgets: Sequence[float]) -> pd.DataFrame:
         is_near = inputs.flips_at <= eps
         auroc = _auroc(inputs.logit_gap, is_near).columns("auroc")
         rows.append({"eps": eps, "n": len(inputs), "near": int(is_near.sum()), **auroc, **tau})
-    columns = ["eps", "n", "near", *Estimate().columns("auroc"), *tau]
-    return pd.DataFrame(rows, columns=columns)
+    table = pd.DataFrame(rows, columns=["eps", "n", "near", *Estimate().columns("auroc"), *tau])
+    return table.assign(left_out=len(results.inputs) - len(inputs))
 
 
 def _kendalls_tau(gaps: "pd.Series[float]", distances: "pd.Series[float]") -> Estimate:

@@ -68,19 +68,20 @@ class LayerStatistics:
 
     @cached_property
     def first_loss(self) -> pd.DataFrame:
-        """Ray by ray, the first readable probe to lose the right class.
+        """Ray by ray, the first readable probe to lose the right class. An exact tap has none.
 
         `unreadable` is the share of rays that no probe can read, and `wrong_at_start` the share on
         which every readable probe is wrong about the clean input. Neither has a first loss.
         """
+        fitted = [tap for tap in self._taps if tap not in self._results.exact_taps]
         rows = []
         for name, crossed in self._crossed.items():
-            crossings = crossed[[f"crossing_{tap}" for tap in self._taps]].to_numpy()
-            is_readable = crossed[[f"reads_{tap}" for tap in self._taps]].to_numpy() >= READABLE
+            crossings = crossed[[f"crossing_{tap}" for tap in fitted]].to_numpy(float)
+            is_readable = crossed[[f"reads_{tap}" for tap in fitted]].to_numpy(float) >= READABLE
             has_a_say = is_readable & (crossings > 0)
             has_a_loss = has_a_say.any(1)
             told = crossed.iloc[np.flatnonzero(has_a_loss)]
-            first = np.where(has_a_say, crossings, np.inf)[has_a_loss].min(1) / told.margin
+            first = crossings.min(1, where=has_a_say, initial=np.inf)[has_a_loss] / told.margin
             rows.append(
                 {
                     "direction": name,

@@ -132,6 +132,12 @@ class Results:
         """Of the attacks that were asked for."""
         return [] if self.record.attack is None else self.record.attack.labels
 
+    @property
+    def exact_taps(self) -> list[str]:
+        """Those that the model's own head reads. They agree with it by construction."""
+        probes = self.record.probes
+        return [] if probes is None else [tap.tap for tap in probes.taps if tap.is_exact]
+
     @cached_property
     def has_labels(self) -> bool:
         return bool(self.inputs.label.notna().any())

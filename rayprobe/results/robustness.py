@@ -93,13 +93,13 @@ def is_certified(inputs: pd.DataFrame, eps: float) -> "pd.Series[bool]":
 
 
 def under_attack(inputs: pd.DataFrame, label: str) -> pd.DataFrame:
-    """The inputs as they would be if only this attack had looked at them."""
+    """The inputs as they would be if only this attack had looked for flips."""
     outcomes = [by_attack[label] for by_attack in inputs.by_attack]
     return inputs.assign(
         failed=np.array([outcome.failed for outcome in outcomes], bool),
         flips_at=np.array([outcome.flips_at for outcome in outcomes], float),
         shares=[outcome.shares for outcome in outcomes],
-        certified_radius=math.nan,
+        is_certifying=False,
     )
 
 
@@ -136,7 +136,7 @@ def row(inputs: pd.DataFrame, eps: float, left_out: int) -> dict[str, Any]:
 
 def _certified_columns(inputs: pd.DataFrame, eps: float) -> dict[str, Any]:
     """Only a run that seeks certificates has them."""
-    if inputs.certified_radius.isna().all():
+    if not inputs.is_certifying.any():
         return {}
     certified = is_certified(inputs, eps)
     estimate = share_estimate(certified, inputs["sample"])

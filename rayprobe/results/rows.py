@@ -35,7 +35,8 @@ class InputRow:
         flips_at: The nearest known flip: 0 if it is wrong already, and `inf` if none was found.
         shares: For a random model, by budget, the share of fresh draws in which it stays correct.
         by_attack: Those three again, for each attack alone.
-        certified_radius: It is 0 without a certificate, and `None` if the run seeks none.
+        is_certifying: Whether its run seeks certificates.
+        certified_radius: `None` until it has been through that stage.
         signed_margin: To the nearest boundary, or if it is wrong, minus the distance to its label.
         reason: The first error that it met.
     """
@@ -64,6 +65,7 @@ class InputRow:
     witness_outside: float | None
     quantised_distance: float | None
     clean_depth: int | None
+    is_certifying: bool
     certified_radius: float | None
     logit_gap: float | None
     signed_margin: float | None
@@ -98,7 +100,8 @@ def input_row(evidence: Evidence, nearest: NearestBoundary, run: RunRecord) -> I
         witness_outside=None if witness is None else witness.outside,
         quantised_distance=None if witness is None else witness.quantised_distance,
         clean_depth=None if evidence.depth is None else evidence.depth.depth,
-        certified_radius=_certified_radius(evidence, run),
+        is_certifying=run.plan.certifies,
+        certified_radius=_certified_radius(evidence),
         logit_gap=record.logit_gap,
         signed_margin=_signed_margin(evidence, nearest),
     )
@@ -112,8 +115,8 @@ def _signed_margin(evidence: Evidence, nearest: NearestBoundary) -> float | None
     return nearest.distance
 
 
-def _certified_radius(evidence: Evidence, run: RunRecord) -> float | None:
-    if not run.plan.certifies:
+def _certified_radius(evidence: Evidence) -> float | None:
+    if Stage.CERTIFICATES not in evidence.stages:
         return None
     return 0.0 if evidence.certificate is None else evidence.certificate.radius
 

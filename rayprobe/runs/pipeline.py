@@ -133,6 +133,7 @@ class Pipeline:
     def run(self, deadline: Deadline) -> None:
         """Stops early once the `deadline` has passed, but never before it has added a result."""
         unfinished = self._ledger.unfinished()
+        has_new_rays = self._ledger.inputs_done(Stage.LAYERS) < len(self._plan.samples)
         try:
             if unfinished:
                 with self._progress_bars() as advance:
@@ -141,7 +142,7 @@ class Pipeline:
         except _OutOfTime:
             say("The time is up. The same command goes on from here.", self._plan.settings.progress)
             return
-        self._add_planes(has_new_rays=bool(unfinished))
+        self._add_planes(has_new_rays)
 
     @contextmanager
     def _progress_bars(self) -> Iterator[dict[Stage, Callable[[float], None]]]:

@@ -5,7 +5,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 
 from rayprobe.attacks.nearest import require_fine_precision
-from rayprobe.certificates.lowering import require_certifiable
+from rayprobe.certificates.lowering import lowered
 from rayprobe.common.errors import RayprobeError
 from rayprobe.data.classes import NO_LABEL
 from rayprobe.data.references import classified
@@ -36,7 +36,7 @@ def refuse_if_misleading(plan: Plan) -> None:
     if plan.judges_by_draws and plan.threats.whole.target is not None:
         raise RayprobeError("A random model cannot be evaluated with a target.")
     if settings.certify:
-        require_certifiable(plan.network)
+        lowered(plan.network)  # It refuses a model that cannot be certified.
     _check_attacks(plan)
     if plan.probe is not None and len(plan.probe_candidates()) < 2:
         raise RayprobeError(NO_PROBE_DATA)

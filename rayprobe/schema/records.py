@@ -155,7 +155,7 @@ class GrowthRecord(OfARay):
     """How far the input, and then each tap, has moved at the ray's margin.
 
     Attributes:
-        by_noise: The same for Gaussian noise of the same length; NaN if the ray is noise itself.
+        by_noise: The same for Gaussian noise of the same length.
     """
 
     kind: Literal["growth"] = "growth"

@@ -14,7 +14,8 @@ _DIRECTIONS_TOLD = 2
 def by_layer(run: Reported) -> Iterator[str]:
     table = run.growth.dropna(subset="noise")
     aimed = [row["direction"] for row in run.ranked if row["direction"] in set(table.direction)]
-    for direction in aimed[:_DIRECTIONS_TOLD]:
+    others = [name for name in aimed[1:] if not run.results.plans[name].random]
+    for direction in [*aimed[:1], *others][:_DIRECTIONS_TOLD]:
         taps = table[table.direction == direction].to_dict("records")
         if taps[0]["rays"] >= LEAST_INPUTS:
             yield f"Along {direction}, {_amplifier(taps)}"

@@ -37,7 +37,7 @@ def _formation(run: Reported, direction: str) -> Iterator[str]:
     taps = table[table.direction == direction]
     if taps.rays.iloc[0] < LEAST_INPUTS:
         return
-    if taps.unreadable.min() > _MOST_WITHOUT_A_SAY:
+    if taps.unreadable[~taps.tap.isin(run.results.exact_taps)].min() > _MOST_WITHOUT_A_SAY:
         yield (
             f"Along {direction}, the probes cannot read most rays' classes, so they support no "
             "finding about layers."

@@ -50,12 +50,7 @@ def _records(bench: Bench, some: Stacked, crossed: Crossed) -> list[GrowthRecord
     draws = torch.stack([_noise(bench, sample, x[0]) for sample in some.samples])
     plans = bench.job.plan.directions
     flips = [_flips(some, crossed, plan.direction) for plan in plans]
-    controls = []
-    for plan, points in zip(plans, flips, strict=True):
-        if plan.random and not plan.attack:  # It is noise itself.
-            controls.append(torch.full_like(x, torch.nan))
-        else:
-            controls.append(x + movement.noise_like(some.threat, points - x, draws))
+    controls = [x + movement.noise_like(some.threat, points - x, draws) for points in flips]
 
     moved, by_noise = movement.between(x, [*flips, *controls]).chunk(2)
     return [
