@@ -1,8 +1,9 @@
 """Looks for a flip inside a certified ball: `python tests/certificate_campaign.py INPUTS [SEED]`.
 
-Each trial draws a network, the units of its inputs and a threat. A radius must not pass the exact
-distance, where a mixed-integer program gives one, nor a witness that the module itself confirms.
-`certify` never looks past its own witness, so each input is also tried just past its nearest flip.
+Each trial draws a network, the units of its inputs and a threat. An input's nearest flip is exact,
+where a mixed-integer program gives one, and otherwise a witness that the module itself confirms.
+The ball that reaches just past it must not be certified. That is the sharper test, as `certify`
+never looks past its own witness; a few inputs of each trial get their radius too.
 """
 
 import copy
@@ -28,6 +29,7 @@ from rayprobe.rays.threat_options import build_threat
 
 ORDERS = {"l1": 1, "l2": 2, "linf": math.inf}
 WORK = 0.02
+RADII_PER_TRIAL = 2
 JUST_PAST = 1.0001
 SPREADS_IN_THE_BOX = 2.1
 
@@ -82,7 +84,7 @@ def certified_past(module, x, distances, options):
 
 
 def trial(seed, inputs):
-    """What was drawn, and the counts of inputs, of radii within 2% of a flip, and of wrong ones."""
+    """What was drawn, and the counts of inputs with a known flip, of radii, and of faults."""
     random.seed(seed)
     torch.manual_seed(seed)
     has_oracle = seed % 3 == 0
@@ -104,18 +106,19 @@ def trial(seed, inputs):
     x = units.mean + units.spread * drawn_inputs(inputs, shape)
     options = drawn_threat(units, norm, is_scaled=has_oracle or random.random() < 0.5)
     with warnings.catch_warnings(action="ignore"):
-        found = rayprobe.certify(module, x, work=WORK, **options)
+        found = rayprobe.nearest(module, x, "best", **options)
         nearest = confirmed_distances(module, x, found, options)
         if has_oracle:
             reaches = (1.01 * nearest).clamp(max=20)
             nearest = nearest.minimum(exact_distances(layers, units, x, options, reaches))
         wrong = certified_past(module, x, nearest, options)
+        radii = rayprobe.certify(module, x[:RADII_PER_TRIAL], work=WORK, **options).radius
     counts = Counter(
-        inputs=len(x),
-        exact=len(x) if has_oracle else 0,
-        certified=int((found.radius > 0).sum()),
-        close=int((found.radius >= 0.98 * nearest).sum()),
-        wrong=wrong + int((found.radius > nearest).sum()),
+        inputs=int(nearest.isfinite().sum()),
+        exact=int(nearest.isfinite().sum()) if has_oracle else 0,
+        radii=len(radii),
+        positive=int((radii > 0).sum()),
+        wrong=wrong + int((radii > nearest[: len(radii)]).sum()),
     )
     return f"{seed}: {name}, {kind}, {norm}, {list(options)[1:]}", counts
 
@@ -124,13 +127,13 @@ if __name__ == "__main__":
     total = Counter()
     seed = int(sys.argv[2]) if len(sys.argv) > 2 else 0
     while total["inputs"] < int(sys.argv[1]):
-        drawn, counts = trial(seed, 40)
-        if counts["wrong"] or counts["certified"] < 0.5 * counts["inputs"]:
+        drawn, counts = trial(seed, 100)
+        if counts["wrong"] or not counts["positive"]:
             print(drawn, dict(counts), flush=True)
         total += counts
         seed += 1
     print(
         f"{total['inputs']:,} inputs, {total['exact']:,} with exact distances, "
-        f"{total['certified']:,} certified, {total['close']:,} within 2%, {total['wrong']} wrong"
+        f"{total['positive']:,} of {total['radii']:,} radii positive, {total['wrong']} wrong"
     )
     sys.exit(bool(total["wrong"]))

@@ -83,7 +83,7 @@ def test_a_curve_lies_between_its_two_lines(curve):
 @pytest.mark.parametrize("seed", range(12))
 def test_no_certified_ball_holds_a_flip(seed):
     drawn, counts = trial(seed, 4)
-    assert counts["certified"] and not counts["wrong"], drawn
+    assert counts["positive"] and not counts["wrong"], drawn
 
 
 def test_a_flip_inside_a_certified_ball_is_never_hidden(monkeypatch):
@@ -185,3 +185,10 @@ def test_an_input_with_no_gradient_is_robust_if_it_is_certified():
         run.table("robust_accuracy")[["robust", "certified", "failed"]].iloc[0].tolist() == [1] * 3
     )
     assert run.table("by_attack").robust.tolist() == [1]
+
+
+def test_a_radius_is_found_far_below_the_size_of_the_input():
+    """The attack finds nothing here, as the model is flat at the input."""
+    tiny_feature = nn.Sequential(linear([[0, 1e9]], [-1]), nn.ReLU(), linear([[0], [1]], [1, 0]))
+    radius = rayprobe.certify(tiny_feature, torch.tensor([[1e12, 0]]), work=0).radius
+    assert 0.9e-9 < radius < 2e-9

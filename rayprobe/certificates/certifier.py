@@ -28,9 +28,9 @@ _SHARE_FOR_TIGHTENING = 0.3  # Of the work that is left, for one side of one lay
 _MOST_DENSE_VALUES = 4e7
 _ROWS_AT_ONCE = 128
 
-_FIRST_DESCENT = 3  # A radius that fails is divided by this, until one holds.
-_MOST_DESCENTS = 20
-_PLAIN_BISECTIONS = 4
+# A radius that fails is divided by these in turn, until one holds. Together they span any units.
+_DESCENTS = tuple(3**power for power in range(1, 15))
+_PLAIN_RADIUS_WITHIN = 1.08
 _NEAR_THE_FLIP = 0.99
 _BISECTIONS = 4
 _SHARE_PER_ATTEMPT = 0.4
@@ -110,14 +110,14 @@ class Certifier:
             if math.isfinite(flips_at):
                 raise Unsound.at(flips_at)
             return radius
-        for _ in range(_MOST_DESCENTS):
+        for divisor in _DESCENTS:
             failing = radius
-            radius /= _FIRST_DESCENT
-            if self.holds(radius):
+            radius /= divisor
+            if radius > 0 and self.holds(radius):
                 break
         else:
             return 0.0
-        for _ in range(_PLAIN_BISECTIONS):
+        while failing > _PLAIN_RADIUS_WITHIN * radius:
             middle = math.sqrt(radius * failing)
             if self.holds(middle):
                 radius = middle
