@@ -16,6 +16,7 @@ from rayprobe.rays.vectors import starts_of_runs
 _LEAST_PUSH = 0.45
 _WIDE_PUSH = 0.15
 # From this round on, every other guess is a bisection, which bounds the work where lines fit badly.
+_MOST_LOOSENING = 5  # On ResNet-18, far crossings would otherwise take two fifths of a ladder.
 _FIRST_BISECTION = 5
 _RECALLED_WITHIN = 0.4  # Of the tolerance, on either side: too narrow to need narrowing again.
 
@@ -170,7 +171,7 @@ class Search:
         low = self._points.eps[changes]
         high = self._points.eps[changes + 1]
         wanted = share * self.rays.tolerance(self._points.row[changes], low)
-        for_later_crossings = self.rays.network.defaults.later_crossings_within * low
+        for_later_crossings = low * self._shares_for_later_crossings(changes)
         wanted = wanted.where(is_margin, torch.maximum(wanted, for_later_crossings))
         # A bracket that starts at 0 does not even tell a margin's order of magnitude.
         wanted = wanted.where(low > 0, LEAST_TOLERANCE)
@@ -178,6 +179,14 @@ class Search:
         if not all_crossings:
             is_wide &= is_margin
         return changes[is_wide], wanted[is_wide]
+
+    def _shares_for_later_crossings(self, changes: Tensor) -> Tensor:
+        """The further a crossing lies past its ray's first, the less closely it is located."""
+        rows = self._points.row[changes]
+        eps = self._points.eps[changes + 1]
+        first = torch.full_like(self.eps_max, torch.inf).scatter_reduce(0, rows, eps, "amin")
+        times_as_far = (eps / first[rows]).clamp(max=_MOST_LOOSENING)
+        return self.rays.network.defaults.later_crossings_within * times_as_far
 
     def solve(self) -> None:
         """Solves each margin that is not proved in float64, if the model is piecewise linear."""

@@ -45,7 +45,7 @@ class Defaults:
         ladder_grid: The points of the grid on which a run reads each ray's ladder.
         dense_ladders: Whether every ray gets that grid and all multiples of its margin.
             Otherwise it gets the grid as far as its margin, and ten points placed by that.
-        later_crossings_within: The share of ε to which crossings past the margin are narrowed.
+        later_crossings_within: The share of ε to which crossings just past the margin are narrowed.
             At 0 they get the margin's tolerance.
         solved_within: The share of the tolerance to which float64 narrows a located margin. A
             large model's kinks are so many and so slight that one secant is enough.
