@@ -15,6 +15,7 @@ from rayprobe_standard.probes import Logistic, Logit, NearestNeighbours
 from studies import analyze, tabular
 
 pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
+FITTED = "logistic:own_head=false"
 
 
 def words(run):
@@ -31,7 +32,7 @@ def folded():
     return nn.Sequential(OrderedDict(**layers, head=linear([[1, -1], [-1, 2]], [0, 0])))
 
 
-@pytest.mark.parametrize("probe", ["logit", "logistic"])
+@pytest.mark.parametrize("probe", ["logit:own_head=false", "logistic:own_head=false"])
 def test_an_answer_that_forms_at_one_layer_is_reported_there(probe):
     module, x = folded(), torch.randn(700, 2)
     labels = module(x).argmax(1)
@@ -87,7 +88,7 @@ def test_a_tap_says_nothing_of_a_class_that_it_cannot_read():
 
 
 def test_the_control_is_at_chance_and_the_probe_is_not():
-    last = analyze(*tabular(300)).info["probes"]["taps"][-1]
+    last = analyze(*tabular(300), probe=FITTED).info["probes"]["taps"][-1]
     assert (
         last["accuracy"] > 0.9
         and last["control_accuracy"] < 0.6
@@ -96,7 +97,7 @@ def test_the_control_is_at_chance_and_the_probe_is_not():
 
 
 def test_the_first_loss_is_taken_ray_by_ray():
-    run = analyze(*tabular(100), directions=["mfgm"])
+    run = analyze(*tabular(100), directions=["mfgm"], probe=FITTED)
     rays = run.rays.query("status == 'crossed'")
     losses, reads = (rays.filter(regex=f"^{kind}_\\d").to_numpy() for kind in ("crossing", "reads"))
     first = np.where((reads >= 0.6) & (losses > 0), losses, np.inf).min(1) / rays.margin
@@ -122,9 +123,8 @@ def test_a_probe_does_not_depend_on_the_scale_of_a_feature(probe):
 def test_nothing_changes_across_a_layer_that_only_averages_or_flattens(features, activation):
     layers = nn.Conv2d(1, 4, 3), activation, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3)
     x = torch.randn(80, 1, 6, 6)
-    run = analyze(
-        nn.Sequential(*layers), x[:8], x[8:], taps=["0", "1", "2", "3"], features=features
-    )
+    settings = {"taps": ["0", "1", "2", "3"], "features": features, "probe": "logit:own_head=false"}
+    run = analyze(nn.Sequential(*layers), x[:8], x[8:], **settings)
     assert [tap["read_at"] for tap in run.info["probes"]["taps"]] == ["0", "3", "3", "3"]
     assert run.rays.crossing_1.equals(run.rays.crossing_2) and not run.rays.crossing_0.equals(
         run.rays.crossing_1
@@ -160,6 +160,7 @@ def test_made_pictures_help_a_probe_that_has_too_few():
             x[:120],
             x[120:],
             taps=["3"],
+            probe="logit:own_head=false",
             directions=["mfgm"],
             attack=None,
             augment=augment,

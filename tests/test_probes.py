@@ -66,7 +66,7 @@ def test_knn_gives_a_tied_vote_to_the_nearest_neighbour():
 
 
 def test_a_run_records_held_out_accuracy_and_convergence():
-    run = analyze(*tabular(100))
+    run = analyze(*tabular(100), probe="logistic:own_head=false")
     taps = run.info["probes"]["taps"]
     assert [tap["tap"] for tap in taps] == ["0", "1", "2", "3", "4"]
     assert all(tap["converged"] and tap["accuracy_n"] == 100 for tap in taps)
@@ -124,7 +124,7 @@ def test_a_missing_class_is_reported():
     module, data, (x, labels) = tabular()
     with pytest.warns(RayprobeWarning, match=r"lacks 1 of the model's 3 classes \(1\)"):
         run = analyze(module, data, (x[labels != 1], labels[labels != 1]))
-    assert not run.rays.query("prediction == 1").clean_locks.any()
+    assert (run.rays.query("prediction == 1").clean_depth == 3).all()  # The first exact tap.
 
 
 def test_many_classes_or_no_labels_get_the_logit_probe():

@@ -82,7 +82,7 @@ def scan(search: Search, rungs: Rungs) -> list[Ladder]:
     points = Points(search, rungs)
     is_dense = search.rays.network.defaults.dense_ladders
     if is_dense:
-        _scan_densely(search, points, has_probes=bool(rungs.taps))
+        _scan_densely(search, points, rungs)
     else:
         _scan_coarsely(search, points, has_probes=bool(rungs.taps))
     search.solve()
@@ -97,13 +97,13 @@ def scan(search: Search, rungs: Rungs) -> list[Ladder]:
     ]
 
 
-def _scan_densely(search: Search, points: Points, has_probes: bool) -> None:
-    """A grid along the whole ray, every multiple of the margin, and each tap's own crossing."""
+def _scan_densely(search: Search, points: Points, rungs: Rungs) -> None:
+    """A grid along the whole ray, every multiple of the margin, and each probe's own crossing."""
     fractions = grid(search.rays.network.defaults.ladder_grid)
     points.evaluate_table(search.eps_max[:, None] * torch.cat([fractions.new_zeros(1), fractions]))
-    _scan_round_margins(search, points, RATIOS[1:] if has_probes else _RATIOS_WITHOUT_PROBES)
-    if has_probes:
-        zeros = [first_zeros(ray.eps, ray.frozen[:, :-1]) for ray in points.by_ray()]
+    _scan_round_margins(search, points, RATIOS[1:] if rungs.taps else _RATIOS_WITHOUT_PROBES)
+    if fitted := [place for place, tap in enumerate(rungs.taps) if tap not in rungs.exact_taps]:
+        zeros = [first_zeros(ray.eps, ray.frozen[:, fitted]) for ray in points.by_ray()]
         table = torch.tensor(np.array(zeros))
         points.evaluate_table(table.where(table > 0, torch.nan))
     search.narrow(all_crossings=True)

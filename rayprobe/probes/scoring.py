@@ -180,6 +180,6 @@ def _warn_of_missing_classes(data: ProbeSet, classes: Classes) -> None:
         listed += ", …"
     warn(
         f"The probe data lacks {len(missing)} of the model's {len(classes.kept)} classes "
-        f"({listed}). No probe can name them, so depth never locks there. Use "
+        f"({listed}). No fitted probe can name them. Use "
         "--restrict-classes, or --probe logit."
     )

@@ -16,8 +16,8 @@ from rayprobe.rays.vectors import starts_of_runs
 _LEAST_PUSH = 0.45
 _WIDE_PUSH = 0.15
 # From this round on, every other guess is a bisection, which bounds the work where lines fit badly.
-_MOST_LOOSENING = 5  # On ResNet-18, far crossings would otherwise take two fifths of a ladder.
 _FIRST_BISECTION = 5
+_MOST_LOOSENING = 5  # On ResNet-18, far crossings would otherwise take two fifths of a ladder.
 _RECALLED_WITHIN = 0.4  # Of the tolerance, on either side: too narrow to need narrowing again.
 
 
