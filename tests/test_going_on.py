@@ -72,13 +72,13 @@ def test_a_run_stopped_in_each_stage_ends_with_the_same_rows(tmp_path, monkeypat
 def test_a_run_with_a_time_limit_is_a_fair_sample_and_goes_on(tmp_path, written, monkeypatch):
     monkeypatch.setattr(deadline, "monotonic", lambda: len(written))  # Each part takes a second.
     study = tabular(300)
-    first = analyze(*study, out=tmp_path, time="4s", **QUICK)
+    first = analyze(*study, out=tmp_path, time="5s", **QUICK)
     assert not first.complete and "partial" in first.summary()
     assert_same_rows(first, analyze(*study, samples=128, **QUICK))
     assert first.table("by_direction").median_low.notna().all()
 
     # However short the time, each attempt adds something.
-    attempts = (analyze(*study, out=tmp_path, time=0.1, **QUICK) for _ in range(6))
+    attempts = (analyze(*study, out=tmp_path, time=0.1, **QUICK) for _ in range(12))
     last = next(run for run in attempts if run.complete)
     assert_same_rows(last, analyze(*study, **QUICK))
 

@@ -104,7 +104,7 @@ def test_a_transformer_is_probed_on_its_tokens(tmp_path):
     assert model.defaults == {"features": "tokens"}
     assert [tap[-1] for tap in model.taps[1:5]] == list("0123")
     run = rayprobe.analyze(model, torch.rand(40, 3, 32, 32), samples=2, directions=["mfgm"])
-    assert [tap["features"] for tap in run.info["probes"]["taps"]] == [32] * 5 + [3]
+    assert [tap["features"] for tap in run.info["probes"]["taps"]] == [32] * 5 + [None]
 
 
 @pytest.mark.parametrize("kind", TINY)

@@ -131,7 +131,7 @@ def test_the_explorer_follows_a_ray_across_its_flip(opened, run, ray, report):
         "Where is it weakest?",
         "How far can this be trusted?",
     ]
-    assert drawn(page) == set(run.figures()) and len(drawn(page)) == 9
+    assert drawn(page) == set(run.figures()) and len(drawn(page)) == 10
     assert shows_added(page, ray["sample"])
     assert page.evaluate("document.getElementById('ladders').data.length") == 2 * 11 + 1
 

@@ -111,6 +111,8 @@ class Logits(nn.Module):
         self.width = max(width, 2)
         # Arithmetic on -inf gives NaN, so a class that is masked with it gets a finite floor.
         self._masked = (logits.detach().reshape(len(example), -1) == -torch.inf).all(0)
+        if self._masked.all():  # That is a broken model, and no mask.
+            self._masked = torch.zeros_like(self._masked)
         self._floor = max(-1e30, torch.finfo(logits.dtype).min) if self._masked.any() else None
         self.mask_is_fixed = True
         self._keep = None if keep is None else list(keep)
