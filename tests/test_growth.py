@@ -92,13 +92,27 @@ def test_a_tap_that_the_input_bypasses_is_not_exact_but_one_after_a_layer_norm_i
     assert [tap["is_exact"] for tap in run.info["probes"]["taps"]] == [False, True]
 
 
-def test_small_gains_in_every_stage_are_said_to_build_up():
-    stretch = torch.eye(WIDTH)
-    stretch[0, 0] = 1.8
-    layers = [linear(stretch, torch.zeros(WIDTH)) for _ in range(4)]
+def stretched_by(*factors):
+    """Each layer stretches the one feature that decides."""
+    layers = []
+    for factor in factors:
+        stretch = torch.eye(WIDTH)
+        stretch[0, 0] = factor
+        layers.append(linear(stretch, torch.zeros(WIDTH)))
     x = torch.randn(10, WIDTH)
     x[:, 0] *= 0.01
-    run = analyze(nn.Sequential(*layers, linear(stretch[:1], [0])), x, attack=None)
+    return nn.Sequential(*layers, linear(torch.eye(WIDTH)[:1], [0])), x
+
+
+def test_one_amplifier_does_not_hide_the_smaller_gains_after_it():
+    summary = " ".join(analyze(*stretched_by(3, 1.5, 1.5), attack=None).summary().split())
+    assert "ends at 0 amplifies the change 3.00 times" in summary
+    # The three factors make 6.75, and noise is stretched a little too.
+    assert "It goes on growing, and moves 2 6." in summary
+
+
+def test_small_gains_in_every_stage_are_said_to_build_up():
+    run = analyze(*stretched_by(1.8, 1.8, 1.8, 1.8), attack=None)
     table = run.table("growth").query("direction == 'mfgm'")
     assert table.growth[:4].tolist() == pytest.approx([1.8] * 4, rel=0.01)
     assert not table.amplifies.any() and "amplified over several stages" in run.summary()

@@ -29,7 +29,7 @@ def first_finding(run: Reported) -> Iterator[str]:
 def _amplifier(taps: list[Row]) -> str:
     rays = count(taps[0]["rays"], "ray")
     if amplifying := [tap for tap in taps if tap["amplifies"]]:
-        return _in_one_stage(amplifying, rays)
+        return _in_one_stage(amplifying, rays) + _afterwards(taps)
     if any(tap["builds_up"] for tap in taps):
         return _in_several_stages(taps, rays)
     return f"no one stage stands out for making the change grow more than noise does ({rays})."
@@ -45,6 +45,17 @@ def _in_one_stage(amplifying: list[Row], rays: str) -> str:
     if others := [tap["tap"] for tap in amplifying if tap is not top]:
         text += f" It is amplified less at {listed(others)}."
     return text
+
+
+def _afterwards(taps: list[Row]) -> str:
+    """Later stages may add more between them than the one that stands out."""
+    last = [tap for tap in taps if tap["amplifies"] or tap["builds_up"]][-1]
+    if last["amplifies"]:
+        return ""
+    return (
+        f" It goes on growing, and moves {last['tap']} {number(last['total_advantage'])} times as "
+        "far as that noise does."
+    )
 
 
 def _in_several_stages(taps: list[Row], rays: str) -> str:
