@@ -99,7 +99,7 @@ def test_the_stand_in_refuses_what_accelerators_refuse():
         ),
     ],
 )
-def test_a_run_gives_the_cpus_results(device, activation, settings):
+def test_a_run_gives_the_cpus_results(device, activation, settings, brief_checks):
     module, x = Net(activation).eval(), torch.rand(43, 3, 16, 16)
     with torch.no_grad():
         module.head.bias -= module(x).mean(0)

@@ -13,7 +13,10 @@ from rayprobe.schema import values
 from rayprobe.schema.records import Stage
 from studies import analyze, tabular
 
-pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning"),
+    pytest.mark.usefixtures("brief_checks"),
+]
 QUICK = {"attack": "best:steps=4", "eps_max": "auto"}
 
 

@@ -101,7 +101,7 @@ def test_a_run_on_the_essays_network_gives_the_reference_margins(essay_weights):
 
 def test_the_essays_figures_lie_in_their_bands(essay_weights):
     model = rayprobe.load_model("lenet_mnist", weights=essay_weights)
-    run = rayprobe.analyze(model, probe=None, isotropic=None, planes=0)
+    run = rayprobe.analyze(model, probe=None, isotropic=None, planes=0, growth=False)
     assert run.info["held_out"] == {"accuracy": 0.9848, "n": 10_000}
     table = run.sections[0].table
     assert table["in band"].tolist() == ["yes"] * len(essay.FIGURES) == ["yes"] * 11

@@ -276,7 +276,8 @@ def test_other_published_files_are_proved(test_data, name):
     digits = rayprobe.load_model("lenet_mnist").data().analysed
     ink = 1 - torch.stack([digits.read(row) for row in range(5)]).view(5, 784, 1)
     x = torch.rand(5, 1, 1, 5) if smallest else ink
-    run = rayprobe.analyze(model, x, directions=["mfgm"], probe=None, samples="all")
+    only_margins = {"probe": None, "attack": None, "planes": 0}
+    run = rayprobe.analyze(model, x, directions=["mfgm"], samples="all", **only_margins)
     outputs = runtime(path, x)
     assert run.rays.prediction.tolist() == (-outputs if smallest else outputs).argmax(1).tolist()
     assert set(run.rays.guarantee) == {"proved"}
