@@ -138,3 +138,21 @@ def test_an_exact_tap_makes_no_finding_about_probes_that_cannot_read():
     run = analyze(module, data, (others[:40], labels[:40]), attack=None)  # 8 are held out.
     assert (run.table("first_loss").unreadable == 1).all()
     assert "support no finding" in " ".join(run.summary().split())
+
+
+def test_standardising_a_table_is_not_taken_for_an_amplifier():
+    units = torch.ones(30)
+    units[0] = 1e-3
+    module = Apply(lambda x, layers: layers(x / units), mlp(30, 30, 30, 2))
+    run = analyze(module, torch.randn(30, 30) * units, attack=None, taps=["parts.0.0", "parts.0.2"])
+    table = run.table("growth").query("direction == 'mfgm'")
+    assert table.advantage_low.iloc[0] > table.least_advantage.iloc[0] == 2
+    assert table.set_by_units.tolist() == [True, False]
+    assert not table[["amplifies", "builds_up"]].any(axis=None)
+    assert "`--scale std` evens them out" in " ".join(run.summary().split())
+
+
+def test_a_lead_that_supports_no_claim_is_still_given():
+    run = analyze(*stretched_by(1.5, 1.5), attack=None, taps=["0", "1"])
+    summary = " ".join(run.summary().split())
+    assert "no one stage stands out" in summary and "Together they move 1 2.2" in summary

@@ -32,7 +32,23 @@ def _amplifier(taps: list[Row]) -> str:
         return _in_one_stage(amplifying, rays) + _afterwards(taps)
     if any(tap["builds_up"] for tap in taps):
         return _in_several_stages(taps, rays)
-    return f"no one stage stands out for making the change grow more than noise does ({rays})."
+    if taps[0]["set_by_units"]:
+        return _in_unequal_units(taps[0])
+    text = f"no one stage stands out for making the change grow more than noise does ({rays})."
+    last = taps[-1]
+    if last["total_advantage_low"] > 1:
+        text += (
+            f" Together they move {last['tap']} {number(last['total_advantage'])} times as far as "
+            "noise does."
+        )
+    return text
+
+
+def _in_unequal_units(first: Row) -> str:
+    return (
+        "growth mostly measures the features' unequal units: even noise grows "
+        f"{number(first['noise_growth'])} times by {first['tap']}. `--scale std` evens them out."
+    )
 
 
 def _in_one_stage(amplifying: list[Row], rays: str) -> str:
