@@ -19,7 +19,7 @@ def bar(
     title: str, total: float, shown: bool, done: int = 0, *, stays: bool = False
 ) -> Iterator[Callable[[float], None]]:
     """Gives the function that advances it. One within another goes away, unless it `stays`."""
-    if not shown:
+    if not shown or not total:
         yield lambda _: None
         return
     with ExitStack() as stack:

@@ -227,7 +227,10 @@ def _white(
             )
         return None
     if whole_bytes:
-        notes.append(f"{title} holds whole numbers up to {high:g}, so 255 is taken as white.")
+        notes.append(
+            f"{title} holds whole numbers up to {high:g}, so 255 is taken as white. To state the "
+            "value of white, add :white=VALUE to the path."
+        )
         return 255
     found = (
         f"{title} has values from {low:.3g} to {high:.3g}, outside the model's "

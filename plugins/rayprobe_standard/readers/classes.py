@@ -157,7 +157,12 @@ def _ask_for_map(
 
     labels = list(unmatched)
     problems = some([*map(explained, labels[:5]), *labels[5:]])
-    nameless = "" if names else " The model has no class names, so only indices are understood."
+    nameless = ""
+    if not names:
+        nameless = (
+            " The model has no class names, so only indices are understood; its option "
+            "class_names gives it some."
+        )
     return (
         f"Some class names in {source} match no single class of the model: {problems}.{where}"
         f"{nameless} Give --class-map FILE, a JSON object from each name to a class index or class "
