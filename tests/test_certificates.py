@@ -126,7 +126,7 @@ def test_on_a_linear_model_both_counts_are_the_true_one(curve):
     table = pd.read_csv(run.folder / "robust_accuracy.csv")
     assert table.certified.tolist() == table.robust.tolist() == true
     share = f"{5 * true[1]:.1f}"
-    assert f"{share}% to {share}%" in run.summary()
+    assert f"exactly {share}%" in run.summary() and "median radius" not in run.summary()
     assert f"{share}--{share}" in (run.folder / "robust_accuracy.tex").read_text()
 
 
@@ -144,7 +144,7 @@ def test_certificates_are_added_to_a_finished_run_and_resume(tmp_path, monkeypat
         assert "0 have been tried for a certificate" in repr(rayprobe.load(tmp_path)).replace(
             "\n ", ""
         )
-        assert "median radius" not in repr(rayprobe.load(tmp_path))
+        assert "certified radius" not in repr(rayprobe.load(tmp_path))
         after = evaluate(module, data, out=tmp_path, certify=True, **settings)
 
     fresh = evaluate(module, data, certify=True, **settings)

@@ -87,8 +87,22 @@ def fixed_budget_fgsm(x, context):
 )
 def test_a_linear_model_is_never_said_to_mask_its_gradients(settings):
     run = evaluate(*balanced(), **settings)
-    assert not run.table("robust_accuracy").doubts[0]
     assert not any("masked" in text for text in everywhere(run))
+
+
+def test_a_table_without_labels_says_so_and_names_its_units():
+    run = evaluate(*balanced(), at=0.1, scale="std", curve=False)
+    summary, page, _, latex = everywhere(run)
+    for text in (summary, page, latex, run.table("robust_accuracy").doubts[0]):
+        assert "own class counts as correct" in text
+    assert "each in its standard deviations. Values stay within [0, 1]." in latex
+    assert "so it has no curve" in page
+
+
+def test_the_chart_of_accuracy_ends_soon_after_the_last_flip():
+    run = evaluate(*balanced(), norm="linf", at=0.01)
+    ends = [max(trace.x) for trace in run.figures()["accuracy"].data]
+    assert run.rays.eps_max.max() > 10 and max(ends) < 3  # No clipped change is larger than 1.
 
 
 def test_masking_that_the_attack_allowed_for_is_named_as_such(test_data):

@@ -1,6 +1,7 @@
 """The figures of one run. Each function gives `None` if the run has nothing for it."""
 
 import math
+from collections.abc import Sequence
 from itertools import cycle
 
 import numpy as np
@@ -36,6 +37,7 @@ _PARTS_OF_A_BOX = {"lowerfence": 0.05, "q1": 0.25, "median": 0.5, "q3": 0.75, "u
 
 _AT_EPS = "ε %{x:.3g}: %{y:.1%}"
 _BAND = "rgba(128, 140, 160, 0.3)"  # It shows on a light page and on a dark one.
+_PAST_THE_LAST_FLIP = 2
 _HEIGHTS_OF_LABELS = (0, 15)  # In pixels and in turn, so that those of close budgets stay apart.
 
 
@@ -168,7 +170,7 @@ def _accuracy(run: Reported) -> go.Figure | None:
     if not clean.n or not robustness.has_curve(run.results):
         return None
     figure = go.Figure()
-    table = run.statistics.accuracy
+    table = _without_level_end(run.statistics.accuracy, run.settings.at)
     for name in (NEAREST, *run.results.directions):
         curve = table[(table.direction == name) & (table.eps > 0)]
         if name == NEAREST_RAY or not len(curve):
@@ -196,6 +198,15 @@ def _accuracy(run: Reported) -> go.Figure | None:
     what = "still correct" if clean.labelled else "unchanged"
     shares = {"title": f"{what} (n = {clean.n:,})", "tickformat": ".0%", "range": [0, 1.02]}
     return styled(figure, 360, xaxis=log_axis(run.units.axis), yaxis=shares)
+
+
+def _without_level_end(curves: pd.DataFrame, budgets: Sequence[float]) -> pd.DataFrame:
+    """Rays may run far past the last flip, and that stretch would squeeze the rest."""
+    falls = curves.groupby("direction").accuracy.diff() < 0
+    if not falls.any():
+        return curves
+    last_of_interest = max([curves.eps[falls].max(), *budgets])
+    return curves[curves.eps <= _PAST_THE_LAST_FLIP * last_of_interest]
 
 
 def _add_certified_band(figure: go.Figure, curve: pd.DataFrame) -> None:

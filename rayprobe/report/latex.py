@@ -132,8 +132,6 @@ def _caption(grid: Grid) -> str:
     first = r"Robust accuracy (\%)"
     if len(norms) == 1:
         first += f" in ${norms.pop()}$"
-    if len(grid.domains) == 1:
-        first += f", {escaped(notes.without_hashes(grid.domains[0]))}"
     if _has_intervals(grid):
         first += r", with 95\% intervals."
     else:
@@ -141,6 +139,9 @@ def _caption(grid: Grid) -> str:
     sentences = [first, "It is measured by rayprobe, and is an upper bound on true robustness."]
     if grid.has_certificates:
         sentences.append("A range runs from the certified accuracy, a lower bound, up to that.")
+    if len(grid.domains) == 1:
+        threat = next(iter(grid.columns.values())).units.threat()
+        sentences.append(escaped(notes.without_hashes(threat)))
     return "\n".join([*sentences, *map(escaped, notes.on_grid(grid))])
 
 

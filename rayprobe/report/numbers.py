@@ -46,6 +46,8 @@ def percent(share: float | None, digits: int = 1) -> str:
 
 def accuracy(row: Row) -> str:
     """Under an attack, it is an upper bound. Certificates give it a lower one."""
+    if is_exact(row):
+        return f"exactly {percent(row['accuracy'])}"
     if has_both_bounds(row):
         return f"{percent(row['certified_accuracy'])} to {percent(row['accuracy'])}"
     if row["eps"] and row["n"]:
@@ -55,6 +57,13 @@ def accuracy(row: Row) -> str:
 
 def has_both_bounds(row: Row) -> bool:
     return bool(row["eps"]) and "certified" in row
+
+
+def is_exact(row: Row) -> bool:
+    """Whether every input is either certified or flipped."""
+    if not has_both_bounds(row) or not row["n"] or row["failed"]:
+        return False
+    return bool(row["certified"] == row["robust"])
 
 
 def accuracy_ends(row: Row) -> tuple[float, float]:

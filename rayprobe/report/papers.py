@@ -42,7 +42,7 @@ def as_text(grid: Grid) -> str:
                 heading += f" {column.domain}"
             cells[heading] = accuracy(line.cells[column]) if column in line.cells else MISSING
         rows.append(cells)
-    threats = dict.fromkeys(run.units.limits() for _, run in grid.runs)
+    threats = dict.fromkeys(run.units.threat() for _, run in grid.runs)
     return f"{text_table(pd.DataFrame(rows))}\n{paragraphs([*threats, *notes.on_grid(grid)])}"
 
 

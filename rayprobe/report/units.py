@@ -93,6 +93,12 @@ class Units:
             limits.append(f"only reaching the target {settings.target} counts")
         return f"{'; '.join(limits)}."
 
+    def threat(self) -> str:
+        """All that a table must say of its budgets, but for their norm."""
+        if self._settings.scale is None:
+            return self.limits()
+        return f"ε measures the change to the features, {self._unit()}. {self.limits()}"
+
     def pictured(self, eps: float) -> str:
         """A phrase that can follow the number."""
         each = self._norm.per_feature(eps, self._features)

@@ -15,6 +15,7 @@ NO_TABLE_IF_RANDOM = (
     "The model is random, so a lucky draw would count as a flip, and its robust accuracy would be "
     "too low. Use `evaluate`, which judges it on fresh draws."
 )
+NO_LABELS = "The inputs have no labels, so the model's own class counts as correct."
 
 # A sign of masked gradients must show on this share of the inputs that were tried for it.
 _TELLING_SHARE = 0.2
@@ -59,7 +60,15 @@ def doubts_about_the_model(results: Results) -> list[Doubt]:
 
 
 def doubts_in_words(results: Results) -> str:
-    return " ".join(doubt.text for doubt in doubts_about(results))
+    """For a table that travels alone. Having no labels is no alarm, but it must be said there."""
+    sentences = [doubt.text for doubt in doubts_about(results)]
+    if lacks_labels(results):
+        sentences.append(NO_LABELS)
+    return " ".join(sentences)
+
+
+def lacks_labels(results: Results) -> bool:
+    return len(results.inputs) > 0 and not results.has_labels
 
 
 def searches(results: Results) -> list[str]:

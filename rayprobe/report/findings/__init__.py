@@ -23,7 +23,7 @@ WARNINGS: list[Finding] = [
 HEADLINE: list[Finding] = [robustness.nearest]
 ACCURACY: list[Finding] = [robustness.clean_accuracy, robustness.at_budgets]
 WEAKEST: list[Finding] = [robustness.weakest_class]
-UPPER_BOUND: list[Finding] = [trust.certificates, trust.upper_bound]
+UPPER_BOUND: list[Finding] = [trust.upper_bound, trust.certificates]
 GUARANTEES: list[Finding] = [trust.guarantees]
 LINEARITY: list[Finding] = [trust.linearity]
 DIRECTIONS: list[Finding] = [
@@ -38,7 +38,7 @@ CONSISTENCY: list[Finding] = [inputs.consistency]
 PROBES: list[Finding] = [layers.probes]
 LAYERS: list[Finding] = [layers.where_it_changes]
 
-BRIEF_EVALUATION: list[Finding] = [*HEADLINE, *WEAKEST, *UPPER_BOUND]
+BRIEF_EVALUATION: list[Finding] = [cautions.no_labels, *HEADLINE, *WEAKEST, *UPPER_BOUND]
 BRIEF_ANALYSIS: list[Finding] = [
     robustness.clean_accuracy,
     *HEADLINE,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rayprobe.common.wording import count
 from rayprobe.report.numbers import number, percent
 from rayprobe.report.subject import Reported
-from rayprobe.results.doubts import doubts_about
+from rayprobe.results.doubts import NO_LABELS, doubts_about, lacks_labels
 from rayprobe.results.measures import measured
 
 _FAULTS_NAMED = 3
@@ -14,6 +14,11 @@ _FAULTS_NAMED = 3
 def doubts(run: Reported) -> Iterator[str]:
     for doubt in doubts_about(run.results):
         yield f"{doubt.text} {doubt.remedy}".strip()
+
+
+def no_labels(run: Reported) -> Iterator[str]:
+    if lacks_labels(run.results):
+        yield NO_LABELS
 
 
 def given_while_running(run: Reported) -> Iterator[str]:

@@ -4,7 +4,14 @@ import math
 from collections.abc import Iterator
 
 from rayprobe.common.wording import count
-from rayprobe.report.numbers import accuracy_ends, has_both_bounds, number, percent
+from rayprobe.report.numbers import (
+    accuracy,
+    accuracy_ends,
+    has_both_bounds,
+    is_exact,
+    number,
+    percent,
+)
 from rayprobe.report.subject import Reported
 
 LEAST_IN_A_CLASS = 3
@@ -71,7 +78,9 @@ def at_budgets(run: Reported) -> Iterator[str]:
     for row in map(run.robust_row, run.settings.at):
         share = f"at most {percent(row['accuracy'])}"
         inputs = f"{row['robust']:,}"
-        if has_both_bounds(row):
+        if is_exact(row):
+            share = accuracy(row)
+        elif has_both_bounds(row):
             share = f"at least {percent(row['certified_accuracy'])} and {share}"
             inputs = f"{row['certified']:,} to {inputs}"
         low, high = map(percent, accuracy_ends(row))

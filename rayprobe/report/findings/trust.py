@@ -32,7 +32,7 @@ def certificates(run: Reported) -> Iterator[str]:
     if not len(radii):
         return
     sentence = "Within a certified radius, no change in any direction flips the answer."
-    if run.settings.curve:
+    if run.settings.curve and not run.settings.at:  # With budgets, most radii stop at one of them.
         sentence += f" The median radius is {number(median(radii))}."
     yield sentence
 
@@ -44,13 +44,13 @@ def upper_bound(run: Reported) -> Iterator[str]:
     if run.record.attack.averaged_draws is not None:
         yield "A stronger attack could do more harm, so the robustness here is an upper bound."
         return
-    sentence = "A search, called an attack, really found each of these changes. "
+    sentence = "Each flip is real, and a search, called an attack, found it. "
     if run.record.plan.certifies:
-        sentence += "A stronger one could find smaller ones, but none inside a certified radius."
+        sentence += "A stronger one could do more harm, but only where there is no certificate."
     else:
         sentence += (
-            "A stronger one could find smaller ones, so the robustness here is an upper bound, not "
-            "a certificate."
+            "A stronger one could find smaller changes, so the robustness here is an upper bound, "
+            "not a certificate."
         )
     if run.record.masking is not None and masking_doubt(run.results) is None:
         sentence += " There was no sign that the model's gradients misled it."
