@@ -63,6 +63,18 @@ def test_the_latex_compiles(runs, rayprobe_command, tmp_path):
     assert (tmp_path / "paper.pdf").exists()
 
 
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on the PATH")
+def test_three_budgets_with_intervals_fit_across_a_page(tmp_path, rayprobe_command):
+    settings = {"attack": ["fgsm", "pgd:steps=2"], "curve": False, "progress": False}
+    x = torch.rand(100, 4)
+    run = rayprobe.evaluate(nn.Linear(4, 2), x, at=[0.1, 0.2, 0.3], name="standard", **settings)
+    table = rayprobe_command("table", run.folder, "--format", "latex")[1]
+    opening = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "paper.tex").write_text(opening + table + r"\end{document}", encoding="utf-8")
+    log = subprocess.check_output(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path)
+    assert b"Overfull" not in log
+
+
 def test_other_models_of_one_name_keep_their_own_lines_and_a_run_can_be_renamed(
     tmp_path, rayprobe_command
 ):

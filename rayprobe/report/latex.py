@@ -47,6 +47,7 @@ def as_latex(grid: Grid) -> bytes:
     text = [
         r"\begin{table}",
         r"\centering",
+        *_narrowing(grid),
         rf"\caption{{{_caption(grid)}}}",
         rf"\begin{{tabular}}{{{'l' * len(left)}{'r' * (len(headings) - len(left))}}}",
         r"\toprule",
@@ -58,6 +59,12 @@ def as_latex(grid: Grid) -> bytes:
         r"\end{table}",
     ]
     return "".join(f"{line}\n" for line in text).encode(errors="backslashreplace")
+
+
+def _narrowing(grid: Grid) -> list[str]:
+    if _has_intervals(grid) and len(grid.columns) == _MOST_COLUMNS_WITH_INTERVALS:
+        return [r"\footnotesize\setlength{\tabcolsep}{3pt}"]
+    return []
 
 
 def _row(cells: list[str]) -> str:
