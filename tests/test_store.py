@@ -85,6 +85,11 @@ def test_a_run_in_format_3_opens_whole(tmp_path):
     read = pd.read_csv(io.StringIO(run.rays.to_csv(index=False)))
     pd.testing.assert_frame_equal(read[stored.columns], stored, rtol=1e-12)
     assert run.complete and run.ladder(0, "mfgm").crossings and run.report().exists()
+    files = {"growth": "moved", "inputs": "signed_margin", "robust_accuracy": "certified"}
+    for name, column in files.items():
+        stored = pd.read_csv(FIXTURES / "format-3" / f"{name}.csv")
+        assert run.table(name)[column].tolist() == pytest.approx(stored[column].tolist())
+    assert len(run.table("by_attack")) == 2 and len(run.adversarial(20)[0]) == 4
 
 
 def test_a_run_in_format_2_keeps_its_points_planes_and_counts():
