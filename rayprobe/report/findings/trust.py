@@ -44,7 +44,7 @@ def upper_bound(run: Reported) -> Iterator[str]:
     if run.record.attack.averaged_draws is not None:
         yield "A stronger attack could do more harm, so the robustness here is an upper bound."
         return
-    sentence = "Each flip is real, and a search, called an attack, found it. "
+    sentence = "A search, called an attack, really found each flip. "
     if run.record.plan.certifies:
         sentence += "A stronger one could do more harm, but only where there is no certificate."
     else:
