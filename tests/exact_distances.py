@@ -9,6 +9,9 @@ import numpy as np
 from scipy import optimize
 from torch import nn
 
+# Ten times HiGHS's feasibility tolerance, within which it takes two logits for a tie.
+_CLEAR_LEAD = 1e-5
+
 
 class _Program:
     """Variables and constraints, added block by block. A value is (matrix, constant)."""
@@ -67,9 +70,11 @@ def exact_distance(layers, x, norm, reach, room=(-math.inf, math.inf)):
     leader = clean.argmax()
     found = [math.inf]
     for rival in set(range(len(clean))) - {leader}:
-        flips = optimize.LinearConstraint(
-            matrix[leader] - matrix[rival], -np.inf, constant[rival] - constant[leader]
-        )
+        limit = constant[rival] - constant[leader]
+        if clean[leader] - clean[rival] < _CLEAR_LEAD:
+            # Or the input would count as its own flip, as where all units of a layer are off.
+            limit -= _CLEAR_LEAD
+        flips = optimize.LinearConstraint(matrix[leader] - matrix[rival], -np.inf, limit)
         result = optimize.milp(
             distance[0],
             integrality=program.is_integer,

@@ -46,6 +46,14 @@ def test_branching_reaches_the_exact_distance_that_plain_bounds_miss():
     assert (rayprobe.certify(module, x, norm="linf", work=0).radius < found.radius).any()
 
 
+def test_a_tiny_lead_holds_for_as_long_as_every_unit_is_off():
+    # The unit wakes at 0.5, and the rival overtakes just after.
+    module = nn.Sequential(linear([[1]], [-0.5]), nn.ReLU(), linear([[0], [1]], [3e-8, 0]))
+    x = torch.zeros(1, 1)
+    assert exact_distance(module, x[0], "linf", 5) == pytest.approx(0.5, rel=1e-4)
+    assert 0.49 <= rayprobe.certify(module, x, norm="linf").radius <= 0.5
+
+
 def test_a_target_is_certified_further_than_the_nearest_class():
     layer = linear([[0], [1], [-1]], [0, -1, -3])
     assert 0.98 <= rayprobe.certify(layer, torch.zeros(1, 1)).radius <= 1
