@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.stats import binom
 
-from rayprobe.report.numbers import number, percent
+from rayprobe.report.numbers import number, percent, percent_range
 from rayprobe.results.intervals import Side, median, median_estimate, paired_ratio, share_estimate
 from rayprobe.results.measures import accuracy_curve
 from studies import analyze, tabular
@@ -139,3 +139,9 @@ def test_tables_follow_from_the_rays_and_ladders():
 def test_numbers_are_not_rounded_into_stronger_claims():
     assert [percent(share) for share in (0, 1e-6, 0.99999, 1)] == ["0%", "0.1%", "99.9%", "100%"]
     assert [number(value, 30) for value in (INF, 1.5, 1234.5)] == ["> 30", "1.50", "1,234"]
+
+
+def test_an_end_near_all_or_none_does_not_narrow_its_interval():
+    assert percent_range(0.855, 0.9993, 0).endswith(" to 100%")
+    assert percent_range(0.0007, 0.1453, 0) == "0% to 15%"
+    assert percent_range(0.9997, 1) == "99.9% to 100%"

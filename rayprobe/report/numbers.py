@@ -44,12 +44,22 @@ def percent(share: float | None, digits: int = 1) -> str:
     return f"{shown:.{digits}f}%"
 
 
+def percent_range(low: float, high: float, digits: int = 1) -> str:
+    # `percent` keeps a share off 0% and 100%, which would pull these ends inwards.
+    step = 10.0**-digits / 100
+    if low < step:
+        low = 0
+    if high > 1 - step:
+        high = 1
+    return f"{percent(low, digits)} to {percent(high, digits)}"
+
+
 def accuracy(row: Row) -> str:
     """Under an attack, it is an upper bound. Certificates give it a lower one."""
     if is_exact(row):
         return f"exactly {percent(row['accuracy'])}"
     if has_both_bounds(row):
-        return f"{percent(row['certified_accuracy'])} to {percent(row['accuracy'])}"
+        return percent_range(row["certified_accuracy"], row["accuracy"])
     if row["eps"] and row["n"]:
         return f"≤ {percent(row['accuracy'])}"
     return percent(row["accuracy"])
@@ -78,12 +88,6 @@ def interval(row: Row, name: str, cap: float | None = None) -> str:
     if not math.isfinite(low):
         return number(low, cap)
     return f"{number(low)} to {number(high, cap)}"
-
-
-def share_interval(row: Row, name: str, digits: int = 1) -> str:
-    low = percent(row[f"{name}_low"], digits)
-    high = percent(row[f"{name}_high"], digits)
-    return f"{low} to {high}"
 
 
 def ratio(row: Row) -> str:

@@ -15,6 +15,7 @@ from rayprobe.report.numbers import (
     interval,
     number,
     percent,
+    percent_range,
     ratio,
     reentry,
 )
@@ -75,7 +76,7 @@ def robust_accuracy(run: Reported) -> pd.DataFrame:
             f"ε ({run.units.symbol})": run.units.budget(eps) if eps else "0 (clean)",
             "robust": f"{row['robust']:,} of {row['n']:,}",
             "accuracy": accuracy(row),
-            "95% interval": " to ".join(map(percent, accuracy_ends(row))),
+            "95% interval": percent_range(*accuracy_ends(row)),
         }
         if "certified" in row:
             cells["certified"] = f"{row['certified']:,}" if eps else ""

@@ -6,7 +6,7 @@ from itertools import islice
 
 from rayprobe.common.wording import count, listed
 from rayprobe.graph.network import INPUT_TAP
-from rayprobe.report.numbers import interval, number, percent, share_interval
+from rayprobe.report.numbers import interval, number, percent, percent_range
 from rayprobe.report.subject import Reported
 from rayprobe.results.intervals import LEAST_INPUTS
 
@@ -53,9 +53,10 @@ def _formation(run: Reported, direction: str) -> Iterator[str]:
         )
         return
 
+    ends = percent_range(top["share_low"], top["share_high"], 0)
     sentence = (
         f"Along {direction}, the wrong answer is most often first read at {top['tap']}: on "
-        f"{percent(top['share'], 0)} of {rays} (95% interval {share_interval(top, 'share', 0)})."
+        f"{percent(top['share'], 0)} of {rays} (95% interval {ends})."
     )
     if top["tap"] == run.results.taps[0] and top["tap"] != INPUT_TAP:
         sentence += " That is the first layer read, so it may form earlier."

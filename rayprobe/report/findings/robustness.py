@@ -11,6 +11,7 @@ from rayprobe.report.numbers import (
     is_exact,
     number,
     percent,
+    percent_range,
 )
 from rayprobe.report.subject import Reported
 
@@ -83,10 +84,10 @@ def at_budgets(run: Reported) -> Iterator[str]:
         elif has_both_bounds(row):
             share = f"at least {percent(row['certified_accuracy'])} and {share}"
             inputs = f"{row['certified']:,} to {inputs}"
-        low, high = map(percent, accuracy_ends(row))
+        interval = percent_range(*accuracy_ends(row))
         yield (
             f"At ε = {run.units.budget(row['eps'])}, {share} stay correct ({inputs} of "
-            f"{row['n']:,}; 95% interval from sampling {low} to {high})."
+            f"{row['n']:,}; 95% interval from sampling {interval})."
         )
 
 
