@@ -37,7 +37,7 @@ _PARTS_OF_A_BOX = {"lowerfence": 0.05, "q1": 0.25, "median": 0.5, "q3": 0.75, "u
 
 _AT_EPS = "ε %{x:.3g}: %{y:.1%}"
 _BAND = "rgba(128, 140, 160, 0.3)"  # It shows on a light page and on a dark one.
-_PAST_THE_LAST_FLIP = 2
+_PAST_THE_LAST_FLIP = 2  # A factor on ε, which leaves room to see that the curve is level.
 _HEIGHTS_OF_LABELS = (0, 15)  # In pixels and in turn, so that those of close budgets stay apart.
 
 

@@ -62,6 +62,7 @@ def as_latex(grid: Grid) -> bytes:
 
 
 def _narrowing(grid: Grid) -> list[str]:
+    """The widest table with intervals fits across an article's page only in small type."""
     if _has_intervals(grid) and len(grid.columns) == _MOST_COLUMNS_WITH_INTERVALS:
         return [r"\footnotesize\setlength{\tabcolsep}{3pt}"]
     return []
@@ -147,8 +148,9 @@ def _caption(grid: Grid) -> str:
     if grid.has_certificates:
         sentences.append("A range runs from the certified accuracy, a lower bound, up to that.")
     if len(grid.domains) == 1:
-        threat = next(iter(grid.columns.values())).units.threat()
-        sentences.append(escaped(notes.without_hashes(threat)))
+        any_run = next(iter(grid.columns.values()))
+        threat = notes.without_hashes(any_run.units.threat())
+        sentences.append(escaped(threat))
     return "\n".join([*sentences, *map(escaped, notes.on_grid(grid))])
 
 

@@ -45,7 +45,7 @@ def percent(share: float | None, digits: int = 1) -> str:
 
 
 def percent_range(low: float, high: float, digits: int = 1) -> str:
-    # `percent` keeps a share off 0% and 100%, which would pull these ends inwards.
+    """Ends within a step of 0% or 100% go outwards, where `percent` would pull them in."""
     step = 10.0**-digits / 100
     if low < step:
         low = 0

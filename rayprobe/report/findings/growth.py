@@ -34,8 +34,11 @@ def _amplifier(taps: list[Row]) -> str:
         return _in_several_stages(taps, rays)
     if taps[0]["set_by_units"]:
         return _in_unequal_units(taps[0])
+    return _in_no_stage(taps[-1], rays)
+
+
+def _in_no_stage(last: Row, rays: str) -> str:
     text = f"no one stage stands out for making the change grow more than noise does ({rays})."
-    last = taps[-1]
     if last["total_advantage_low"] > 1:
         text += (
             f" Together they move {last['tap']} {number(last['total_advantage'])} times as far as "
@@ -65,7 +68,8 @@ def _in_one_stage(amplifying: list[Row], rays: str) -> str:
 
 def _afterwards(taps: list[Row]) -> str:
     """Later stages may add more between them than the one that stands out."""
-    last = [tap for tap in taps if tap["amplifies"] or tap["builds_up"]][-1]
+    growing = [tap for tap in taps if tap["amplifies"] or tap["builds_up"]]
+    last = growing[-1]
     if last["amplifies"]:
         return ""
     return (
