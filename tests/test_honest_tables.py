@@ -10,6 +10,7 @@ import rayprobe
 from networks import Apply, linear, linear_nearest, mlp
 from published import published
 from rayprobe import RayprobeError, RayprobeWarning
+from rayprobe.results.doubts import NO_LABELS
 from studies import analyze, tabular
 
 pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
@@ -87,6 +88,7 @@ def fixed_budget_fgsm(x, context):
 )
 def test_a_linear_model_is_never_said_to_mask_its_gradients(settings):
     run = evaluate(*balanced(), **settings)
+    assert run.table("robust_accuracy").doubts[0] == NO_LABELS
     assert not any("masked" in text for text in everywhere(run))
 
 
