@@ -14,6 +14,7 @@ from rayprobe import RayprobeError
 from rayprobe.schema import values
 
 pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
+needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on the PATH")
 NAMES = ("Ours_1 & 50% [ε] Müller 模型", "=baseline")
 BUDGETS = {"l1": 0.3, "l2": 0.1, "linf": "8/255"}
 
@@ -52,27 +53,29 @@ def test_the_latex_and_the_text_agree_with_the_csv(runs, rayprobe_command):
     assert "L∞ 8/255" in text and text.count("worst case") == 2
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on the PATH")
+def compiled(tables, folder):
+    """Gives the log of pdflatex on an article that holds them."""
+    opening = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    paper = "\n".join([opening, *tables, r"\end{document}"])
+    (folder / "paper.tex").write_text(paper, encoding="utf-8")
+    return subprocess.check_output(["pdflatex", "-halt-on-error", "paper.tex"], cwd=folder)
+
+
+@needs_latex
 def test_the_latex_compiles(runs, rayprobe_command, tmp_path):
     tables = [rayprobe_command("table", runs, "--format", "latex")[1]]
     tables += [file.read_text(encoding="utf-8") for file in (runs / "0-l1").glob("*.tex")]
-    opening = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    paper = "\n".join([opening, *tables, r"\end{document}"])
-    (tmp_path / "paper.tex").write_text(paper, encoding="utf-8")
-    subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, check=True)
+    compiled(tables, tmp_path)
     assert (tmp_path / "paper.pdf").exists()
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on the PATH")
+@needs_latex
 def test_three_budgets_with_intervals_fit_across_a_page(tmp_path, rayprobe_command):
     settings = {"attack": ["fgsm", "pgd:steps=2"], "curve": False, "progress": False}
     x = torch.rand(100, 4)
     run = rayprobe.evaluate(nn.Linear(4, 2), x, at=[0.1, 0.2, 0.3], name="standard", **settings)
     table = rayprobe_command("table", run.folder, "--format", "latex")[1]
-    opening = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    (tmp_path / "paper.tex").write_text(opening + table + r"\end{document}", encoding="utf-8")
-    log = subprocess.check_output(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path)
-    assert b"Overfull" not in log
+    assert b"Overfull" not in compiled([table], tmp_path)
 
 
 def test_other_models_of_one_name_keep_their_own_lines_and_a_run_can_be_renamed(
