@@ -58,3 +58,9 @@ def brief_checks(monkeypatch):
 
     fewer = {"held_out_inputs": 300, "masking_inputs": 2, "range_inputs": 3, "planes": 0}
     monkeypatch.setattr(defaults, "SMALL", replace(defaults.SMALL, **fewer))
+
+
+@pytest.fixture
+def without_torchs_unpickler(monkeypatch):
+    """No file may reach `torch.load`. The tests that compare with it use `torch_load`."""
+    monkeypatch.setattr(torch, "load", lambda *_, **__: pytest.fail("torch.load was called"))
