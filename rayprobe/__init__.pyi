@@ -12,6 +12,7 @@ from .api.planes import Plane as Plane
 from .api.planes import plane as plane
 from .api.run import Run as Run
 from .api.run import load as load
+from .common.doubts import Doubt as Doubt
 from .common.errors import RayprobeError as RayprobeError
 from .common.errors import RayprobeWarning as RayprobeWarning
 from .graph.borrow import watching as watching

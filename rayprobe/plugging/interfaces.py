@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import torch
 from torch import Tensor, nn
 
+from rayprobe.common.doubts import Doubt
 from rayprobe.common.errors import RayprobeError
 from rayprobe.graph.gradients import Linearised
 from rayprobe.rays.threat import Threat
@@ -78,14 +79,16 @@ class Data:
     Attributes:
         analysed: The split that rays start from.
         training: The split that probes are fitted on, if the data has one.
-        notes: What the user should know about how the data was read. Each is shown as a warning.
+        notes: Facts about how the data was read, for the summary and the report.
         class_names: For a model that `needs_head`, the name of each label, if the data has names.
+        doubts: What the reader had to guess, where a wrong guess would change the figures.
     """
 
     analysed: Split
     training: Split | None = None
     notes: Sequence[str] = ()
     class_names: Sequence[str] | None = None
+    doubts: Sequence[Doubt] = ()
 
 
 @dataclass(frozen=True)
@@ -111,9 +114,12 @@ class Model:
         defaults: Arguments of `analyze` that suit this model. The user's own take precedence.
         notes: Lines for the summary and the report.
         facts: JSON values to keep in `run.json`, for the plugin's report section.
-        doubts: Sentences that must stand beside every figure, such as that no weights were loaded.
+        doubts: What must stand beside every figure, such as that no weights were loaded. A plain
+            sentence is a `Doubt` of the kind `model`.
         needs_head: Whether `module` gives a row of features instead of logits. Its classes are then
             the data's, and a run fits a linear head on inputs that it does not analyse.
+        feature_names: For a table, the columns that the model takes, in its order. The data's
+            columns are then matched by name.
     """
 
     module: nn.Module
@@ -130,8 +136,9 @@ class Model:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     notes: Sequence[str] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
-    doubts: Sequence[str] = ()
+    doubts: Sequence[Doubt | str] = ()
     needs_head: bool = False
+    feature_names: Sequence[str] | None = None
 
 
 @dataclass(frozen=True)
