@@ -1,7 +1,7 @@
 from .api.analysis import analyze as analyze
 from .api.analysis import evaluate as evaluate
 from .api.boundaries import nearest as nearest
-from .api.certifying import certify as certify
+from .api.certificates import certify as certify
 from .api.comparison import Comparison as Comparison
 from .api.comparison import compare as compare
 from .api.linearity import jacobian as jacobian

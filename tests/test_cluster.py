@@ -46,7 +46,7 @@ def test_local_workers_give_the_results_of_one_process():
 
 
 def test_numbered_workers_take_the_gpus_in_turn():
-    from rayprobe.runs.cluster import own_device
+    from rayprobe.runs.execution.cluster import own_device
 
     assert [own_device("cuda", worker, 2) for worker in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
     assert (
@@ -119,7 +119,7 @@ def test_a_run_survives_the_death_of_a_worker(tmp_path, cluster):
 
 
 def test_a_scheduler_that_does_not_answer_is_a_message(monkeypatch):
-    monkeypatch.setattr("rayprobe.runs.cluster.CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("rayprobe.runs.execution.cluster.CONNECT_SECONDS", 0.5)
     with socket.socket() as unused, pytest.raises(RayprobeError, match="No Dask scheduler"):
         unused.bind(("127.0.0.1", 0))
         analyze(*tabular(), scheduler=f"tcp://127.0.0.1:{unused.getsockname()[1]}")

@@ -10,7 +10,7 @@ from torch import nn
 import rayprobe
 from networks import Apply, linear, mlp
 from rayprobe import ProbeData, RayprobeWarning
-from rayprobe.probes.augmenting import varied
+from rayprobe.probes.augmentation import varied
 from rayprobe_standard.probes import Logistic, Logit, NearestNeighbours
 from studies import analyze, tabular
 

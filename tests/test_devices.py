@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 import rayprobe
 from networks import Apply, with_statistics
 from rayprobe.attacks.problem import Problem, Shortest
-from rayprobe.attacks.turning import follow_boundary
+from rayprobe.attacks.turns import follow_boundary
 from rayprobe.graph import batch_sizes, devices
 from stand_in import DEVICE, Remote, stand_in
 from studies import analyze

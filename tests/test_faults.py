@@ -84,7 +84,7 @@ def test_a_folder_that_vanishes_stops_the_run_and_the_same_command_finishes_it(
     pictures, tmp_path, monkeypatch
 ):
     armed = ["away"]
-    monkeypatch.setattr("rayprobe.runs.waves._BYTES_PER_WAVE", 1)  # One chunk at a time.
+    monkeypatch.setattr("rayprobe.runs.execution.waves._BYTES_PER_WAVE", 1)  # One chunk at a time.
 
     def ones(x, context):
         if (tmp_path / "run" / "run.json").exists() and armed:

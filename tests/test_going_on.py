@@ -7,8 +7,8 @@ import pytest
 
 import rayprobe
 from rayprobe import RayprobeError
-from rayprobe.runs import deadline
-from rayprobe.runs.ledger import Ledger
+from rayprobe.runs.execution import deadline
+from rayprobe.runs.execution.ledger import Ledger
 from rayprobe.schema import values
 from rayprobe.schema.records import Stage
 from studies import analyze, tabular

@@ -13,7 +13,7 @@ from torch import nn
 
 import rayprobe
 from rayprobe import Data, Model, RayprobeError, RayprobeWarning, Split
-from rayprobe.runs import heads
+from rayprobe.runs.planning import heads
 from rayprobe.store.folder import Store
 from rayprobe.zoo import with_options
 from stand_in import stand_in

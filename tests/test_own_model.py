@@ -114,7 +114,7 @@ def test_the_users_code_travels_with_the_model(project, source):
     cloudpickle = pytest.importorskip("cloudpickle")
     module = load(f"{source}:Deeper", None, mean=0.5).module
     pytest.importorskip("distributed")
-    from rayprobe.runs.cluster import _pickled
+    from rayprobe.runs.execution.cluster import _pickled
 
     sent = _pickled(module)
     sys.path.remove(str(project))

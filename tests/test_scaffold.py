@@ -13,7 +13,7 @@ import rayprobe
 from rayprobe import RayprobeError
 from rayprobe.cli.plugins import app
 from rayprobe.plugging import registry
-from rayprobe.scaffold import Kind, write_plugin
+from rayprobe.scaffold import PluginKind, write_plugin
 from rayprobe.testing import run_checks
 
 
@@ -97,18 +97,18 @@ def test_the_other_kinds_conform_and_are_analysed(scaffolded, tmp_path, plugin, 
 )
 def test_a_bad_name_is_refused_with_the_reason(tmp_path, name, reason):
     with pytest.raises(RayprobeError, match=reason):
-        write_plugin(name, Kind.DIRECTION, tmp_path)
+        write_plugin(name, PluginKind.DIRECTION, tmp_path)
     assert not any(tmp_path.iterdir())
 
 
 def test_nothing_is_overwritten(tmp_path):
-    source = write_plugin("mine", Kind.TAP, tmp_path)
+    source = write_plugin("mine", PluginKind.TAP, tmp_path)
     source.write_text("edited")
     with pytest.raises(RayprobeError, match="already exists"):
-        write_plugin("mine", Kind.TAP, tmp_path)
+        write_plugin("mine", PluginKind.TAP, tmp_path)
     assert source.read_text() == "edited"
 
 
 def test_a_folder_that_cannot_be_made_is_a_plain_error(tmp_path):
     with pytest.raises(RayprobeError, match="Cannot write"):
-        write_plugin("mine", Kind.TAP, tmp_path / "absent")
+        write_plugin("mine", PluginKind.TAP, tmp_path / "absent")

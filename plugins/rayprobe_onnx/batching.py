@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rayprobe_onnx.graph import live_values
-from rayprobe_onnx.network import Network
+from rayprobe_onnx.network import OnnxNetwork
 
 
 class _ReshapeEach(nn.Module):
@@ -54,7 +54,7 @@ class _MatrixTimesEach(nn.Module):
         return vectors @ matrix.T
 
 
-def free_batch(network: Network, example: Tensor) -> None:
+def free_batch(network: OnnxNetwork, example: Tensor) -> None:
     """Replace the layers that spell the batch out.
 
     Where this guesses wrong, the comparison with ONNX Runtime shows it.
@@ -85,7 +85,7 @@ def free_batch(network: Network, example: Tensor) -> None:
     _follow_the_batch(network, reshapes, example)
 
 
-def _follow_the_batch(network: Network, reshapes: list[_ReshapeEach], example: Tensor) -> None:
+def _follow_the_batch(network: OnnxNetwork, reshapes: list[_ReshapeEach], example: Tensor) -> None:
     """Frees the axis that holds the batch in each reshape.
 
     Attention moves that axis, and merges it with others.

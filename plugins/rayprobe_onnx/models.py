@@ -14,7 +14,7 @@ from rayprobe_onnx import files, layout, scikit
 from rayprobe_onnx.batching import free_batch
 from rayprobe_onnx.external import load_external_data
 from rayprobe_onnx.graph import gather_weights, keep_only, rename
-from rayprobe_onnx.network import Network, naming_the_operator
+from rayprobe_onnx.network import OnnxNetwork, naming_the_operator
 from rayprobe_onnx.products import spell_out_products
 from rayprobe_onnx.reference import Reference
 from rayprobe_onnx.taps import choose_taps
@@ -103,7 +103,9 @@ def load(
     return replace(model, notes=notes)
 
 
-def _converted(source: onnx.ModelProto, output: str, reference: Reference, path: Path) -> Network:
+def _converted(
+    source: onnx.ModelProto, output: str, reference: Reference, path: Path
+) -> OnnxNetwork:
     example = reference.inputs[: reference.batch]
     with naming_the_operator(path, "cannot be converted to PyTorch"), seeded():
         gather_weights(source.graph)
@@ -112,7 +114,7 @@ def _converted(source: onnx.ModelProto, output: str, reference: Reference, path:
         files.require_supported(source.graph, (), path)
         spell_out_products(source.graph)
         rename(source.graph)
-        network = Network(source, tuple(example.shape[1:]))
+        network = OnnxNetwork(source, tuple(example.shape[1:]))
         with torch.no_grad():
             outputs = [network.as_in_file(x) for x in reference.inputs.split(reference.batch)]
         rows = torch.cat([each.reshape(reference.batch, -1) for each in outputs])
@@ -126,7 +128,7 @@ def _converted(source: onnx.ModelProto, output: str, reference: Reference, path:
     return network
 
 
-def _drop_softmax(network: Network, reference: Reference) -> list[str]:
+def _drop_softmax(network: OnnxNetwork, reference: Reference) -> list[str]:
     """Removes a final softmax over the classes, and returns a note if it did.
 
     A softmax is over the classes if each input's probabilities add up to 1.
@@ -141,7 +143,7 @@ def _drop_softmax(network: Network, reference: Reference) -> list[str]:
     return [f"The file ends in a {last.op_type}; its logits are read beneath it."]
 
 
-def _keep_one_label(network: Network, reference: Reference, label: int) -> list[str]:
+def _keep_one_label(network: OnnxNetwork, reference: Reference, label: int) -> list[str]:
     """Leaves only that label's logit, from beneath any sigmoid, and returns a note."""
     count = reference.outputs.shape[1]
     if not 0 <= label < count:

@@ -35,7 +35,7 @@ class _Range(nn.Module):
         return torch.arange(start, limit, delta, device=limit.device)
 
 
-class Network(ConvertModel):  # type: ignore[misc]
+class OnnxNetwork(ConvertModel):  # type: ignore[misc]
     """Takes inputs as the user has them, and returns a row of logits for each.
 
     A subclass, because a wrapping module would put a prefix on every tap's name.

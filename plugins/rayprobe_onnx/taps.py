@@ -4,7 +4,7 @@ import onnx
 from torch import Tensor
 
 from rayprobe_onnx.graph import live_values, reads
-from rayprobe_onnx.network import Network
+from rayprobe_onnx.network import OnnxNetwork
 
 _MOST_TAPS = 10
 _REARRANGES = {"Cast", "Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose"}
@@ -13,7 +13,7 @@ _LINEAR = {"Add", "BatchNormalization", "Conv", "Div", "Gemm", "MatMul", "Mul", 
 _CLOSES_A_BLOCK = {"Clip", "LeakyRelu", "Relu"}
 
 
-def choose_taps(network: Network, inputs: Tensor) -> tuple[list[str], bool]:
+def choose_taps(network: OnnxNetwork, inputs: Tensor) -> tuple[list[str], bool]:
     """Taps spread evenly back from the logits, and whether they hold tokens."""
     live = live_values(network.onnx_model.graph, network.input_names[0])
     name = network.layer_name
@@ -40,7 +40,7 @@ def choose_taps(network: Network, inputs: Tensor) -> tuple[list[str], bool]:
     return taps, not convolved and max((len(shapes[tap]) for tap in taps), default=0) == 3
 
 
-def _cuts(network: Network, live: set[str]) -> list[onnx.NodeProto]:
+def _cuts(network: OnnxNetwork, live: set[str]) -> list[onnx.NodeProto]:
     """The nodes that the whole signal passes through."""
     nodes = [node for node in network.nodes if node.output[0] in live]
     last_read = {value: at for at, node in enumerate(nodes) for value in reads(node) & live}

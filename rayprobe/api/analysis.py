@@ -11,7 +11,7 @@ from rayprobe.api.run import Run, finish
 from rayprobe.graph.devices import cpu_by_default
 from rayprobe.plugging.interfaces import Model
 from rayprobe.plugging.models import as_model
-from rayprobe.runs.executors import Executor
+from rayprobe.runs.execution.executors import Executor
 from rayprobe.runs.study import executed
 from rayprobe.schema.options import with_options_as_arguments
 from rayprobe.schema.settings import Evaluation, Settings

@@ -5,7 +5,7 @@ from typing import Any
 from torch import nn
 
 from rayprobe.api.batches import Batch, network_for, placed_like
-from rayprobe.attacks.aiming import Aimer
+from rayprobe.attacks.aimer import Aimer
 from rayprobe.attacks.masking import overshoot
 from rayprobe.attacks.nearest import nearest_boundary
 from rayprobe.common.errors import warn

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor, nn
 
 from rayprobe.api.batches import Batch, network_for
-from rayprobe.attacks.aiming import Aimer
+from rayprobe.attacks.aimer import Aimer
 from rayprobe.attacks.nearest import nearest_boundary
 from rayprobe.common.errors import RayprobeError
 from rayprobe.graph.devices import cpu_by_default

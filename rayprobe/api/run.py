@@ -20,7 +20,7 @@ from rayprobe.probes.ladder import Ladder
 from rayprobe.report import figures, files, page, terminal
 from rayprobe.report.ray_figure import ray_figure
 from rayprobe.report.subject import Reported
-from rayprobe.results import exporting
+from rayprobe.results import exports
 from rayprobe.results.added_rays import read_added, rows_to_show, write_added
 from rayprobe.results.reading import Results
 from rayprobe.results.showcase import most_fragile
@@ -84,14 +84,14 @@ class Run:
         A misclassified input is its own point. With `quantise`, the points are on the 256 levels of
         an 8-bit picture; a warning counts those that then no longer flip within `eps`.
         """
-        selection = exporting.select_points(self._results, budget(eps), quantise)
+        selection = exports.select_points(self._results, budget(eps), quantise)
         if selection.lost:
             warn(
                 f"{selection.lost:,} points do not flip within the budget in 8 bits, and are left "
                 "out."
             )
         samples = torch.tensor(selection.table["sample"].tolist(), dtype=torch.long)
-        return samples, torch.from_numpy(exporting.stacked_points(self._results, selection))
+        return samples, torch.from_numpy(exports.stacked_points(self._results, selection))
 
     def plane(self, sample: int, direction: str | None = None, draw: int = 0) -> Plane:
         """The plane through one of the rays that the run mapped, and the nearest boundary."""

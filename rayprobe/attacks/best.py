@@ -16,7 +16,7 @@ from torch import Tensor
 from rayprobe.attacks.classic import DeepFool
 from rayprobe.attacks.problem import Problem, Shortest, places_of
 from rayprobe.attacks.rivals import Boundaries, nearest_rivals
-from rayprobe.attacks.turning import follow_boundary, polish, schedule
+from rayprobe.attacks.turns import follow_boundary, polish, schedule
 from rayprobe.plugging.interfaces import Context
 from rayprobe.rays.vectors import finite_rows
 from rayprobe.schema.values import COUNT

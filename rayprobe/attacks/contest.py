@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from rayprobe.attacks.descent import Descent
-from rayprobe.attacks.hopping import hop
+from rayprobe.attacks.hops import hop
 from rayprobe.attacks.other_classes import from_another_class
 from rayprobe.attacks.problem import Problem, Shortest, places_of
 from rayprobe.attacks.rivals import Boundaries
 from rayprobe.attacks.squares import WIDE_SQUARES, square_search, stripes
-from rayprobe.attacks.turning import schedule
+from rayprobe.attacks.turns import schedule
 
 
 @dataclass(frozen=True)

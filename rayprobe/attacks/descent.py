@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rayprobe.attacks.problem import Problem, Shortest, places_of
-from rayprobe.attacks.turning import turned
+from rayprobe.attacks.turns import turned
 from rayprobe.rays.vectors import as_matrix, dot, per_row
 
 JUST_INSIDE = 1 - 5e-4

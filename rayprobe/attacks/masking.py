@@ -6,13 +6,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from rayprobe.attacks.aiming import Aimer
+from rayprobe.attacks.aimer import Aimer
 from rayprobe.attacks.best import WIDEST_TURN, Best
 from rayprobe.attacks.other_classes import from_another_class
 from rayprobe.attacks.problem import Problem, Shortest
 from rayprobe.attacks.squares import square_search
 from rayprobe.attacks.surrogates import gradient_at_start, gradient_understates
-from rayprobe.attacks.turning import polish, schedule
+from rayprobe.attacks.turns import polish, schedule
 from rayprobe.graph.gradients import NoGradient
 from rayprobe.rays.norms import EUCLIDEAN
 from rayprobe.rays.results import Nearest

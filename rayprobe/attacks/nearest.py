@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from rayprobe.attacks.aiming import Aimer
+from rayprobe.attacks.aimer import Aimer
 from rayprobe.attacks.problem import places_of
 from rayprobe.attacks.witnesses import keep_closer, nothing_found, witnesses
 from rayprobe.common.errors import RayprobeError

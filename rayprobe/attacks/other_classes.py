@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rayprobe.attacks.best import LAST_POLISHING_TURN, WIDEST_TURN
 from rayprobe.attacks.problem import Problem, Shortest
-from rayprobe.attacks.turning import polish, schedule
+from rayprobe.attacks.turns import polish, schedule
 from rayprobe.plugging.interfaces import References
 from rayprobe.rays.vectors import like, per_row
 

@@ -35,7 +35,7 @@ from rayprobe.attacks.surrogates import (
     gradient_at_start,
     gradient_understates,
 )
-from rayprobe.attacks.turning import polish, schedule
+from rayprobe.attacks.turns import polish, schedule
 from rayprobe.graph.gradients import NoGradient
 from rayprobe.plugging.interfaces import Context
 from rayprobe.rays.vectors import like, norms

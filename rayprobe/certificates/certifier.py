@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from rayprobe.certificates.ball import Ball
-from rayprobe.certificates.branching import Branching
+from rayprobe.certificates.branch_and_bound import Branching
 from rayprobe.certificates.core import Core, work_of_a_bound
 from rayprobe.certificates.layers import Layered
 from rayprobe.certificates.matrices import Vector
-from rayprobe.certificates.relaxing import Hopeless, Relaxation
+from rayprobe.certificates.relaxation import Hopeless, Relaxation
 from rayprobe.certificates.rounding import slack
 from rayprobe.certificates.tuning import Schedule, ascend
 from rayprobe.certificates.undecided import Functions, Undecided

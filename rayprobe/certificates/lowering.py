@@ -12,7 +12,7 @@ from torch import Tensor
 from rayprobe.certificates.jacobians import jacobians
 from rayprobe.certificates.layers import INPUT, Affine, Curve, Layer, Layered
 from rayprobe.certificates.matrices import Vector, diagonal
-from rayprobe.certificates.relaxing import MOST_OPEN_UNITS
+from rayprobe.certificates.relaxation import MOST_OPEN_UNITS
 from rayprobe.common.errors import RayprobeError
 from rayprobe.graph.network import Network
 from rayprobe.graph.nodes import leaves, map_leaves

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from rayprobe.plugging import registry
-from rayprobe.scaffold import Kind, write_plugin
+from rayprobe.scaffold import PluginKind, write_plugin
 
 app = typer.Typer(help="List, write and check plugins.")
 
@@ -40,7 +40,9 @@ def list_plugins() -> None:
 @app.command()
 def new(
     name: Annotated[str, typer.Argument(help="Of the folder, the package and what it offers.")],
-    kind: Annotated[Kind, typer.Option(help="What the plugin offers.")] = Kind.DIRECTION,
+    kind: Annotated[
+        PluginKind, typer.Option(help="What the plugin offers.")
+    ] = PluginKind.DIRECTION,
 ) -> None:
     """Write a small, working plugin in a new folder."""
     source = write_plugin(name, kind, Path())

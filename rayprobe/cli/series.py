@@ -15,8 +15,8 @@ from rayprobe.plugging.models import load_model
 from rayprobe.report import files
 from rayprobe.results.added_rays import ADDED_RAYS
 from rayprobe.results.series_folder import as_facts, checkpoints_in, step_of
-from rayprobe.results.training_order import Step, about_assumed, steps_of
-from rayprobe.runs.executors import executor_for
+from rayprobe.results.training_order import TrainingStep, about_assumed, steps_of
+from rayprobe.runs.execution.executors import executor_for
 from rayprobe.schema.settings import Settings
 from rayprobe.store.folder import HELD_OUT, INFO, PLANES, REPORT, Store
 from rayprobe.store.part_files import FOLDERS
@@ -87,7 +87,7 @@ def analyze_series(
             yield run
 
 
-def _move_to_step(store: Store, step: Step) -> bool:
+def _move_to_step(store: Store, step: TrainingStep) -> bool:
     """An assumed step moves as the series grows. It says whether this one did."""
     if step_of(store.read_record()) == step:
         return False
@@ -100,7 +100,7 @@ def _move_to_step(store: Store, step: Step) -> bool:
     return True
 
 
-def _make_room(folder: Path, name: str, step: Step, weights: str) -> None:
+def _make_room(folder: Path, name: str, step: TrainingStep, weights: str) -> None:
     """Sets aside a run that this checkpoint's takes the place of."""
     alone = Store(folder)
     if (folder / INFO).exists() and alone.read_record().model.weights_hash == weights:

@@ -67,7 +67,7 @@ def export(
     ] = False,
 ) -> None:
     """Save the adversarial point of every input that is not robust at a budget."""
-    from rayprobe.results.exporting import export_points
+    from rayprobe.results.exports import export_points
     from rayprobe.schema.values import budget
 
     results = rayprobe.load(folder)._results

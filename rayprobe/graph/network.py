@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from rayprobe.common.errors import RayprobeError, describe, warn
 from rayprobe.common.faults import stop_if_of_the_machine
-from rayprobe.graph.averaging import Averaged
 from rayprobe.graph.batch_sizes import (
     batch_that_fits,
     checked_at_other_sizes,
@@ -22,6 +21,7 @@ from rayprobe.graph.batch_sizes import (
 )
 from rayprobe.graph.borrow import borrowed, watching
 from rayprobe.graph.devices import has_float64, resolve_device
+from rayprobe.graph.expectation import Averaged
 from rayprobe.graph.gradients import Linearised, by_autograd, joined, no_pullback
 from rayprobe.graph.logits import Logits, look_like_probabilities
 from rayprobe.graph.memory import BatchSize

@@ -18,7 +18,7 @@ from rayprobe.plugging.choices import Choice
 from rayprobe.plugging.fingerprints import code_hash
 from rayprobe.plugging.interfaces import ProbeData, digest
 from rayprobe.probes import cache as probe_cache
-from rayprobe.probes.augmenting import GROUPS, varied
+from rayprobe.probes.augmentation import GROUPS, varied
 from rayprobe.probes.rungs import read_features
 from rayprobe.rays.vectors import finite_rows
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rayprobe.rays.geometry import LEAST_TOLERANCE, NO_CLASS, NOT_FINITE, classify
 from rayprobe.rays.provers.proof import Crossing, Proof
-from rayprobe.rays.solving import MOST_ROUNDS, solved_margins
+from rayprobe.rays.roots import MOST_ROUNDS, solved_margins
 from rayprobe.rays.vectors import starts_of_runs
 
 # The secant lands on the same side of a crossing each time, so it is pushed towards the middle: by

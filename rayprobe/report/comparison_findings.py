@@ -9,7 +9,7 @@ from rayprobe.report.findings.robustness import LEAST_IN_A_CLASS
 from rayprobe.report.numbers import Row, number, percent, ratio
 from rayprobe.report.style import MOST_CLASSES
 from rayprobe.report.units import Units
-from rayprobe.results.best_run import Best, best_runs
+from rayprobe.results.best_run import BestRun, best_runs
 from rayprobe.results.differences import WORSE_BELOW, Differences
 from rayprobe.results.reading import NEAREST
 from rayprobe.results.training_order import about_assumed
@@ -31,7 +31,7 @@ def about_the_best(differences: Differences) -> list[str]:
     return [_about_one_best(best, differences) for best in best_runs(differences)]
 
 
-def _about_one_best(best: Best, differences: Differences) -> str:
+def _about_one_best(best: BestRun, differences: Differences) -> str:
     noun = "checkpoint" if differences.is_series else "run"
     inputs = count(best.inputs, "input")
     if best.eps is None:

@@ -25,7 +25,7 @@ class Column:
 
 
 @dataclass
-class Line:
+class GridLine:
     """One row of a grid. Each cell is a row of the table of robust accuracy."""
 
     name: str
@@ -47,7 +47,7 @@ class Grid:
     heading: str
     runs: list[tuple[str, Reported]]
     columns: dict[Column, Reported]
-    lines: list[Line]
+    lines: list[GridLine]
 
     @property
     def shows_attacks(self) -> bool:
@@ -66,7 +66,7 @@ class Grid:
 def of_models(runs: Sequence[Reported], budgets: Sequence[float] | None = None) -> Grid:
     """Runs of one model on the same inputs share their lines. Each keeps its own budgets."""
     named = list(zip(_names(runs), runs, strict=True))
-    lines: dict[tuple[str, str], Line] = {}
+    lines: dict[tuple[str, str], GridLine] = {}
     columns: dict[Column, Reported] = {}
     with_several = _names_with_several_attacks(named)
     for name, run in named:
@@ -77,7 +77,7 @@ def of_models(runs: Sequence[Reported], budgets: Sequence[float] | None = None) 
             attack = (
                 row["attack"] if name in with_several else " + ".join(run.results.attack_labels)
             )
-            line = lines.setdefault((name, attack), Line(name, attack, clean))
+            line = lines.setdefault((name, attack), GridLine(name, attack, clean))
             _fill(line, column, row)
     names = list(dict.fromkeys(name for name, _ in named))
     in_order = sorted(
@@ -92,7 +92,9 @@ def of_classes(run: Reported) -> Grid:
     lines = []
     for _, of_class in table.groupby("class"):
         clean, *rows = of_class.to_dict("records")
-        lines.append(Line(clean["name"], WORST_CASE, clean, dict(zip(columns, rows, strict=True))))
+        lines.append(
+            GridLine(clean["name"], WORST_CASE, clean, dict(zip(columns, rows, strict=True)))
+        )
     return Grid("Class", [(run.record.model.name, run)], columns, lines)
 
 
@@ -119,7 +121,7 @@ def _rows(run: Reported, budgets: Sequence[float], by_attack: bool) -> list[Row]
     return rows
 
 
-def _fill(line: Line, column: Column, row: Row) -> None:
+def _fill(line: GridLine, column: Column, row: Row) -> None:
     if column in line.cells and line.cells[column]["robust"] != row["robust"]:
         raise RayprobeError(
             f"Two runs give {line.name} different figures for {line.attack} at ε = "

@@ -4,7 +4,7 @@ import unicodedata
 from itertools import groupby
 
 from rayprobe.report import notes
-from rayprobe.report.grids import Column, Grid, Line
+from rayprobe.report.grids import Column, Grid, GridLine
 from rayprobe.report.numbers import Row, accuracy_ends, has_both_bounds
 
 _SPELT_OUT = {
@@ -104,7 +104,7 @@ def _body(grid: Grid) -> list[str]:
     return text
 
 
-def _cells(grid: Grid, line: Line) -> list[str]:
+def _cells(grid: Grid, line: GridLine) -> list[str]:
     """Braces keep a name that starts with a bracket from being read as a length."""
     cells = [f"{{{escaped(line.name)}}}"]
     if grid.shows_attacks:

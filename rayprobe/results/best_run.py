@@ -14,7 +14,7 @@ from rayprobe.results.measures import measured
 
 
 @dataclass(frozen=True)
-class Best:
+class BestRun:
     """The run with the highest value of one measure.
 
     Attributes:
@@ -31,7 +31,7 @@ class Best:
     rivals: list[str]
 
 
-def best_runs(differences: Differences) -> list[Best]:
+def best_runs(differences: Differences) -> list[BestRun]:
     """One for each budget that was asked for, or else one at a budget near the median margin."""
     budgets = differences.budgets
     is_asked = any(run.settings.at for run in differences.runs.values())
@@ -73,14 +73,14 @@ def _margins(differences: Differences) -> pd.DataFrame:
     return pd.DataFrame(columns).dropna()
 
 
-def _best(scores: pd.DataFrame, summary: Callable[[Floats], float], eps: float | None) -> Best:
+def _best(scores: pd.DataFrame, summary: Callable[[Floats], float], eps: float | None) -> BestRun:
     by_run = {str(name): scores[name].to_numpy(float) for name in scores}
     values = {name: float(summary(own)) for name, own in by_run.items()}
     highest = max(values.values())
     *tied, best = [name for name, value in values.items() if value == highest]
     lower = [name for name, value in values.items() if value < highest]
     rivals = [name for name in lower if not _is_clearly_ahead(by_run[best], by_run[name])]
-    return Best(best, highest, len(scores), eps, tied, rivals)
+    return BestRun(best, highest, len(scores), eps, tied, rivals)
 
 
 def _is_clearly_ahead(own: Floats, other: Floats) -> bool:

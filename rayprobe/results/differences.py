@@ -20,7 +20,7 @@ from rayprobe.results.intervals import (
 from rayprobe.results.pairing import Pairing
 from rayprobe.results.reading import NEAREST
 from rayprobe.results.series_folder import step_of
-from rayprobe.results.training_order import Step
+from rayprobe.results.training_order import TrainingStep
 from rayprobe.schema.settings import NEAREST_RAY
 
 WORSE_BELOW = 0.99
@@ -176,12 +176,12 @@ class Differences(Pairing):
         return all(step_of(run.record) for run in self.runs.values())
 
     @cached_property
-    def steps(self) -> dict[str, Step]:
+    def steps(self) -> dict[str, TrainingStep]:
         """Runs that have no training steps of their own are numbered in their order."""
         steps = {name: step for name, run in self.runs.items() if (step := step_of(run.record))}
         if len({step.number for step in steps.values()}) == len(self.runs):
             return steps
-        return {name: Step(place, True) for place, name in enumerate(self.runs, 1)}
+        return {name: TrainingStep(place, True) for place, name in enumerate(self.runs, 1)}
 
     @cached_property
     def series(self) -> pd.DataFrame:

@@ -3,20 +3,20 @@
 from pathlib import Path
 from typing import Any
 
-from rayprobe.results.training_order import Step
+from rayprobe.results.training_order import TrainingStep
 from rayprobe.schema.run import RunRecord
 from rayprobe.store.folder import INFO, Store
 
 
-def step_of(record: RunRecord) -> Step | None:
+def step_of(record: RunRecord) -> TrainingStep | None:
     """`None` for a run that belongs to no series."""
     facts = record.model.facts
     if not isinstance(facts.get("step"), int):
         return None
-    return Step(facts["step"], bool(facts.get("step_is_assumed")))
+    return TrainingStep(facts["step"], bool(facts.get("step_is_assumed")))
 
 
-def as_facts(step: Step) -> dict[str, Any]:
+def as_facts(step: TrainingStep) -> dict[str, Any]:
     """What `step_of` reads."""
     return {"step": step.number, "step_is_assumed": step.is_assumed}
 

@@ -46,7 +46,7 @@ _ROLES = {
 
 
 @dataclass(frozen=True)
-class Step:
+class TrainingStep:
     """Where a checkpoint lies in its series. An assumed number gives only the order."""
 
     number: int
@@ -63,7 +63,7 @@ class _Reading:
     numbers: list[int]
 
 
-def steps_of(names: Collection[str]) -> dict[str, Step]:
+def steps_of(names: Collection[str]) -> dict[str, TrainingStep]:
     """By name, in the order of training. No two share a number."""
     readings = _readings(sorted(names))
     numbered = _in_order([one for one in readings if one.role is _Role.NUMBERED])
@@ -75,19 +75,19 @@ def steps_of(names: Collection[str]) -> dict[str, Step]:
     numbers = _rising_numbers(numbered)
     if not numbers:
         ordered = [*before, *middle, *after]
-        return {name: Step(place, True) for place, name in enumerate(ordered, 1)}
+        return {name: TrainingStep(place, True) for place, name in enumerate(ordered, 1)}
 
     gap = median_low([later - earlier for earlier, later in pairwise(numbers)] or [1])
     first = min(0, numbers[0] - len(before))
-    steps = {name: Step(number, True) for number, name in enumerate(before, first)}
+    steps = {name: TrainingStep(number, True) for number, name in enumerate(before, first)}
     for name, number in zip(middle, numbers, strict=True):
-        steps[name] = Step(number, False)
+        steps[name] = TrainingStep(number, False)
     for place, name in enumerate(after, 1):
-        steps[name] = Step(numbers[-1] + place * gap, True)
+        steps[name] = TrainingStep(numbers[-1] + place * gap, True)
     return steps
 
 
-def about_assumed(steps: dict[str, Step]) -> str | None:
+def about_assumed(steps: dict[str, TrainingStep]) -> str | None:
     """A sentence that names the steps that were not read, if there are any."""
     assumed = [f"{name} at {step.number}" for name, step in steps.items() if step.is_assumed]
     if not assumed or len(steps) == 1:

@@ -19,16 +19,16 @@ from rayprobe.common.progress import bar, say
 from rayprobe.probes.rungs import Rungs
 from rayprobe.rays.threat import check_within
 from rayprobe.results.reading import Results
-from rayprobe.runs import signatures
-from rayprobe.runs.announcing import first_results
-from rayprobe.runs.deadline import Deadline
-from rayprobe.runs.executors import Executor
-from rayprobe.runs.job import Bench, Chunk, Task
-from rayprobe.runs.ledger import Ledger
-from rayprobe.runs.pilot import Pilot
-from rayprobe.runs.plan import Plan
-from rayprobe.runs.preparing import read_chunk
-from rayprobe.runs.probing import FittedProbes, clean_accuracy, seconds_for_probes, usual_distances
+from rayprobe.runs.execution.announcements import first_results
+from rayprobe.runs.execution.deadline import Deadline
+from rayprobe.runs.execution.executors import Executor
+from rayprobe.runs.execution.job import Bench, Chunk, Task
+from rayprobe.runs.execution.ledger import Ledger
+from rayprobe.runs.execution.waves import Waves
+from rayprobe.runs.planning import signatures
+from rayprobe.runs.planning.pilot import Pilot
+from rayprobe.runs.planning.plan import Plan
+from rayprobe.runs.planning.run_record import read_chunk
 from rayprobe.runs.stages.attacks import attack_inputs
 from rayprobe.runs.stages.certificates import certify_inputs
 from rayprobe.runs.stages.growth import measure_growth
@@ -36,7 +36,12 @@ from rayprobe.runs.stages.inputs import Inputs, classify
 from rayprobe.runs.stages.layers import read_layers
 from rayprobe.runs.stages.margins import find_margins, follow_witnesses
 from rayprobe.runs.stages.planes import map_planes
-from rayprobe.runs.waves import Waves
+from rayprobe.runs.stages.probes import (
+    FittedProbes,
+    clean_accuracy,
+    seconds_for_probes,
+    usual_distances,
+)
 from rayprobe.schema.records import (
     AttackRecord,
     InputRecord,

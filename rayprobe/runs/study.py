@@ -17,16 +17,16 @@ from rayprobe.graph.devices import resolve_device, unused_accelerator
 from rayprobe.plugging.interfaces import Model
 from rayprobe.plugging.models import open_model
 from rayprobe.rays.inputs import warn_of_verdict
-from rayprobe.runs import growing, heads, preparing, refusals
-from rayprobe.runs.completing import completed
-from rayprobe.runs.deadline import Deadline
-from rayprobe.runs.directions import choose_directions
-from rayprobe.runs.executors import Executor, executor_for
-from rayprobe.runs.identity import identity_of
-from rayprobe.runs.job import Bench
-from rayprobe.runs.pilot import Pilot
+from rayprobe.runs.execution.deadline import Deadline
+from rayprobe.runs.execution.executors import Executor, executor_for
+from rayprobe.runs.execution.job import Bench
 from rayprobe.runs.pipeline import Pipeline
-from rayprobe.runs.plan import Plan
+from rayprobe.runs.planning import additions, heads, refusals, run_record
+from rayprobe.runs.planning.directions import choose_directions
+from rayprobe.runs.planning.identity import identity_of
+from rayprobe.runs.planning.model_defaults import completed
+from rayprobe.runs.planning.pilot import Pilot
+from rayprobe.runs.planning.plan import Plan
 from rayprobe.schema.run import Identity
 from rayprobe.schema.settings import Settings
 from rayprobe.store.folder import Store
@@ -55,27 +55,27 @@ def executed(
             record = store.same_run(identity)
             if record is not None:  # A second process is turned away before the slow part.
                 lock.enter_context(store.locked())
-                growing.refuse_if_fewer(plan, store, record)
+                additions.refuse_if_fewer(plan, store, record)
             if executor is None:
                 executor = working.enter_context(executor_for(settings))
 
-            aimer = preparing.aimer_for(plan)
+            aimer = run_record.aimer_for(plan)
             pilot = Pilot(plan, aimer)
             is_new = record is None
             if record is None:
                 refusals.check_order_of_labels(plan)
-                record = preparing.first_record(plan, identity, pilot)
+                record = run_record.first_record(plan, identity, pilot)
                 record = record.having(warnings=list(dict.fromkeys(warnings)))
                 lock.enter_context(store.locked())
                 # Another process may have begun the same run meanwhile.
                 record = store.same_run(identity) or record
-                growing.refuse_if_fewer(plan, store, record)
+                additions.refuse_if_fewer(plan, store, record)
 
-            record = growing.with_certificates(plan, store, record)
-            job = preparing.job_for(plan, record, aimer)
-            if not is_new and (change := preparing.change_of_behaviour(record, job, aimer)):
+            record = additions.with_certificates(plan, store, record)
+            job = run_record.job_for(plan, record, aimer)
+            if not is_new and (change := run_record.change_of_behaviour(record, job, aimer)):
                 raise store.different_run(change)
-            record = growing.grown(plan, store, record)
+            record = additions.grown(plan, store, record)
             if head := head_of(plan.model):
                 store.write(HEAD_FILE, head.as_bytes())
             store.write_record(record)
@@ -101,7 +101,7 @@ def _store_for(plan: Plan, identity: Identity, parent: Path) -> Store:
     """Without `out`, the same settings find the same folder, and different ones never do."""
     if plan.settings.out:
         return Store(Path(plan.settings.out).expanduser())
-    name = f"{_folder_name(plan.model)}-{preparing.run_id(identity)[:8]}"
+    name = f"{_folder_name(plan.model)}-{run_record.run_id(identity)[:8]}"
     usual = Store(parent / name)
     record = usual.same_run(identity)
     if record is not None and record.plan.samples > len(plan.samples):

@@ -12,7 +12,7 @@ from rayprobe.common.errors import RayprobeError
 from rayprobe.data.sampling import Reader, input_hash
 from rayprobe.plugging.interfaces import Context, digest
 from rayprobe.rays.threat import stretched_to
-from rayprobe.results.exporting import require_points
+from rayprobe.results.exports import require_points
 from rayprobe.results.reading import Results
 from rayprobe.store.folder import Store
 

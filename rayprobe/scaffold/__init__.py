@@ -14,7 +14,7 @@ from rayprobe.plugging import registry
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*")
 
 
-class Kind(StrEnum):
+class PluginKind(StrEnum):
     DIRECTION = "direction"
     MODEL = "model"
     TAP = "tap"
@@ -22,14 +22,17 @@ class Kind(StrEnum):
 
 
 _ATTRIBUTE_AND_ARGUMENTS = {
-    Kind.DIRECTION: ("aim", "--plugin lenet_mnist --direction {} --direction mfgm --probe none"),
-    Kind.MODEL: ("load", "--plugin {}"),
-    Kind.TAP: ("features", "--plugin lenet_mnist --features {}"),
-    Kind.PROBE: ("NearestMean", "--plugin lenet_mnist --probe {}"),
+    PluginKind.DIRECTION: (
+        "aim",
+        "--plugin lenet_mnist --direction {} --direction mfgm --probe none",
+    ),
+    PluginKind.MODEL: ("load", "--plugin {}"),
+    PluginKind.TAP: ("features", "--plugin lenet_mnist --features {}"),
+    PluginKind.PROBE: ("NearestMean", "--plugin lenet_mnist --probe {}"),
 }
 
 
-def write_plugin(name: str, kind: Kind, parent: Path) -> Path:
+def write_plugin(name: str, kind: PluginKind, parent: Path) -> Path:
     """Makes the folder `name` in `parent`, and returns the file that its author will edit."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -58,7 +61,7 @@ def write_plugin(name: str, kind: Kind, parent: Path) -> Path:
     return folder / source
 
 
-def _require_usable(name: str, package: str, kind: Kind, folder: Path) -> None:
+def _require_usable(name: str, package: str, kind: PluginKind, folder: Path) -> None:
     if not _NAME.fullmatch(name):
         why = "it must be letters and digits, from a letter on, with single - or _ between them"
     elif keyword.iskeyword(package):

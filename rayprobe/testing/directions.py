@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rayprobe.api.boundaries import nearest
-from rayprobe.attacks.aiming import Aimer
+from rayprobe.attacks.aimer import Aimer
 from rayprobe.plugging.interfaces import Aim, Context, References
 from rayprobe.plugging.models import open_model
 from rayprobe.rays.threat import Threat

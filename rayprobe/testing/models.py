@@ -16,7 +16,7 @@ from rayprobe.graph.logits import Logits, look_like_probabilities
 from rayprobe.graph.network import INPUT_TAP
 from rayprobe.graph.randomness import global_seed
 from rayprobe.plugging.interfaces import Model
-from rayprobe.runs.completing import completed
+from rayprobe.runs.planning.model_defaults import completed
 from rayprobe.schema.settings import Settings
 from rayprobe.testing import evidence
 from rayprobe.testing.evidence import Failure

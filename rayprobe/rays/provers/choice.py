@@ -15,7 +15,7 @@ from rayprobe.rays.provers.bands import PASSES_PER_RAY, Bands
 from rayprobe.rays.provers.cells import Prover, Request
 from rayprobe.rays.provers.follower import Follower
 from rayprobe.rays.provers.front import Front, find_front
-from rayprobe.rays.provers.march import Limits, March
+from rayprobe.rays.provers.march import March, MarchLimits
 from rayprobe.rays.provers.steering import is_tiny
 from rayprobe.rays.threat import Threat
 
@@ -95,10 +95,10 @@ class Provers:
             return Bands(rays)
         return Follower(rays, self._front, self.effort.tuning)
 
-    def _limits(self, cells: int) -> Limits:
+    def _limits(self, cells: int) -> MarchLimits:
         allowed = _MOST_OVERRUN * self.effort.tuning.work_per_ray
         work = max(allowed, 2 * PASSES_PER_RAY * self._network.work)
-        return Limits(cells, work, self.effort.all_crossings)
+        return MarchLimits(cells, work, self.effort.all_crossings)
 
     def _prove_at_any_cost(
         self, march: March, prover: Prover, rows: Tensor, horizon: Tensor
@@ -106,7 +106,7 @@ class Provers:
         """Ctrl-C stops these proofs, and keeps what they have established."""
         total = float(march.proof.cost[rows].sum())
         is_shown = self.effort.shows_progress and total > _WORTH_A_PROGRESS_BAR
-        limits = Limits(math.inf, math.inf, self.effort.all_crossings)
+        limits = MarchLimits(math.inf, math.inf, self.effort.all_crossings)
         with bar(f"Proving, about {duration(total)}", total, is_shown) as advance:
             march.run(prover, rows, limits, horizon, on_work=advance, stoppable=True)
         if march.was_stopped:

@@ -23,13 +23,13 @@ from rayprobe.rays.provers.allowance import Allowance
 from rayprobe.rays.provers.bands import Bands
 from rayprobe.rays.provers.cells import Cell, Prover, Request
 from rayprobe.rays.provers.proof import Proof
-from rayprobe.rays.provers.steering import Outcome, Steering
+from rayprobe.rays.provers.steering import CellOutcome, Steering
 
 _MOST_CROSSINGS = 10_000
 
 
 @dataclass(frozen=True)
-class Limits:
+class MarchLimits:
     """Where a march leaves a ray.
 
     Attributes:
@@ -65,7 +65,7 @@ class March:
         self,
         prover: Prover,
         rows: Tensor,
-        limits: Limits,
+        limits: MarchLimits,
         horizon: Tensor,
         on_work: Callable[[float], None] | None = None,
         stoppable: bool = False,
@@ -95,7 +95,7 @@ class March:
             if on_work:
                 on_work(float(torch.as_tensor(cell.work).expand(len(request.rows)).sum()))
 
-    def _still_going(self, rows: Tensor, limits: Limits) -> Tensor:
+    def _still_going(self, rows: Tensor, limits: MarchLimits) -> Tensor:
         going = ~self.proof.is_finished(self.eps_max, limits.all_crossings)
         going &= ~self._steering.abandoned
         going &= self._cells < limits.cells
@@ -127,7 +127,9 @@ class March:
         self._cells[rows] += 1
         self._cells[rows[crossed]] = 0
         float32_slack = self._allowance.slack(rows, request.leader, torch.float32)
-        self._steering.learn(Outcome(request, cell, found, crossed, gain, tolerance, float32_slack))
+        self._steering.learn(
+            CellOutcome(request, cell, found, crossed, gain, tolerance, float32_slack)
+        )
 
         for row in rows[crossed].tolist():
             if len(self.proof.crossings[row]) >= _MOST_CROSSINGS:

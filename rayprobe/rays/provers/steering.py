@@ -53,7 +53,7 @@ def is_tiny(network: Network) -> bool:
 
 
 @dataclass(frozen=True)
-class Batch:
+class CellBatch:
     """The rays whose cells are bounded next. `is_stuck` says that their prover has stalled."""
 
     rows: Tensor
@@ -62,7 +62,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CellOutcome:
     """How one cell of each ray turned out.
 
     Attributes:
@@ -115,21 +115,21 @@ class Steering:
         self._only_float64[rows] = True
         self._in_float64[rows] = True
 
-    def next_batch(self, rows: Tensor, most: int) -> Batch:
+    def next_batch(self, rows: Tensor, most: int) -> CellBatch:
         """Rays that need float64 wait for the others, so that they share its dearer passes."""
         in_float32 = rows[~self._in_float64[rows]]
         if len(in_float32):
-            return Batch(in_float32[:most], torch.float32, is_stuck=False)
+            return CellBatch(in_float32[:most], torch.float32, is_stuck=False)
         stuck = rows[self._stalls[rows] >= _STALLS_BEFORE_BANDS]
         if len(stuck):
-            return Batch(stuck[:most], torch.float64, is_stuck=True)
-        return Batch(rows[:most], torch.float64, is_stuck=False)
+            return CellBatch(stuck[:most], torch.float64, is_stuck=True)
+        return CellBatch(rows[:most], torch.float64, is_stuck=False)
 
     def width(self, rows: Tensor, start: Tensor, dtype: torch.dtype) -> Tensor:
         least = _LEAST_WIDTH[dtype] * self._rays.tolerance(rows, start)
         return torch.maximum(self._width[rows], least)
 
-    def learn(self, outcome: Outcome) -> None:
+    def learn(self, outcome: CellOutcome) -> None:
         """Chooses each ray's next cell from how its last one turned out."""
         rows = outcome.request.rows
         width = _affordable_width(outcome.cell, outcome.found)
@@ -149,7 +149,7 @@ class Steering:
         self._stalls[rows] = (self._stalls[rows] + 1).where(has_stalled, 0)
         return self._stalls[rows]
 
-    def _after_float32(self, outcome: Outcome, has_stalled: Tensor) -> None:
+    def _after_float32(self, outcome: CellOutcome, has_stalled: Tensor) -> None:
         """Float64 takes over where rounding, and not the bounds, is what holds a ray up."""
         rows = outcome.request.rows
         cell = outcome.cell
@@ -174,7 +174,7 @@ class Steering:
         self._takeovers[rows[takes_over]] += 1
         self._cells_in_float64[rows[takes_over]] = 0
 
-    def _after_float64(self, outcome: Outcome, has_stalled: Tensor, has_gained: Tensor) -> None:
+    def _after_float64(self, outcome: CellOutcome, has_stalled: Tensor, has_gained: Tensor) -> None:
         """Gives up where even float64 cannot decide, and hands back where float32 would do."""
         rows = outcome.request.rows
         cell = outcome.cell

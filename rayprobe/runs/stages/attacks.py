@@ -8,7 +8,7 @@ from rayprobe.graph.gradients import NoGradient
 from rayprobe.graph.isolation import isolated
 from rayprobe.plugging.choices import Choice, choose
 from rayprobe.plugging.traits import traits_of
-from rayprobe.runs.job import Bench
+from rayprobe.runs.execution.job import Bench
 from rayprobe.runs.stages.draws import attack_by_draws
 from rayprobe.runs.stages.inputs import Inputs
 from rayprobe.runs.stages.labels import distances_to_labels

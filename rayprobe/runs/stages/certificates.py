@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from rayprobe.certificates.certifier import Certifier
-from rayprobe.runs.job import Bench, Chunk
+from rayprobe.runs.execution.job import Bench, Chunk
 from rayprobe.runs.stages.inputs import read_again
 from rayprobe.schema.outcomes import Status
 from rayprobe.schema.records import (

@@ -17,7 +17,7 @@ from rayprobe.graph.randomness import global_seed
 from rayprobe.plugging.choices import Choice
 from rayprobe.plugging.interfaces import seed_from
 from rayprobe.rays.threat import stretched_to
-from rayprobe.runs.job import Bench
+from rayprobe.runs.execution.job import Bench
 from rayprobe.runs.stages.inputs import Inputs, Stacked
 from rayprobe.schema.defaults import JUDGED_DRAWS
 from rayprobe.schema.records import AttackRecord, DrawsRecord

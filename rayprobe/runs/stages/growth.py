@@ -9,7 +9,7 @@ from rayprobe.common.errors import describe, warn
 from rayprobe.graph.isolation import isolated
 from rayprobe.plugging.interfaces import seed_from
 from rayprobe.probes.growth import Movement
-from rayprobe.runs.job import Bench
+from rayprobe.runs.execution.job import Bench
 from rayprobe.runs.stages.inputs import Inputs, Stacked
 from rayprobe.runs.stages.rays import AimedRay
 from rayprobe.schema.outcomes import Status

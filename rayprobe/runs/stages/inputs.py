@@ -13,7 +13,7 @@ from rayprobe.data.sampling import input_hash
 from rayprobe.graph.isolation import isolated
 from rayprobe.rays.faults import clean_logits, guarantee_at_zero, input_faults
 from rayprobe.rays.threat import Threat
-from rayprobe.runs.job import Bench, Chunk
+from rayprobe.runs.execution.job import Bench, Chunk
 from rayprobe.runs.stages.previews import add_preview
 from rayprobe.schema.outcomes import Status
 from rayprobe.schema.records import InputRecord

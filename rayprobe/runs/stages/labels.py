@@ -9,7 +9,7 @@ from rayprobe.attacks.nearest import attacked
 from rayprobe.graph.gradients import NoGradient
 from rayprobe.graph.isolation import isolated
 from rayprobe.plugging.choices import Choice, choose
-from rayprobe.runs.job import Bench
+from rayprobe.runs.execution.job import Bench
 from rayprobe.runs.stages.inputs import Inputs
 from rayprobe.runs.stages.witnesses import Flip, flips_in
 from rayprobe.schema.outcomes import Status

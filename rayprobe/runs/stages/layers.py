@@ -20,7 +20,7 @@ from rayprobe.rays.geometry import Rays
 from rayprobe.rays.measure import conclude
 from rayprobe.rays.provers.proof import Proof
 from rayprobe.rays.search import Search
-from rayprobe.runs.job import Bench
+from rayprobe.runs.execution.job import Bench
 from rayprobe.runs.stages.inputs import Inputs
 from rayprobe.runs.stages.rays import AimedRay, ray_records, rays_at_once, stacked_rays
 from rayprobe.runs.stages.witnesses import closer_witnesses

@@ -7,7 +7,7 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from rayprobe.attacks.aiming import Vectors
+from rayprobe.attacks.aimer import Vectors
 from rayprobe.common.errors import describe
 from rayprobe.data.sampling import groups
 from rayprobe.graph.isolation import isolated
@@ -15,7 +15,7 @@ from rayprobe.rays.faults import direction_faults
 from rayprobe.rays.geometry import grid
 from rayprobe.rays.measure import GridSearch, measure
 from rayprobe.rays.threat import allowed, unit_in
-from rayprobe.runs.job import Bench
+from rayprobe.runs.execution.job import Bench
 from rayprobe.runs.stages.devices import check_on_the_cpu
 from rayprobe.runs.stages.inputs import Inputs, Stacked
 from rayprobe.runs.stages.previews import add_preview

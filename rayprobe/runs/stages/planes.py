@@ -13,8 +13,8 @@ from rayprobe.rays.provers.choice import Provers
 from rayprobe.rays.threat import unit_in
 from rayprobe.results.reading import Results
 from rayprobe.results.showcase import telling_rays
-from rayprobe.runs.job import Bench
-from rayprobe.runs.plan import Plan
+from rayprobe.runs.execution.job import Bench
+from rayprobe.runs.planning.plan import Plan
 from rayprobe.schema.records import PlaneRecord, SpokeRecord
 
 # A plane reaches this many times as far as its ray's margin, and as its input's witness.

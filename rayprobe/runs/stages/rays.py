@@ -11,7 +11,7 @@ from rayprobe.plugging.interfaces import Model
 from rayprobe.rays.geometry import NOT_FINITE, Rays
 from rayprobe.rays.results import Margins
 from rayprobe.rays.vectors import like
-from rayprobe.runs.job import Bench
+from rayprobe.runs.execution.job import Bench
 from rayprobe.runs.stages.inputs import Inputs
 from rayprobe.schema.outcomes import MEASURED, Status
 from rayprobe.schema.records import RayRecord

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from rayprobe.attacks.quantising import quantised
+from rayprobe.attacks.quantisation import quantised
 from rayprobe.attacks.witnesses import witnesses
 from rayprobe.data.sampling import groups
 from rayprobe.graph.isolation import isolated
 from rayprobe.rays.results import Nearest
-from rayprobe.runs.job import Bench
+from rayprobe.runs.execution.job import Bench
 from rayprobe.runs.stages.inputs import Inputs, Stacked
 from rayprobe.runs.stages.rays import AimedRay, excursion, rays_at_once, stacked_rays
 from rayprobe.schema.outcomes import Status

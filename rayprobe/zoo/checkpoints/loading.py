@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rayprobe.common.errors import RayprobeError, warn
 from rayprobe.zoo.checkpoints import files, readings
 from rayprobe.zoo.checkpoints.fitting import Fitting, some
-from rayprobe.zoo.checkpoints.readings import Reading
+from rayprobe.zoo.checkpoints.readings import WeightsReading
 
 _MOST_READINGS = 10_000
 _MOST_TRIED = 100
@@ -86,7 +86,7 @@ def load_weights(module: nn.Module, path: str | Path, *, key: str | int | None =
 
 def _candidates(
     content: object, current: Mapping[str, object], path: Path, key: str | None
-) -> list[Reading]:
+) -> list[WeightsReading]:
     """The readings worth trying, the likeliest first. There is at least one."""
     if not isinstance(content, Mapping | list | tuple):
         raise RayprobeError(f"{path} holds a {type(content).__name__}, not named weights.")
@@ -100,7 +100,7 @@ def _candidates(
             message += f" Its entries are: {some(entries)}"
         raise RayprobeError(message)
 
-    def overlap(reading: Reading) -> int:
+    def overlap(reading: WeightsReading) -> int:
         return len(reading.state.keys() & current.keys())
 
     found.sort(key=lambda reading: (-overlap(reading), -len(reading.state)))
@@ -115,7 +115,7 @@ def _candidates(
     return likely[:_MOST_TRIED]
 
 
-def _choose(fits: list[Reading], path: Path, key: str | None) -> Reading:
+def _choose(fits: list[WeightsReading], path: Path, key: str | None) -> WeightsReading:
     usual = [r for r in fits if not r.prefix and all(part in _USUAL_KEYS for part in r.place)]
     usual.sort(key=lambda r: (-len(r.place), [_USUAL_KEYS.index(part) for part in r.place]))
     named = [reading for reading in fits if reading.key == key]
@@ -129,7 +129,9 @@ def _choose(fits: list[Reading], path: Path, key: str | None) -> Reading:
     )
 
 
-def _left_out(chosen: Reading, fits: list[Reading], path: Path, key: str | None) -> list[str]:
+def _left_out(
+    chosen: WeightsReading, fits: list[WeightsReading], path: Path, key: str | None
+) -> list[str]:
     """Refuses to take a part of a network, such as its backbone, unless that part was named."""
     rivals = tuple(r.prefix for r in fits if r.place == chosen.place and r is not chosen)
     beside = {name: value for name, value in chosen.beside.items() if not name.startswith(rivals)}
@@ -143,7 +145,7 @@ def _left_out(chosen: Reading, fits: list[Reading], path: Path, key: str | None)
     return list(beside)
 
 
-def _same(first: Reading, second: Reading) -> bool:
+def _same(first: WeightsReading, second: WeightsReading) -> bool:
     return first is second or (
         first.state.keys() == second.state.keys()
         and all(
@@ -154,5 +156,5 @@ def _same(first: Reading, second: Reading) -> bool:
     )
 
 
-def _where(reading: Reading, path: object) -> str:
+def _where(reading: WeightsReading, path: object) -> str:
     return f"under {reading.key!r} in {path}" if reading.key else f"in {path}"

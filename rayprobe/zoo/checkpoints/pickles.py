@@ -90,7 +90,7 @@ class Storage(NamedTuple):
     start: int
 
 
-class Call:
+class PickledCall:
     """Records a call that a pickle asks for, instead of making it."""
 
     name: str
@@ -108,7 +108,7 @@ class Call:
 
 
 class Description(NamedTuple):
-    """A pickle's content, with `Call`s for tensors, and the dtype of each storage by its key."""
+    """A pickle's content, with `PickledCall`s for tensors, and each storage's dtype by its key."""
 
     content: Any
     dtypes: dict[str, torch.dtype]
@@ -152,7 +152,7 @@ class _Unpickler(pickle.Unpickler):
             return _STORAGE_DTYPES[name]
         # A new class each time, so that a pickle that alters one alters nothing of ours.
         if full_name in _REBUILT:
-            return type("Call", (Call,), {"name": full_name})
+            return type("PickledCall", (PickledCall,), {"name": full_name})
         if name in _DICTIONARY_CLASSES:
             return type("StandIn", (_Dictionary,), {})
         if _is_a_setting(full_name):

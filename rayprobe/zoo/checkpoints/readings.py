@@ -16,7 +16,7 @@ _LOSS = re.compile(r"[^.]*(loss|criterion)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class WeightsReading:
     """The entries of one dictionary in the file that share a prefix, under the module's names."""
 
     place: tuple[str, ...]
@@ -29,7 +29,7 @@ class Reading:
         return ".".join(filter(None, (*self.place, self.prefix.removesuffix("."))))
 
 
-def find(content: Any, current: Mapping[str, Any]) -> Iterator[Reading]:
+def find(content: Any, current: Mapping[str, Any]) -> Iterator[WeightsReading]:
     """Every dictionary of tensors, whole and under each prefix that hides one of the names."""
     # The module may be the wrapper, around the network whose weights were saved.
     levels = zip(*(_bare(name).split(".")[:-1] for name in current), strict=False)
@@ -92,7 +92,7 @@ def _reading(
     prefix: str,
     own: Mapping[str, str],
     current: Mapping[str, Any],
-) -> Reading:
+) -> WeightsReading:
     state = {}
     beside = {}
     for name, bare in names.items():
@@ -109,7 +109,9 @@ def _reading(
         else:
             beside[bare] = value
     unrenamed = hasattr(saved, "_metadata") and any(name in saved for name in state)
-    return Reading(place, prefix, with_versions(saved if unrenamed else current, state), beside)
+    return WeightsReading(
+        place, prefix, with_versions(saved if unrenamed else current, state), beside
+    )
 
 
 def _is_counter(value: Tensor) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rayprobe.zoo.checkpoints.pickles import Call, Storage
+from rayprobe.zoo.checkpoints.pickles import PickledCall, Storage
 from rayprobe.zoo.checkpoints.storages import Storages
 
 _SPARSE_LAYOUTS = {
@@ -25,7 +25,7 @@ _POINTER_BYTES = 8
 
 
 def rebuild(content: Any, storages: Storages) -> Any:
-    """`content` with a value for each `Call`. Tensors are plain ones on the CPU."""
+    """`content` with a value for each `PickledCall`. Tensors are plain ones on the CPU."""
     return _Builder(storages).build(content)
 
 
@@ -45,7 +45,7 @@ class _Builder:
             return self._list(described)
         if type(described) is tuple:
             self._built[id(described)] = tuple(map(self.build, described))
-        elif isinstance(described, Call):
+        elif isinstance(described, PickledCall):
             arguments = tuple(map(self.build, described.arguments))
             state = self.build(described.state)
             self._built[id(described)] = self._result(described.name, arguments, state)

@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from rayprobe.runs.job import Bench, Task
+from rayprobe.runs.execution.job import Bench, Task
 from rayprobe.schema.settings import Settings
 from rayprobe.store.entries import Part
 
@@ -31,7 +31,7 @@ def executor_for(settings: Settings) -> Iterator[Executor]:
     if not (settings.workers or settings.scheduler):
         yield InThisProcess()
         return
-    from rayprobe.runs import cluster  # It needs Dask, which is an extra.
+    from rayprobe.runs.execution import cluster  # It needs Dask, which is an extra.
 
     with cluster.connect(settings.workers, settings.scheduler) as executor:
         yield executor

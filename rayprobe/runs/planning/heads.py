@@ -21,7 +21,7 @@ from rayprobe.plugging.fingerprints import operations_hash
 from rayprobe.plugging.interfaces import Data, Model, Split, digest
 from rayprobe.probes import cache
 from rayprobe.rays.vectors import finite_rows
-from rayprobe.runs.regression import logistic_regression
+from rayprobe.runs.planning.regression import logistic_regression
 from rayprobe.schema.settings import Settings
 from rayprobe.zoo.classes import folded
 from rayprobe.zoo.heads import AboutHead, Head, backbone_hash, read_head, with_head

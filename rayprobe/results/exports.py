@@ -15,14 +15,14 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from rayprobe.attacks.quantising import from_bytes
+from rayprobe.attacks.quantisation import from_bytes
 from rayprobe.common.errors import RayprobeError, warn
 from rayprobe.common.files import write_atomically
 from rayprobe.results import robustness
 from rayprobe.results.doubts import doubts_about
+from rayprobe.results.full_budget import stretched_points
 from rayprobe.results.reading import Results
 from rayprobe.results.spreadsheets import as_csv
-from rayprobe.results.stretching import stretched_points
 from rayprobe.schema.shapes import is_picture
 
 _MOST_BYTES = 4 * 2**30
@@ -33,7 +33,7 @@ _PIXEL_ROUNDING = 1e-7
 
 
 @dataclass(frozen=True)
-class Selection:
+class ExportedPoints:
     """The inputs that have a stored point within a budget.
 
     Attributes:
@@ -60,7 +60,7 @@ def require_points(results: Results) -> None:
 
 def select_points(
     results: Results, eps: float, quantise: bool, full_budget: bool = False
-) -> Selection:
+) -> ExportedPoints:
     require_points(results)
     if not results.settings.curve:
         robustness.require_robust_accuracy(results, [eps])
@@ -91,10 +91,10 @@ def select_points(
             "attacked": kept.witness_distance > 0,
         }
     )
-    return Selection(table, quantise, len(flipped) - len(kept), eps if full_budget else None)
+    return ExportedPoints(table, quantise, len(flipped) - len(kept), eps if full_budget else None)
 
 
-def _points(results: Results, selection: Selection) -> Iterator[tuple[int, NDArray[Any]]]:
+def _points(results: Results, selection: ExportedPoints) -> Iterator[tuple[int, NDArray[Any]]]:
     """Each sample with its point, which is in levels if it is quantised."""
     samples = selection.table["sample"].tolist()
     if selection.stretched_to is not None:
@@ -102,7 +102,7 @@ def _points(results: Results, selection: Selection) -> Iterator[tuple[int, NDArr
     return results.arrays.points(samples, "quantised" if selection.is_quantised else "witness")
 
 
-def stacked_points(results: Results, selection: Selection) -> NDArray[Any]:
+def stacked_points(results: Results, selection: ExportedPoints) -> NDArray[Any]:
     samples = selection.table["sample"].tolist()
     shape = (len(samples), *results.record.model.input_shape)
     if math.prod(shape) * np.dtype(np.float32).itemsize > _MOST_BYTES:
@@ -122,7 +122,7 @@ def stacked_points(results: Results, selection: Selection) -> NDArray[Any]:
 
 def export_points(
     results: Results, eps: float, path: Path, quantise: bool, full_budget: bool
-) -> Selection:
+) -> ExportedPoints:
     if path.suffix.lower() in _OTHER_FILES and not path.is_dir():
         raise RayprobeError(f"Points go to a .npz file or to a folder of pictures, not to {path}.")
     as_arrays = path.suffix.lower() == ".npz"
@@ -137,7 +137,7 @@ def export_points(
     return selection
 
 
-def _write_arrays(results: Results, selection: Selection, path: Path) -> None:
+def _write_arrays(results: Results, selection: ExportedPoints, path: Path) -> None:
     table = selection.table
     content = io.BytesIO()
     np.savez(
@@ -152,7 +152,7 @@ def _write_arrays(results: Results, selection: Selection, path: Path) -> None:
     write_atomically(path, content.getvalue())
 
 
-def _write_pictures(results: Results, selection: Selection, folder: Path) -> None:
+def _write_pictures(results: Results, selection: ExportedPoints, folder: Path) -> None:
     """They are gathered beside the folder first, so that an export that fails can be repeated."""
     if folder.is_dir() and any(folder.iterdir()):
         raise RayprobeError(

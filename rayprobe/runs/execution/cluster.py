@@ -27,7 +27,7 @@ from rayprobe.graph.devices import resolve_device
 from rayprobe.graph.network import Network
 from rayprobe.plugging import registry
 from rayprobe.plugging.reachable import is_library
-from rayprobe.runs.job import Bench, Job, Task
+from rayprobe.runs.execution.job import Bench, Job, Task
 from rayprobe.store.entries import Part
 
 try:

@@ -14,7 +14,7 @@ from torch import Tensor
 from rayprobe.attacks.descent import Descent
 from rayprobe.attacks.problem import Problem, places_of
 from rayprobe.attacks.squares import random_squares
-from rayprobe.attacks.turning import schedule
+from rayprobe.attacks.turns import schedule
 from rayprobe.rays.vectors import per_row
 
 _SQUARES_PER_HOP = 3

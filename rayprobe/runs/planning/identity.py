@@ -7,7 +7,7 @@ import torch
 from rayprobe.plugging.fingerprints import code_hash, operations_hash, weights_hash
 from rayprobe.plugging.interfaces import digest
 from rayprobe.plugging.traits import traits_of
-from rayprobe.runs.plan import Plan
+from rayprobe.runs.planning.plan import Plan
 from rayprobe.schema.base import plain
 from rayprobe.schema.options import options_of
 from rayprobe.schema.run import Identity

@@ -14,7 +14,7 @@ from rayprobe.graph.network import Network
 from rayprobe.plugging.choices import Choice, choose
 from rayprobe.plugging.interfaces import Data, Model, Split
 from rayprobe.probes.taps import choose_taps
-from rayprobe.runs.directions import Given, choose_directions
+from rayprobe.runs.planning.directions import Given, choose_directions
 from rayprobe.schema.defaults import for_a_table
 from rayprobe.schema.settings import Evaluating, Settings
 from rayprobe.schema.values import AUTO

@@ -9,7 +9,7 @@ from operator import add
 import torch
 from torch import Tensor
 
-from rayprobe.attacks.aiming import Aimer
+from rayprobe.attacks.aimer import Aimer
 from rayprobe.attacks.masking import masking_signs
 from rayprobe.common.errors import RayprobeError, blamed, describe
 from rayprobe.common.faults import stop_if_of_the_machine
@@ -25,9 +25,9 @@ from rayprobe.rays.jacobian import jacobian_errors
 from rayprobe.rays.measure import GridSearch, measure
 from rayprobe.rays.provers.choice import Provers
 from rayprobe.rays.threat import allowed, check_within
-from rayprobe.runs import signatures
-from rayprobe.runs.directions import is_nearest
-from rayprobe.runs.plan import Plan
+from rayprobe.runs.planning import signatures
+from rayprobe.runs.planning.directions import is_nearest
+from rayprobe.runs.planning.plan import Plan
 from rayprobe.runs.stages.inputs import Stacked
 from rayprobe.schema.outcomes import Status
 from rayprobe.schema.run import DirectionPlan, JacobianError, MaskingSigns

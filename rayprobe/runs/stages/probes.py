@@ -10,13 +10,13 @@ from torch import Tensor
 from rayprobe.data import sampling
 from rayprobe.graph.isolation import isolated
 from rayprobe.probes import fitting
-from rayprobe.probes.augmenting import MOST_COPIES
+from rayprobe.probes.augmentation import MOST_COPIES
 from rayprobe.probes.growth import Movement, median_distance
+from rayprobe.probes.held_out import HeldOut, warn_about_probes
 from rayprobe.probes.rungs import Probes, Rungs
-from rayprobe.probes.scoring import HeldOut, warn_about_probes
 from rayprobe.probes.taps import exact_taps, read_through
 from rayprobe.rays.vectors import finite_rows
-from rayprobe.runs.plan import Plan
+from rayprobe.runs.planning.plan import Plan
 from rayprobe.schema.run import AboutProbes, Accuracy, Identity, TapScores
 from rayprobe.schema.shapes import is_picture
 

@@ -7,8 +7,8 @@ right here.
 import math
 
 from rayprobe.common.errors import warn
-from rayprobe.runs.plan import Plan
-from rayprobe.runs.probing import clean_accuracy, probe_set
+from rayprobe.runs.planning.plan import Plan
+from rayprobe.runs.stages.probes import clean_accuracy, probe_set
 from rayprobe.schema.defaults import WORK_FOR_A_RADIUS, WORK_FOR_BUDGETS
 from rayprobe.schema.records import Stage
 from rayprobe.schema.run import RunRecord

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from torch import Tensor
 
-from rayprobe.attacks.aiming import Aimer
+from rayprobe.attacks.aimer import Aimer
 from rayprobe.certificates.layers import Layered
 from rayprobe.certificates.lowering import lowered
 from rayprobe.common.errors import noting_warnings

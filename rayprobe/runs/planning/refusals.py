@@ -13,7 +13,7 @@ from rayprobe.plugging.traits import traits_of
 from rayprobe.probes.fitting import NO_PROBE_DATA
 from rayprobe.rays.threat import norm_of
 from rayprobe.results.doubts import NO_TABLE_IF_RANDOM
-from rayprobe.runs.plan import Plan
+from rayprobe.runs.planning.plan import Plan
 from rayprobe.runs.transfer import Transfer
 from rayprobe.schema.shapes import is_picture
 

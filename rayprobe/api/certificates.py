@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from rayprobe.api.batches import Batch, network_for, placed_like
-from rayprobe.attacks.aiming import Aimer
+from rayprobe.attacks.aimer import Aimer
 from rayprobe.attacks.nearest import nearest_boundary
 from rayprobe.certificates.certifier import Certifier
 from rayprobe.certificates.lowering import lowered

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from rayprobe.runs.deadline import Deadline
-from rayprobe.runs.plan import Plan
+from rayprobe.runs.execution.deadline import Deadline
+from rayprobe.runs.planning.plan import Plan
 from rayprobe.schema.run import RunPlan
 
 _BYTES_PER_WAVE = 2**28  # Of its inputs and their rays' vectors, which are held in memory.

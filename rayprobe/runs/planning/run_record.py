@@ -8,7 +8,7 @@ from importlib.metadata import version
 import torch
 from torch import Tensor
 
-from rayprobe.attacks.aiming import Aimer
+from rayprobe.attacks.aimer import Aimer
 from rayprobe.common.progress import say, track
 from rayprobe.data.references import draw_references
 from rayprobe.graph.batch_sizes import suitable_batch
@@ -18,10 +18,10 @@ from rayprobe.plugging.traits import traits_of
 from rayprobe.probes.rungs import Probes
 from rayprobe.rays.effort import Effort, duration
 from rayprobe.rays.provers.choice import Provers
-from rayprobe.runs import signatures
-from rayprobe.runs.job import Chunk, Job
-from rayprobe.runs.pilot import Pilot, Trial
-from rayprobe.runs.plan import Plan
+from rayprobe.runs.execution.job import Chunk, Job
+from rayprobe.runs.planning import signatures
+from rayprobe.runs.planning.pilot import Pilot, Trial
+from rayprobe.runs.planning.plan import Plan
 from rayprobe.schema.base import plain
 from rayprobe.schema.defaults import AVERAGED_DRAWS
 from rayprobe.schema.run import (
