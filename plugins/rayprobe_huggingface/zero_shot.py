@@ -18,6 +18,8 @@ from rayprobe_huggingface.sources import Source
 _USUAL_TEMPLATE = "a photo of a {}."  # The default prompt of CLIP's paper.
 _TEXTS_AT_ONCE = 64
 _TEMPLATES_SHOWN = 3
+# torchvision tells these two of ImageNet's classes apart only by case, which the tokenizers drop.
+_CLEARER_NAMES = {"Cardigan": "Cardigan Welsh corgi", "cardigan": "cardigan sweater"}
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ def _names(classes: Sequence[str] | str | Path | None) -> list[str]:
     if classes is None:
         from torchvision.models import ResNet18_Weights
 
-        return list(ResNet18_Weights.DEFAULT.meta["categories"])
+        categories = ResNet18_Weights.DEFAULT.meta["categories"]
+        return [_CLEARER_NAMES.get(name, name) for name in categories]
     if isinstance(classes, str) and "," in classes and not Path(classes).expanduser().is_file():
         classes = classes.split(",")
     if isinstance(classes, str | Path):
@@ -96,6 +99,10 @@ def zero_shot_head(whole: Any, tokenizer: Any, prompts: Prompts) -> nn.Linear:
     each = []
     for template in prompts.templates:
         texts = [template.replace("{}", name.replace("_", " ")) for name in prompts.names]
+        if whole.config.model_type == "siglip":
+            # SigLIP 2 was trained on lower case too, but its tokenizer leaves the case as it is.
+            texts = [text.lower() for text in texts]
+        _require_distinct(whole, tokenizer, texts, prompts.names)
         each.append(functional.normalize(_embedded(whole, tokenizer, texts), dim=1))
     embeddings = functional.normalize(torch.stack(each).mean(0), dim=1)
 
@@ -103,6 +110,20 @@ def zero_shot_head(whole: Any, tokenizer: Any, prompts: Prompts) -> nn.Linear:
     head.weight.copy_(whole.logit_scale.exp() * embeddings)
     head.bias.fill_(float(getattr(whole, "logit_bias", 0)))
     return head
+
+
+def _require_distinct(whole: Any, tokenizer: Any, texts: list[str], names: list[str]) -> None:
+    """A tokenizer may drop punctuation, words that it lacks, and the end of a long text."""
+    length = whole.config.text_config.max_position_embeddings
+    rows = tokenizer(texts, max_length=length, truncation=True)["input_ids"]
+    owners: dict[tuple[int, ...], str] = {}
+    for name, row in zip(names, rows, strict=True):
+        owner = owners.setdefault(tuple(row), name)
+        if owner != name:
+            raise RayprobeError(
+                f"The prompts of the classes {owner!r} and {name!r} have the same tokens, so "
+                "those would tie. Give other names in 'classes', or shorter 'templates'."
+            )
 
 
 def _embedded(whole: Any, tokenizer: Any, texts: list[str]) -> Tensor:
