@@ -1,6 +1,7 @@
 """Image encoders of transformers under a linear or a zero-shot head."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -22,7 +23,6 @@ WORDS = ["[unknown]", "[pad]", "a", "photo", "of", ".", "cat", "dog", "red", "fo
 TEXT = {
     **TOWER,
     "num_hidden_layers": 1,
-    "vocab_size": len(WORDS),
     "max_position_embeddings": 12,
     "bos_token_id": 0,
     "pad_token_id": 1,
@@ -38,15 +38,17 @@ def save_processor(folder, side=16):
     return processor(PICTURE, return_tensors="pt")
 
 
-def save_two_towers(folder, family):
+def save_two_towers(folder, family, more_words=()):
     """Gives the library's output for the picture, as a function of the texts."""
-    config = transformers.AutoConfig.for_model(family, text_config=TEXT, vision_config=VISION)
+    known = dict.fromkeys([*WORDS, *more_words])
+    text = TEXT | {"vocab_size": len(known)}
+    config = transformers.AutoConfig.for_model(family, text_config=text, vision_config=VISION)
     plain = transformers.AutoModel.from_config(config).eval()
     plain.logit_scale.data.fill_(2.5)
     if family == "siglip":
         plain.logit_bias.data.fill_(-3)
     plain.save_pretrained(folder)
-    vocabulary = {word: number for number, word in enumerate(WORDS)}
+    vocabulary = {word: number for number, word in enumerate(known)}
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "[unknown]"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     words.post_processor = tokenizers.processors.TemplateProcessing(
@@ -105,10 +107,33 @@ def test_templates_are_averaged_and_a_run_stores_the_head(tmp_path):
     assert (stored.class_names, stored.notes) == (CLASSES, model.notes)
 
 
-def test_the_default_classes_are_imagenets(tmp_path):
-    save_two_towers(tmp_path, "clip")
+def test_the_default_classes_are_imagenets_and_none_tie(tmp_path):
+    from torchvision.models import ResNet18_Weights
+
+    categories = " ".join(ResNet18_Weights.DEFAULT.meta["categories"])
+    save_two_towers(tmp_path, "siglip", re.findall(r"\w+", categories.lower()))
     model = load(tmp_path, head="zero-shot")
     assert model.class_names[0] == "tench" and model.class_aliases["n03888257"] == 701
+    assert len({re.sub(r"\W", "", name.lower()) for name in model.class_names}) == 1000
+    assert len(model.module.get_submodule("linear_head").weight.unique(dim=0)) == 1000
+    given = load(tmp_path, head="zero-shot", classes=model.class_names)
+    assert torch.equal(output(given), output(model))
+
+
+def test_names_with_the_same_tokens_are_refused(tmp_path):
+    save_two_towers(tmp_path, "clip")
+    with pytest.raises(RayprobeError, match="'emu' and 'yak' have the same tokens"):
+        load(tmp_path, head="zero-shot", classes=["cat", "emu", "yak"])
+    with pytest.raises(RayprobeError, match="'cat' and 'dog' have the same tokens"):
+        load(tmp_path, head="zero-shot", classes=CLASSES, templates="a " * 12 + "{}")
+
+
+def test_siglips_prompts_are_in_lower_case(tmp_path):
+    library = save_two_towers(tmp_path, "siglip")
+    model = load(tmp_path, head="zero-shot", classes=["Cat", "DOG"], templates="A Photo of {}")
+    expected = library(["a photo of cat", "a photo of dog"]).logits_per_image
+    torch.testing.assert_close(output(model), expected, atol=1e-4, rtol=1e-4)
+    assert model.class_names == ["Cat", "DOG"]
 
 
 @pytest.mark.parametrize(
@@ -150,3 +175,43 @@ def test_a_classifiers_encoder_gives_what_its_own_head_read(tmp_path):
     expected = plain(**save_processor(tmp_path)).logits
     logits = plain.classifier(output(load(tmp_path, head="linear")))
     torch.testing.assert_close(logits, expected, atol=1e-5, rtol=1e-4)
+
+
+def test_a_masked_autoencoder_reads_all_patches_in_order(tmp_path):
+    decoder = {f"decoder_{key}": value for key, value in TOWER.items()}
+    config = transformers.ViTMAEConfig(**VISION, **decoder, decoder_num_hidden_layers=1)
+    plain = transformers.ViTMAEForPreTraining(config).eval()
+    plain.save_pretrained(tmp_path)
+    torch.save(plain.vit.state_dict(), tmp_path / "encoder.pt")
+    plain.vit.config.mask_ratio = 0.0
+    in_order = torch.arange(4.0)[None]
+    expected = plain.vit(**save_processor(tmp_path), noise=in_order).last_hidden_state[:, 0]
+
+    published = load(tmp_path, head="linear")
+    from_file = load(tmp_path, weights=tmp_path / "encoder.pt", head="linear")
+    trained = [published, from_file, pickle.loads(pickle.dumps(published))]
+    untrained = load(tmp_path, head="linear", pretrained=False)
+    state = torch.get_rng_state()
+    for model in trained:
+        torch.testing.assert_close(output(model), expected, atol=1e-5, rtol=1e-4)
+    assert torch.equal(output(untrained), output(untrained))
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("pools_the_mean", [True, False])
+def test_a_beit_from_pretraining_is_a_backbone(tmp_path, pools_the_mean):
+    config = transformers.BeitConfig(
+        **VISION,
+        vocab_size=8,
+        use_mask_token=True,
+        use_shared_relative_position_bias=True,
+        use_mean_pooling=pools_the_mean,
+    )
+    plain = transformers.BeitForMaskedImageModeling(config).eval()
+    plain.save_pretrained(tmp_path)
+    hidden = plain.beit(**save_processor(tmp_path)).last_hidden_state
+    expected = hidden[:, 0]
+    if pools_the_mean:
+        expected = torch.layer_norm(hidden[:, 1:].mean(1), [16], eps=config.layer_norm_eps)
+    features = output(load(tmp_path, head="linear"))
+    torch.testing.assert_close(features, expected, atol=1e-4, rtol=1e-4)

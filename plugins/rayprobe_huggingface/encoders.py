@@ -24,6 +24,8 @@ def mend_gaps(source: Source, whole: Any, gaps: list[str], needs_text: bool) -> 
     if any(name.startswith("pooler.dense.") for name in gaps):
         whole.pooler = None  # A ViT that was saved as a classifier has none.
         gaps = [name for name in gaps if not name.startswith("pooler.")]
+    # BEiT's pretraining saves no norm for the mean of the patches. A new one only standardises.
+    gaps = [name for name in gaps if not name.startswith("pooler.layernorm.")]
     # This token only stands in for the patches that pretraining hides.
     gaps = [name for name in gaps if not name.endswith("mask_token")]
     source.require_no_gaps(gaps, "image encoder")
@@ -42,10 +44,18 @@ def image_encoder(source: Source, whole: Any) -> nn.Module:
         encoder = whole.vision_model
         projection = getattr(whole, "visual_projection", nn.Identity())
         last = nn.Sequential(projection, UnitLength())
+    if whole.config.model_type == "vit_mae":
+        # Even in eval mode, and with a `mask_ratio` of 0, it would shuffle the patches.
+        encoder.embeddings.random_masking = _all_patches
     # As a layer, the features can be tapped. A hook calls it, so that other taps keep their names.
     encoder.add_module(_FEATURES, last)
     encoder.register_forward_hook(_features)
     return encoder
+
+
+def _all_patches(patches: Tensor, _noise: object = None) -> tuple[Tensor, None, None]:
+    """In place of ViT-MAE's masking. Only its decoder reads the mask and the order."""
+    return patches, None, None
 
 
 def _features(encoder: nn.Module, _inputs: object, output: Any) -> Tensor:

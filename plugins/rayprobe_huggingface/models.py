@@ -164,8 +164,6 @@ def _backbone(request: _Request, head: str | Path, prompts: Prompts | None) -> M
         if prompts is not None:
             kinds.require_zero_shot(source, config)
             tokenizer = tokenizer_of(request.home)
-        if hasattr(config, "mask_ratio"):
-            config.mask_ratio = 0.0  # A masked autoencoder would drop patches at random.
         processor = _processor(request.home)
         if request.is_published:
             whole, gaps = source.module(transformers.AutoModel, config)
