@@ -109,7 +109,7 @@ def test_the_held_out_arrays_are_analysed(read, keys):
         ({"x": PIXELS, "y": LABELS[:3]}, None, "4 inputs, but its labels"),
         ({"x": PIXELS, "y": LABELS / 4}, None, "whole numbers"),
         ({"x": PIXELS, "y": LABELS.astype(object)}, None, "never loaded"),
-        ({"a": PIXELS, "b": LABELS}, None, "it has a, b"),
+        ({"a": PIXELS, "b": PIXELS}, None, "it has a, b"),
     ],
 )
 def test_faulty_arrays_name_the_cause(read, content, shape, message):

@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import nn
 
 from rayprobe import Model, RayprobeError
@@ -47,7 +47,7 @@ def test_class_folders_map_to_the_models_classes(tmp_path):
     assert data.training is None and not data.notes
 
 
-@pytest.mark.parametrize("held_out", ["val", "Test", "valid", "validation"])
+@pytest.mark.parametrize("held_out", ["val", "Test", "valid", "validation", "eval"])
 def test_the_held_out_split_is_analysed(tmp_path, held_out):
     data = folders.read(write(tmp_path, "train/zebra/a.png", f"{held_out}/café/b.png"), MODEL)
     assert labelled(data.analysed) == {f"{held_out}/café/b.png": 2}
@@ -117,7 +117,12 @@ def test_gaps_between_table_and_folder_are_reported(tmp_path):
     (tmp_path / "labels.csv").write_text("file,label\na.png,1\ngone.png,0")
     data = folders.read(tmp_path, MODEL)
     assert labelled(data.analysed) == {"images/a.png": 1, "images/b.png": -1}
-    assert "gone.png" in data.notes[0] and "b.png" in data.notes[1]
+    assert [(one.kind, one.may_flatter) for one in data.doubts] == [
+        ("incomplete", True),
+        ("unlabelled", True),
+    ]
+    assert "gone.png" in data.doubts[0].text and "b.png" in data.doubts[1].text
+    assert not folders.read(tmp_path, MODEL, incomplete=True).doubts[0].may_flatter
 
 
 def test_each_split_may_have_its_table(tmp_path):
@@ -153,6 +158,34 @@ def test_exif_rotation_is_applied(tmp_path):
     exif[0x0112] = 6
     upright = torch.tensor(np.rot90(pixels, -1).copy())[None] / 255
     assert torch.equal(shown(tmp_path, Image.fromarray(pixels), exif=exif), upright)
+
+
+@pytest.mark.parametrize(
+    ("entries", "turned"),
+    [
+        ([(0x0112, 3, 1, b"\6"), (0x011A, 2, 3, b"72")], True),  # The resolution is text.
+        ([(0x010F, 11, 1, b"\0\0\x80?"), (0x0112, 3, 1, b"\6")], True),  # The make is a float.
+        ([(0x0112, 3, 1, b"\6"), (0x8769, 2, 2, b"x")], True),  # A pointer is text.
+        ([(0x0112, 2, 2, b"6")], True),
+        ([(0x0112, 1, 1, b"\6")], True),
+        ([(0x0112, 2, 3, b"up")], False),
+    ],
+)
+def test_a_mistyped_exif_tag_does_no_harm(tmp_path, entries, turned):
+    tags = b"".join(struct.pack("<HHI4s", *entry) for entry in entries)
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(entries)) + tags + bytes(4)
+    image = Image.linear_gradient("L").resize((16, 8))
+    plain = shown(tmp_path, image, "a.jpg")
+    assert torch.equal(shown(tmp_path, image, "a.jpg", exif=exif), plain.rot90(-turned, (1, 2)))
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_applied_once(tmp_path, name, orientation):
+    image = Image.fromarray(np.array([[0, 51, 102], [153, 204, 255]], np.uint8))
+    image.getexif()[0x0112] = orientation
+    upright = torch.tensor(np.asarray(ImageOps.exif_transpose(image)))[None] / 255
+    assert torch.equal(shown(tmp_path, image, name, exif=image.getexif()), upright)
 
 
 def test_pictures_take_the_models_shape(tmp_path):
@@ -229,7 +262,8 @@ def test_rows_for_another_folder_label_nothing_here(tmp_path, folder, text, targ
     (tmp_path / folder / "labels.csv").write_text(text)
     data = folders.read(tmp_path / folder / target, MODEL)
     assert {"0.png": -1} | labelled(data.analysed) == {"0.png": -1, "1.png": 1}
-    assert "0.png' (line 2" in data.notes[0] and data.training is None
+    assert "0.png' (line 2" in str([*data.notes, *data.doubts][0]) and data.training is None
+    assert any(one.kind == "incomplete" for one in data.doubts) == (folder == "cats")
 
 
 def test_each_splits_own_table_keeps_to_its_pictures(tmp_path):
@@ -255,6 +289,11 @@ def test_a_split_column_is_used(tmp_path, held_out, training, target):
     assert folders.read(tmp_path / target, MODEL, split="all").analysed.size == 2
     alone = folders.read(tmp_path / target, MODEL, split="train")
     assert alone.analysed.paths[-1] == training and alone.training is None
+
+
+def test_a_table_called_eval_may_list_the_test_pictures(tmp_path):
+    (write(tmp_path, "test/a.png") / "eval.csv").write_text("file,label\na.png,1")
+    assert labelled(folders.read(tmp_path / "eval.csv", MODEL).analysed) == {"test/a.png": 1}
 
 
 def test_options_name_the_columns_and_the_split(tmp_path):

@@ -9,7 +9,7 @@ from torch import nn
 
 from rayprobe import Model, RayprobeError
 from rayprobe.data.sources import as_data
-from rayprobe_standard.readers import parquet, spool
+from rayprobe_standard.readers import parquet
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
@@ -70,40 +70,44 @@ def test_shards_are_sorted_into_splits(tmp_path, pattern):
 
 @pytest.fixture
 def costs(tmp_path, monkeypatch):
-    """Reads two groups of 100 pictures in some order. Gives the streams begun and the rows kept."""
+    """Reads two groups of 100 pictures in some order. Gives the streams begun and bytes copied."""
     monkeypatch.setattr(picture_store, "_PICTURES_AT_ONCE", 2)
     images = [png(level) for level in range(50, 250)]
     pq.write_table(pa.table({"img": images}), tmp_path / "a.parquet", row_group_size=100)
+    disk = tmp_path / "copies"
+    monkeypatch.setattr(picture_store.tempfile, "TemporaryFile", lambda: disk.open("w+b", 0))
 
     def costs(order):
         split = as_data(tmp_path / "a.parquet", MODEL).analysed
-        stream, keep, streams, kept = pq.ParquetFile.iter_batches, spool.Spool.keep, [], []
+        stream, streams = pq.ParquetFile.iter_batches, []
         monkeypatch.setattr(
             pq.ParquetFile, "iter_batches", lambda *a, **k: streams.append(a) or stream(*a, **k)
         )
-        monkeypatch.setattr(spool.Spool, "keep", lambda *a: kept.extend(a[1]) or keep(*a))
         assert shades(split, order) == [50 + row for row in order]
-        return len(streams), kept
+        return len(streams), disk.stat().st_size
 
     return costs
 
 
-def test_a_few_pictures_are_fetched_once_and_nothing_else_is_copied(costs):
-    assert costs([170, 30, 120, 90, 60] * 4) == (5, [170, 30, 120, 90, 60])
+def test_a_few_pictures_are_fetched_once_and_nothing_is_copied(costs):
+    assert costs([170, 30, 120, 90, 60] * 4) == (5, 0)
 
 
-def test_a_pass_from_front_to_back_copies_next_to_nothing(costs):
-    assert costs(range(200)) == (1, [100])
+def test_a_pass_from_front_to_back_copies_nothing(costs):
+    assert costs(range(200)) == (1, 0)
+
+
+SHUFFLED = [row * 77 % 200 for row in range(200)]
 
 
 def test_a_shuffled_order_does_not_read_a_group_for_every_row(costs):
-    streams, _ = costs([row * 77 % 200 for row in range(200)])
-    assert streams <= 2 * (picture_store._STREAMS_BEFORE_A_COPY + 1)
+    streams, copied = costs(SHUFFLED)
+    assert streams <= 2 * (picture_store._STREAMS_BEFORE_A_COPY + 1) and copied
 
 
 def test_without_room_nothing_is_copied(costs, monkeypatch):
-    monkeypatch.setattr(spool, "MAX_OPTIONAL_BYTES", 0)
-    assert costs([170, 30] * 10) == (20, [])
+    monkeypatch.setattr(picture_store, "MAX_COPIED_BYTES", 0)
+    assert costs(SHUFFLED)[1] == 0
 
 
 def test_a_split_column_and_plain_bytes(tmp_path):
@@ -207,7 +211,7 @@ def test_shards_of_features_are_matched_by_column_name(tmp_path):
     pq.write_table(pa.table({"y": [1, 1], "b": [4, None], "a": [3, 5]}), tmp_path / "train.parquet")
     data = as_data(tmp_path, MODEL)
     assert (data.analysed.read(0).tolist(), data.training.read(0).tolist()) == ([1, 2], [3, 4])
-    assert "train.parquet row 1" in data.notes[0]
+    assert "train.parquet row 1" in data.doubts[0].text
 
 
 @pytest.mark.parametrize(
@@ -268,7 +272,8 @@ def test_a_missing_shard_stops_the_run_unless_it_is_allowed(tmp_path, names, mis
     with pytest.raises(RayprobeError, match=f"lacks shards: {missing}\\. .*:incomplete=true"):
         as_data(shards(tmp_path, *names), MODEL)
     data = as_data(f"{tmp_path}:incomplete=true", MODEL)
-    assert shades(data.analysed) == [100, 101] and missing in data.notes[0]
+    assert shades(data.analysed) == [100, 101] and missing in data.doubts[0].text
+    assert not data.doubts[0].may_flatter
     assert not as_data(tmp_path / f"{names[0]}.parquet", MODEL).notes
 
 
@@ -288,7 +293,7 @@ def test_shards_of_two_uploads_are_refused(tmp_path, stale):
     ("held_out", "training", "options", "note"),
     [
         ("partial-validation", "partial-train", "", "only the first part"),
-        ("default/test", "default/partial-train", "", "only the first part"),
+        ("default/test", "default/partial-train", "", None),
         ("split=val", "train-part0", "", None),
         ("holdout", "train", ":split=holdout", None),
     ],
@@ -297,9 +302,39 @@ def test_a_folder_of_training_shards_is_never_analysed(tmp_path, held_out, train
     shards(tmp_path, f"{held_out}/0000", f"{training}/0000")
     data = as_data(f"{tmp_path}{options}", MODEL)
     assert (shades(data.analysed), shades(data.training)) == ([100], [101])
-    assert note in data.notes[0] if note else not data.notes
+    assert note in data.doubts[0].text and data.doubts[0].may_flatter if note else not data.doubts
 
 
 def test_folders_that_are_joined_are_named(tmp_path):
     data = as_data(shards(tmp_path, "fit/0000", "holdout/0000"), MODEL)
-    assert "fit/, holdout/ are read as one split" in data.notes[0]
+    assert "fit/, holdout/ are read as one split" in data.doubts[0].text
+    assert data.doubts[0].may_flatter and not as_data(f"{tmp_path}:split=all", MODEL).doubts
+
+
+@pytest.mark.parametrize(
+    ("pattern", "held_out", "options"),
+    [
+        ("{}/shard-00000-of-00001", "test", ""),
+        ("{}/shard-00000-of-00001", "eval", ""),
+        ("{}/shard-00000-of-00001", "holdout", ":split=holdout"),
+        ("data/{}-00000-of-00001", "eval", ""),
+        ("data/{}-00000-of-00001", "holdout", ":split=holdout"),
+        ("{}", "eval", ""),
+    ],
+)
+def test_splits_are_kept_apart(tmp_path, pattern, held_out, options):
+    shards(tmp_path, pattern.format(held_out), pattern.format("train"))
+    data = as_data(f"{tmp_path}{options}", MODEL)
+    assert (shades(data.analysed), shades(data.training), data.doubts) == ([100], [101], [])
+
+
+def test_eval_is_not_joined_to_test(tmp_path):
+    shards(tmp_path, "test", "eval")
+    assert shades(as_data(tmp_path, MODEL).analysed) == [100]
+    assert shades(as_data(f"{tmp_path}:split=eval", MODEL).analysed) == [101]
+
+
+def test_a_stem_that_names_no_split_leaves_it_to_the_column(tmp_path):
+    write(tmp_path / "shard-00000-of-00001.parquet", [100, 101], [0, 1], split=["train", "eval"])
+    data = as_data(tmp_path, MODEL)
+    assert (shades(data.analysed), shades(data.training)) == ([101], [100])

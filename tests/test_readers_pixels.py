@@ -29,6 +29,13 @@ def read(tmp_path):
     return read
 
 
+def doubted(data):
+    found = [one for one in data.doubts if one.kind == "white-level"]
+    assert found == list(data.doubts)
+    assert all(one.may_flatter and ":white=" in one.remedy for one in found)
+    return " ".join(one.text for one in found)
+
+
 def first(data):
     return pytest.approx(data.analysed.read(0)[0].numpy(), rel=1e-6, abs=1e-6)
 
@@ -36,26 +43,27 @@ def first(data):
 @pytest.mark.parametrize("name", ["a.npy", "a.png"])
 @pytest.mark.parametrize("bounds", [(0, 1), (0, 255), (-1, 1)])
 @pytest.mark.parametrize(
-    ("white", "kind", "doubted"),
+    ("white", "kind", "guess"),
     [(255, "u1", False), (65535, "u2", False), (255, "u2", True), (4095, "u2", True)],
 )
-def test_pixels_fill_the_models_range(read, name, bounds, white, kind, doubted):
+def test_pixels_fill_the_models_range(read, name, bounds, white, kind, guess):
     data = read(levels(white, kind), name, bounds=bounds)
     assert first(data) == bounds[0] + RAMP * (bounds[1] - bounds[0])
-    told = any(":white=" in note for note in data.notes)
-    assert told == (doubted and white != bounds[1])
+    assert bool(doubted(data)) == (guess and white != bounds[1])
+    assert not read(levels(white, kind), name, f":white={white}", bounds=bounds).doubts
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.png"])
 def test_bytes_of_0_and_1_are_black_and_white_unless_told_otherwise(read, name):
     stored = (RAMP > 0.5).astype(np.uint8)
     data, told = read(stored, name), read(stored, name, ":white=255")
-    assert first(data) == stored and "1 is taken as white" in data.notes[0]
-    assert first(told) == stored / 255 and not told.notes
+    assert first(data) == stored and "1 is taken as white" in doubted(data)
+    assert first(told) == stored / 255 and not told.doubts
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.png"])
-def test_dark_pixels_are_doubted_and_can_be_settled(read, name):
+def test_dark_pixels_are_pointed_out_and_can_be_settled(read, name):
+    assert not doubted(read(levels(15, "u1"), name)) and doubted(read(levels(16000, "u2"), name))
     assert "very dark" in read(levels(15, "u1"), name).notes[0]
     assert first(read(levels(15, "u1"), name, ":white=15")) == RAMP
     assert first(read(levels(15, "u1"), name, bounds=(0, 15))) == RAMP * 15
@@ -71,16 +79,32 @@ def test_dark_pixels_are_doubted_and_can_be_settled(read, name):
         (levels(255, "f4"), (0, 255), RAMP * 255, None),
         (levels(255, "i8"), (-1, 1), RAMP * 2 - 1, "255 is taken as white"),
         (RAMP, (0, 255), RAMP * 255, "stretched"),
-        (RAMP, (-1, 1), RAMP, ":white=1"),
+        (RAMP, (-1, 1), RAMP, None),
         (RAMP > 0.5, (0, 255), (RAMP > 0.5) * 255, None),
-        (levels(255, "u1"), (-math.inf, math.inf), RAMP, "not finite"),
-        (levels(255, "f4"), (0, math.inf), RAMP * 255, ":white=255"),
+        (levels(255, "u1"), (-math.inf, math.inf), RAMP, None),
+        (levels(255, "f4"), (0, math.inf), RAMP * 255, "not scaled"),
     ],
 )
 def test_other_arrays_reach_the_range_or_name_the_doubt(read, stored, bounds, expected, note):
     data = read(stored, "a.npy", bounds=bounds)
     assert first(data) == expected
-    assert note in " ".join(data.notes) if note else not data.notes
+    assert note in doubted(data) if note else not data.doubts
+
+
+@pytest.mark.parametrize("kind", ["u1", "f4"])
+def test_rows_of_bytes_are_doubted_unless_the_bounds_hold_them(tmp_path, kind):
+    np.save(path := tmp_path / "a.npy", np.arange(256).reshape(2, 128).astype(kind))
+    assert doubted(as_data(path, Model(nn.Identity())))
+    assert not as_data(f"{path}:white=255", Model(nn.Identity())).doubts
+    assert not as_data(path, Model(nn.Identity(), bounds=(0, 255))).doubts
+
+
+@pytest.mark.parametrize("shape", [(16, 16), (784,), (1024,)])
+def test_a_square_embedding_is_no_picture(tmp_path, shape):
+    x = np.random.default_rng(0).normal(0, 30, (3, *shape)).astype("f4")
+    np.save(tmp_path / "a.npy", x)
+    data = as_data(tmp_path / "a.npy", Model(nn.Linear(shape[-1], 2)))
+    assert torch.equal(data.analysed.read(0), torch.tensor(x[0])) and not data.doubts
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.png"])

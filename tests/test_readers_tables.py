@@ -27,6 +27,10 @@ def read(tmp_path):
     return read
 
 
+def told(data):
+    return " ".join(map(str, [*data.notes, *data.doubts]))
+
+
 def rows(split):
     return [split.read(i).tolist() for i in range(split.size)]
 
@@ -49,7 +53,7 @@ def test_a_table_as_people_save_it_is_the_clean_table(read, text):
     data = read(text)
     assert rows(data.analysed) == VALUES and data.analysed.labels.tolist() == [1, 0]
     assert data.analysed.feature_names == ["a", "b"]
-    assert data.analysed.fingerprint == clean and not data.notes
+    assert data.analysed.fingerprint == clean and not told(data)
 
 
 @pytest.mark.parametrize("model", [MODEL, SHAPELESS])
@@ -66,9 +70,8 @@ def test_an_identifier_is_no_feature(read, name, model):
     ("text", "options", "labels", "note"),
     [
         ("a,b,result\n1.5,-2,sí\n1234.25,0.125,no", "label=Result", [1, 0], None),
-        ("a,b,result\n1.5,-2,sí\n1234.25,0.125,no", "", None, ":label=NAME"),
-        ("a,label\n1.5,-2\n1234.25,0.125", "label=none", None, None),
-        ("x,y\n1.5,-2\n1234.25,0.125", "", None, ":label=NAME"),
+        ("a,label\n1.5,-2\n1234.25,0.125", "label=none", None, "no labels"),
+        ("x,y\n1.5,-2\n1234.25,0.125", "", None, "No labels"),
         ("a,c,d e,b,y\n1.5,9,9,-2,1\n1234.25,9,9,0.125,0", "drop=c,d e,label=y", [1, 0], None),
         ("b,c,id,y\n-2,9,1.5,1\n0.125,9,1234.25,0", "features=(id,b)", [1, 0], None),
         ("1.5,-2,1\n1234.25,0.125,0", "label=3", [1, 0], None),
@@ -76,7 +79,7 @@ def test_an_identifier_is_no_feature(read, name, model):
         ("400,410,kind\n1.5,-2,1\n1234.25,0.125,0", "label=kind", [1, 0], None),
         ("0,1,2\n1.5,-2,1\n1234.25,0.125,0", "label=2", [1, 0], None),
         ("a,b,y,note\n1.5,-2,1,ok\n1234.25,0.125,0,", "", [1, 0], "'note'"),
-        ("a,b,y\n1.5,-2,1\n1234.25,0.125,\n", "", [1, -1], "1 of 2 rows"),
+        ("a,b,y\n1.5,-2,1\n1234.25,0.125,\n", "", [1, -1], "1 of 2 inputs"),
         ("a,b,y\n1.5,-2,1\n1234.25,0.125,0\n1235.75,-1.875,Total", "", [1, 0], "totals"),
         ("day,a,b,y\n05.01.2024,1.5,-2,1\n6.1.24,1234.25,0.125,0", "", [1, 0], "'day'"),
         ("date,b,y\n1.5,-2,１\n1234.25,0.125,0", "", [1, 0], "may be dates"),
@@ -87,7 +90,7 @@ def test_columns_get_their_roles(read, text, options, labels, note):
     data = read(text, options)
     found = data.analysed.labels
     assert rows(data.analysed) == VALUES and (None if found is None else found.tolist()) == labels
-    assert note in " ".join(data.notes) if note else not data.notes
+    assert note in told(data) if note else not told(data)
 
 
 def test_ambiguous_numbers_are_never_guessed_silently(read):
@@ -98,7 +101,8 @@ def test_ambiguous_numbers_are_never_guessed_silently(read):
     assert rows(read(text, "decimal=point").analysed) == [pytest.approx([1.234, 5])]
     assert rows(read(text.replace(";", ",")).analysed) == [pytest.approx([1.234, 5])]
     settled = read(text + "7;0,5;1")
-    assert rows(settled.analysed) == [[1234, 5], [7, 0.5]] and "read as 1234" in settled.notes[0]
+    assert rows(settled.analysed) == [[1234, 5], [7, 0.5]] and ":decimal=comma" in told(settled)
+    assert not read(text + "7;0,5;1", "decimal=comma").doubts
 
 
 @pytest.mark.parametrize(
@@ -120,7 +124,7 @@ def test_ambiguous_numbers_are_never_guessed_silently(read):
         ("a,b,y\n12%,2,0", "", "'12%' in column 'a'"),
         ("a,b,y\n1_0,2,0\n1,2,0", "", "'1_0'"),
         ("a,b,y\n1,,0", "", "no values: 'b'"),
-        ("a,b,result\n1,2,0", "", "3 features .* takes 2.*:drop=.*:label=NAME"),
+        ("a,b,c,y\n1,2,3,0", "", "3 features .* takes 2.*:drop="),
         ("a,sex,y\n1,m,0", "", "1 features .* do not hold numbers.*'sex'"),
         ("a,class,label\n1,2,0", "", "Several columns"),
         ("a,b,result\n1,2,0", "label=reslt", "Did you mean 'result'"),
@@ -137,7 +141,7 @@ def test_a_faulty_table_names_the_cause(read, text, options, message):
 @pytest.mark.parametrize("cell", ["", "NA", "n/a", "NaN", "inf", "1e99"])
 def test_a_row_without_a_value_fails_alone(read, cell):
     data = read(f"a,b,y\n1,2,0\n\n3,{cell},1\n")
-    assert data.analysed.read(0).tolist() == [1, 2] and "t.csv line 4" in data.notes[0]
+    assert data.analysed.read(0).tolist() == [1, 2] and "t.csv line 4" in data.doubts[0].text
     assert list(data.analysed.paths) == ["t.csv line 2", "t.csv line 4"]
     with pytest.raises(RayprobeError, match="no finite value for 'b'"):
         data.analysed.read(1)
@@ -154,8 +158,8 @@ def test_the_split_column_is_used(read):
 
 def test_counters_and_totals_under_other_names_are_pointed_out(read, monkeypatch):
     monkeypatch.setattr(feature_csv, "CELLS_AT_ONCE", 6)
-    assert "count the rows: 'no.'" in read("no.,b,y\n1,5,0\n2,3,0\n3,9,0\n4,1,0").notes[0]
-    assert "line 5, is the sum" in read("a,b,y\n1,5,0\n7,3,0\n3,9,0\n11,17,0").notes[0]
+    assert "rows: 'no.'" in told(read("no.,b,y\n1,5,0\n2,3,0\n3,9,0\n4,1,0"))
+    assert "line 5, is the sum" in told(read("a,b,y\n1,5,0\n7,3,0\n3,9,0\n11,17,0"))
 
 
 def test_a_class_called_total_is_no_row_of_totals(read):
@@ -208,7 +212,8 @@ def test_names_that_end_in_id_are_features_and_codes_are_pointed_out(read):
     lines = [f"{row % 7},{row * 17 % 41},0" for row in range(40)]
     data = read("\n".join(["lipid,ticketid,y", *lines]))
     assert data.analysed.feature_names == ["lipid", "ticketid"]
-    assert len(data.notes) == 1 and "do not repeat: 'ticketid'." in data.notes[0]
+    assert len(data.doubts) == 1 and "identify rows: 'ticketid'." in told(data)
+    assert not read("\n".join(["lipid,ticketid,y", *lines]), "features=lipid,ticketid").doubts
 
 
 SPECTRA = "3,1,4,1,5\n9,2,6,5,3\n5,8,9,7,9\n3,2,3,8,4\n"
@@ -229,7 +234,8 @@ SPECTRA = "3,1,4,1,5\n9,2,6,5,3\n5,8,9,7,9\n3,2,3,8,4\n"
 def test_a_header_of_numbers_is_never_an_input_in_silence(read, top, options, size, note):
     data = read(f"{top}\n{SPECTRA}", f"label=none{options}", SHAPELESS)
     assert data.analysed.size == size and rows(data.analysed)[-1] == [3, 2, 3, 8, 4]
-    assert note in data.notes[0] if note else not data.notes
+    assert note in told(data) if note else not data.notes
+    assert any(one.kind == "header" for one in data.doubts) == (note == ":header=false")
 
 
 @pytest.mark.parametrize(
@@ -287,3 +293,65 @@ def test_an_archive_of_several_tables_names_them(tmp_path):
         archive.writestr("test.csv", "a,b\n1,2")
     with pytest.raises(RayprobeError, match=r"test.csv.*Unpack it"):
         as_data(tmp_path / "t.csv.zip", MODEL)
+
+
+def test_the_finders_entries_in_an_archive_are_passed_over(tmp_path):
+    with zipfile.ZipFile(tmp_path / "t.csv.zip", "w") as archive:
+        archive.writestr("t.csv", "a,b,y\n1,2,0")
+        archive.writestr("__MACOSX/._t.csv", "")
+    assert rows(as_data(tmp_path / "t.csv.zip", MODEL).analysed) == [[1, 2]]
+
+
+@pytest.fixture(params=["csv", "parquet"])
+def saved(request, tmp_path):
+    def saved(columns, model, options=""):
+        if request.param == "parquet":
+            pytest.importorskip("pyarrow")
+        path = tmp_path / f"t.{request.param}"
+        getattr(pd.DataFrame(columns), f"to_{request.param}")(path, index=False)
+        return as_data(f"{path}{options}", model)
+
+    return saved
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "is_date"),
+    [
+        ("date", [45292, 45301], True),
+        ("OrderDate", [45292.5, None], True),
+        ("Date of birth", [18264, 32000], True),
+        ("created_at", [45292.25, 45301.75], True),
+        ("salary", [45292, 45301], False),
+        ("time", [45292, 45301], False),
+        ("candidate", [45292, 45301], False),
+        ("day", [3, 28], False),
+    ],
+)
+def test_serial_dates_are_told_by_name_and_values(saved, name, values, is_date):
+    columns = {name: values, "a": [0.5, 1.5], "label": [0, 1]}
+    data = saved(columns, SHAPELESS)
+    assert data.analysed.feature_names == (["a"] if is_date else [name, "a"])
+    assert ("serial dates" in told(data)) == is_date and not data.doubts
+    assert saved(columns, SHAPELESS, f":features={name},a").analysed.read(0)[0] == values[0]
+
+
+NAMED = Model(nn.Linear(2, 2), feature_names=["smoker", "Size"])
+COLUMNS = {"size": [0.5, 1.5], "weight": [7.5, 8.5], "smoker": [1, 0]}
+
+
+def test_the_models_names_choose_the_features_of_both_splits(saved):
+    data = saved({**COLUMNS, "split": ["test", "train"]}, NAMED)
+    assert (rows(data.analysed), rows(data.training)) == ([[1, 0.5]], [[0, 1.5]])
+    assert data.analysed.feature_names == data.training.feature_names == ["smoker", "Size"]
+    assert not data.doubts
+    assert saved(COLUMNS, NAMED, ":features=weight,smoker").analysed.read(0).tolist() == [7.5, 1]
+    with pytest.raises(RayprobeError, match="but 'outcome' could"):
+        saved({**COLUMNS, "outcome": [0, 1]}, NAMED)
+    with pytest.raises(RayprobeError, match="the model takes: 'smoker', 'Size'"):
+        saved({"weight": [7.5], "label": [0]}, NAMED)
+
+
+def test_the_models_names_may_be_numbers_and_a_table_may_have_none(read):
+    spectral = Model(nn.Linear(2, 2), feature_names=["410", "400"])
+    assert rows(read("400,410\n1.5,2.5", model=spectral).analysed) == [[2.5, 1.5]]
+    assert rows(read("1.5,2.5", model=NAMED).analysed) == [[1.5, 2.5]]

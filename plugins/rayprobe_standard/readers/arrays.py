@@ -14,9 +14,10 @@ from torch import Tensor, nn
 
 from rayprobe import Data, Model, RayprobeError, Split, digest
 from rayprobe_standard.readers import pictures, pixels
-from rayprobe_standard.readers.classes import NO_LABEL, class_indices
+from rayprobe_standard.readers.classes import class_indices
 from rayprobe_standard.readers.files import stamp
 from rayprobe_standard.readers.own_classes import with_own_classes
+from rayprobe_standard.readers.reading import Reading
 from rayprobe_standard.readers.splits import gathered
 
 Array = NDArray[Any]
@@ -25,6 +26,9 @@ MAX_BYTES = 2 * 2**30
 _PICTURE_CHANNELS = (1, 3, 4)
 # Standardised pixels stay well below this, and pixels on a scale to 255 go well above it.
 _LARGEST_STANDARDISED = 16
+# A row may be a picture if it has the 8 × 8 values of scikit-learn's digits, and some near white.
+_LEAST_PIXELS = 64
+_NEAR_WHITE = 250
 
 
 @dataclass(frozen=True)
@@ -81,41 +85,46 @@ class Stored:
     def title(self) -> str:
         return f"{self.key!r} in {self.file.name}" if self.key else self.file.name
 
+    def place(self, row: int) -> str:
+        return f"row {row} of {self.title}"
 
-def array_data(
-    parts: Sequence[Stored], model: Model, white: float | None, notes: list[str]
-) -> Data:
+
+def array_data(parts: Sequence[Stored], model: Model, reading: Reading) -> Data:
     """Makes data of the split to analyse, and then the one for probes if there is one."""
-    for part in parts:
-        _require_inputs(part)
-    texts_by_part = [_label_texts(part) for part in parts]
-    model = with_own_classes(model, filter(None, texts_by_part), notes)
+    texts_by_part = [_checked_labels(part) for part in parts]
+    model = with_own_classes(model, texts_by_part, reading)
     splits = []
     for part, texts in zip(parts, texts_by_part, strict=True):
-        items = array_reader(part.x, _holds_images(part.x, model), model, part.title, white, notes)
-        labels = None if texts is None else _labels(texts, part, model, notes)
+        items = array_reader(part.x, _holds_images(part.x, model), model, part.title, reading)
+        labels = class_indices(texts, model, part.file, part.place)
         stored = digest(part.file.name, part.key, part.x.shape, stamp(part.file), labels)
         splits.append(Split(len(part.x), items, items.fingerprint(stored), labels))
-    return gathered(splits, model, notes)
+    return gathered(splits, model, reading)
 
 
-def _require_inputs(part: Stored) -> None:
+def _checked_labels(part: Stored) -> list[str | None]:
     x = part.x
     if x.dtype.kind not in "biuf" or x.ndim < 2 or x.size == 0:
         raise RayprobeError(
             f"{part.title} has shape {x.shape} and type {x.dtype}. Inputs must be real numbers, "
             "with one input at each index of the first axis."
         )
+    if part.y is None:
+        return []
+    texts = as_labels(part.y, len(x))
+    if texts is None:
+        raise RayprobeError(
+            f"{part.title} has {len(x):,} inputs, but its labels have shape {part.y.shape} and "
+            f"type {part.y.dtype}. Give whole numbers, class names or one-hot rows, one per input."
+        )
+    return texts
 
 
-def array_reader(
-    x: Array, images: bool, model: Model, title: str, white: float | None, notes: list[str]
-) -> _Items:
-    pixels.check_white(white)
-    items = (_images if images else _plain)(x, model, title, white, notes)
+def array_reader(x: Array, images: bool, model: Model, title: str, reading: Reading) -> _Items:
+    items = (_images if images else _plain)(x, model, title, reading)
     prepared = model.prepare_image if items.as_picture else model.prepare_array
     if items.white is not None and prepared is None:
-        pixels.note_model_range(model, notes)
+        pixels.note_model_range(model, reading)
     return items
 
 
@@ -132,25 +141,42 @@ def _holds_images(x: Array, model: Model) -> bool:
     return x.dtype == np.uint8 or any(isinstance(layer, nn.Conv2d) for layer in layers)
 
 
-def _plain(x: Array, model: Model, title: str, white: float | None, notes: list[str]) -> _Items:
+def _plain(x: Array, model: Model, title: str, reading: Reading) -> _Items:
     shape = model.input_shape
     if shape is not None and model.prepare_array is None:
         if [n for n in x.shape[1:] if n > 1] != [n for n in shape if n > 1]:
             raise _misfit(x, model, title)
         x = x.reshape(len(x), *shape)
-    if white is None and x.dtype == np.uint8 and pixels.extremes(model) != (0, 255):
-        notes.append(
-            f"{title} is not read as images, so its bytes are not divided by 255. If they are "
-            "pixels, add :white=255 to the path."
-        )
-    return _Items(x, model, white)
+    if reading.white is None and _may_be_pixels(x, model):
+        reading.doubt_white(f"{title} holds bytes that may be pixels, and they are not scaled.")
+    return _Items(x, model, reading.white)
 
 
-def _images(x: Array, model: Model, title: str, white: float | None, notes: list[str]) -> _Items:
+def _may_be_pixels(x: Array, model: Model) -> bool:
+    """Whether values that are not read as images are bytes, for which the bounds do not vouch."""
+    sample = _sample(x)
+    highest = pixels.extremes(model)[1]
+    if not _are_bytes(sample) or sample.max() <= highest < math.inf:
+        return False
+    if x.dtype == np.uint8 and sample.max() > highest:
+        return True
+    return bool(x[0].size >= _LEAST_PIXELS and sample.max() >= _NEAR_WHITE)
+
+
+def _sample(x: Array) -> Array:
+    sample = np.asarray(x[:: pixels.spread(len(x)).step], np.float32)
+    finite = sample[np.isfinite(sample)]
+    return finite if finite.size else np.zeros(1, np.float32)
+
+
+def _are_bytes(sample: Array) -> bool:
+    return bool(sample.min() >= 0 and sample.max() <= 255 and (sample == sample.round()).all())
+
+
+def _images(x: Array, model: Model, title: str, reading: Reading) -> _Items:
     images = _channels_first(x, model, title)
-    sample = np.asarray(images[:: pixels.spread(len(x)).step], np.float32)
-    sample = sample[np.isfinite(sample)] if np.isfinite(sample).any() else np.zeros(1, np.float32)
-    white = white or _white(sample, x.dtype, model, title, notes)
+    sample = _sample(images)
+    white = reading.white or _white(sample, x.dtype, model, title, reading)
     if model.prepare_array is not None or model.input_shape in (None, images.shape[1:]):
         return _Items(images, model, white)
     assert model.input_shape is not None
@@ -158,7 +184,7 @@ def _images(x: Array, model: Model, title: str, white: float | None, notes: list
         white = 255
     if not (white or _in_unit_range(sample)) or model.input_shape[0] not in (1, 3):
         raise _misfit(x, model, title)
-    notes.append(f"The images of {title} are converted to the model's shape, {model.input_shape}.")
+    reading.note(f"The images of {title} are converted to the model's shape, {model.input_shape}.")
     return _Items(images, model, white, as_picture=True)
 
 
@@ -172,9 +198,9 @@ def _channels_first(x: Array, model: Model, title: str) -> Array:
         return x[:, None]
     if x.ndim != 4:
         raise _misfit(x, model, title)
-    readings = [x, np.moveaxis(x, 3, 1)]
-    fitting = [reading for reading in readings if reading.shape[1:] == shape]
-    fitting = fitting or [reading for reading in readings if reading.shape[1] in _PICTURE_CHANNELS]
+    layouts = [x, np.moveaxis(x, 3, 1)]
+    fitting = [layout for layout in layouts if layout.shape[1:] == shape]
+    fitting = fitting or [layout for layout in layouts if layout.shape[1] in _PICTURE_CHANNELS]
     if len(fitting) == 1:
         return fitting[0]
     if not fitting and shape is not None:
@@ -192,20 +218,15 @@ def _in_unit_range(sample: Array) -> bool:
 
 
 def _white(
-    sample: Array, stored: np.dtype[Any], model: Model, title: str, notes: list[str]
+    sample: Array, stored: np.dtype[Any], model: Model, title: str, reading: Reading
 ) -> float | None:
-    """The value that stands for white, or None if the values are to be used as they are.
-
-    Values within the model's bounds are used as they are, unless they stay within [0, 1] and the
-    bounds run from 0 to more than 16. Outside the bounds, whole numbers from 0 to 255 are bytes,
-    numbers up to 16 are standardised pixels, and larger ones are refused.
-    """
+    """The value that stands for white, or None if the values are to be used as they are."""
     low = float(sample.min())
     high = float(sample.max())
     if stored.kind == "b":
         return 1
     if stored.kind == "u" and stored.itemsize <= 2:
-        return pixels.choose_white(high, 256**stored.itemsize - 1, model, title, notes)
+        return pixels.choose_white(high, 256**stored.itemsize - 1, model, title, reading)
     # A model's own preparation takes pixels from 0 to 1, whatever it makes of them.
     lowest, highest = (0, 1) if model.prepare_array else pixels.extremes(model)
     if _in_unit_range(sample):
@@ -213,24 +234,18 @@ def _white(
             return None
         found = f"{title} has values from 0 to 1, and the model takes {lowest:g} to {highest:g}."
         if lowest == 0 and highest > _LARGEST_STANDARDISED:
-            notes.append(f"{found} They are stretched to that range.")
+            reading.doubt_white(f"{found} They are stretched to that range.")
             return 1
-        notes.append(f"{found} They are used as they are. To stretch them, add :white=1.")
+        reading.note(f"{found} They are used as they are. To stretch them, add :white=1.")
         return None
-    whole_bytes = low >= 0 and high <= 255 and (sample == sample.round()).all()
+    whole_bytes = _are_bytes(sample)
     lowest, highest = pixels.extremes(model)
     if lowest <= low and high <= highest and not (whole_bytes and model.prepare_array):
         if whole_bytes and not pixels.has_finite_range(model):
-            notes.append(
-                f"{title} holds whole numbers up to {high:g}, which are used as they are. If the "
-                "model takes pixels from 0 to 1, add :white=255 to the path."
-            )
+            reading.doubt_white(f"{title} holds whole numbers up to {high:g}. They are not scaled.")
         return None
     if whole_bytes:
-        notes.append(
-            f"{title} holds whole numbers up to {high:g}, so 255 is taken as white. To state the "
-            "value of white, add :white=VALUE to the path."
-        )
+        reading.doubt_white(f"{title} holds whole numbers up to {high:g}. 255 is taken as white.")
         return 255
     found = (
         f"{title} has values from {low:.3g} to {high:.3g}, outside the model's "
@@ -241,7 +256,7 @@ def _white(
             f"{found}, so its scale is ambiguous. Add :white=VALUE to the path to state the value "
             "of white, or state the model's bounds."
         )
-    notes.append(f"{found}. They are used as they are: check that they are not normalised twice.")
+    reading.doubt_white(f"{found}. They are used as they are, and may be normalised twice.")
     return None
 
 
@@ -252,40 +267,18 @@ def _misfit(x: Array, model: Model, title: str) -> RayprobeError:
     )
 
 
-def _label_texts(part: Stored) -> list[str | None] | None:
-    """The labels as a table would have them."""
-    if part.y is None:
-        return None
-    y = part.y
-    count = len(part.x)
-    title = part.title
+def as_labels(y: Array, count: int) -> list[str | None] | None:
+    """The labels as a table would have them, or None unless `y` labels `count` inputs."""
+    is_numeric = y.dtype.kind in "biuf"
     if y.shape in ((count, 1), (1, count)):
         y = y.reshape(count)
-    elif (
-        y.ndim == 2
-        and y.dtype.kind in "biuf"
-        and np.isin(y, (0, 1)).all()
-        and (y.sum(1) == 1).all()
-    ):
+    elif y.ndim == 2 and is_numeric and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
         y = y.argmax(1)
     if y.shape != (count,):
-        raise RayprobeError(
-            f"{title} has {count:,} inputs, but its labels have shape {y.shape}. Give one class, "
-            "or one one-hot row, per input."
-        )
+        return None
     if y.dtype.kind in "US":
         names = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in y.tolist()]
-    elif y.dtype.kind in "biuf" and (np.isnan(y) | (np.isfinite(y) & (y == np.rint(y)))).all():
-        names = ["" if math.isnan(value) else str(int(value)) for value in y.tolist()]
-    else:
-        raise RayprobeError(f"The labels of {title} must be whole numbers or class names.")
-    return [name or None for name in names]
-
-
-def _labels(texts: Sequence[str | None], part: Stored, model: Model, notes: list[str]) -> Tensor:
-    labels = class_indices(texts, model, part.file, lambda row: f"row {row} of {part.title}")
-    if unlabelled := int((labels == NO_LABEL).sum()):
-        notes.append(
-            f"{unlabelled:,} inputs of {part.title} have no label: it is -1, NaN or empty."
-        )
-    return labels
+        return [name or None for name in names]
+    if is_numeric and (np.isnan(y) | (np.isfinite(y) & (y == np.rint(y)))).all():
+        return [None if math.isnan(value) else str(int(value)) for value in y.tolist()]
+    return None

@@ -16,6 +16,7 @@ from rayprobe_standard.readers.classes import listed_class_indices
 from rayprobe_standard.readers.files import cifar_files, stamp
 from rayprobe_standard.readers.own_classes import with_own_classes
 from rayprobe_standard.readers.places import Places
+from rayprobe_standard.readers.reading import Reading
 from rayprobe_standard.readers.splits import gathered
 
 _SHAPE = (3, 32, 32)
@@ -58,7 +59,7 @@ def read(path: Path, model: Model, *, label: str = "fine") -> Data | None:
     found = cifar_files(path)
     if not found:
         return None
-    files = [file for file in found if file.suffix.lower() == ".bin"]
+    files = [file.absolute() for file in found if file.suffix.lower() == ".bin"]
     if not files:
         raise RayprobeError(
             f"{path} is CIFAR's Python version. That is pickled, and is never loaded, because a "
@@ -68,69 +69,48 @@ def read(path: Path, model: Model, *, label: str = "fine") -> Data | None:
     if label not in (["fine"] if ten else _CIFAR_100):
         raise RayprobeError(f"{path} has no label {label!r}. CIFAR-100 has 'fine' and 'coarse'.")
     pictures.require_picture_model(model, path)
-    notes: list[str] = []
+    reading = Reading()
     if model.prepare_image is None:
-        pixels.note_model_range(model, notes)
+        pixels.note_model_range(model, reading)
     held_out = [file for file in files if file.name.lower().startswith("test")]
     parts = filter(None, [held_out, [file for file in files if file not in held_out]])
     kind = _CIFAR_10 if ten else _CIFAR_100[label]
-    names = _class_names(files[0].with_name(kind.names_file))
-    model = with_own_classes(model, [names], notes)
-    splits = [_split(part, kind, names, model, notes) for part in parts]
-    return gathered(splits, model, notes)
-
-
-@dataclass(frozen=True)
-class _Records:
-    files: list[Path]
-    starts: list[int]
-    kind: _Kind
-    model: Model
-
-    def _locate(self, index: int) -> tuple[Path, int]:
-        batch = bisect_right(self.starts, index) - 1
-        return self.files[batch], index - self.starts[batch]
-
-    def place(self, index: int) -> str:
-        file, row = self._locate(index)
-        return f"{file.name} row {row}"
-
-    def __call__(self, index: int) -> Tensor:
-        file, row = self._locate(index)
-        with file.open("rb") as stream:
-            stream.seek(row * self.kind.record + self.kind.label_bytes)
-            content = stream.read(_PIXELS)
-        if len(content) < _PIXELS:
-            raise RayprobeError(f"{file} has been cut short.")
-        colours = np.frombuffer(content, np.uint8).reshape(_SHAPE)
-        return pictures.to_input(Image.fromarray(colours.transpose(1, 2, 0)), self.model)
-
-
-def _class_names(listing: Path) -> list[str]:
-    if not listing.exists():
-        return []
+    listing = files[0].with_name(kind.names_file)
     try:
-        return listing.read_text(encoding="utf-8-sig").split()
+        names = listing.read_text(encoding="utf-8-sig").split() if listing.exists() else []
+        model = with_own_classes(model, [names], reading)
+        splits = [_split(part, kind, names, model, reading) for part in parts]
     except (OSError, UnicodeDecodeError) as error:
-        raise RayprobeError(f"Cannot read the class names in {listing}: {error}.") from error
+        raise RayprobeError(f"Cannot read the batches or names of {path}: {error}.") from error
+    return gathered(splits, model, reading)
 
 
 def _split(
-    files: list[Path], kind: _Kind, names: list[str], model: Model, notes: list[str]
+    files: list[Path], kind: _Kind, names: list[str], model: Model, reading: Reading
 ) -> Split:
-    try:
-        batches = [_labels(file, kind) for file in files]
-    except OSError as error:
-        raise RayprobeError(
-            f"Cannot read the CIFAR files in {files[0].parent}: {error}."
-        ) from error
+    batches = [_labels(file, kind) for file in files]
     numbers = [str(number) for batch in batches for number in batch]
-    labels = listed_class_indices(numbers, names, model, files[0].absolute().parent, notes)
+    labels = listed_class_indices(numbers, names, model, files[0].parent, reading)
     starts = [0, *accumulate(map(len, batches))]
-    records = _Records([file.absolute() for file in files], starts, kind, model)
+
+    def locate(index: int) -> tuple[Path, int]:
+        batch = bisect_right(starts, index) - 1
+        return files[batch], index - starts[batch]
+
+    def place(index: int) -> str:
+        file, row = locate(index)
+        return f"{file.name} row {row}"
+
+    def picture(index: int) -> Tensor:
+        file, row = locate(index)
+        colours = np.fromfile(file, np.uint8, _PIXELS, offset=row * kind.record + kind.label_bytes)
+        if len(colours) < _PIXELS:
+            raise RayprobeError(f"{file} has been cut short.")
+        return pictures.to_input(Image.fromarray(colours.reshape(_SHAPE).transpose(1, 2, 0)), model)
+
     stamps = [(file.name, stamp(file)) for file in files]
     fingerprint = pixels.fingerprint(digest(stamps, labels), model)
-    return Split(len(labels), records, fingerprint, labels, Places(len(labels), records.place))
+    return Split(len(numbers), picture, fingerprint, labels, Places(range(len(numbers)), place))
 
 
 def _labels(file: Path, kind: _Kind) -> list[int]:
@@ -140,12 +120,7 @@ def _labels(file: Path, kind: _Kind) -> list[int]:
             f"{file} is truncated or damaged: it has {size:,} bytes, and each picture with its "
             f"label takes {kind.record:,}."
         )
-    labels: list[int] = []
-    with file.open("rb") as stream:
-        while records := stream.read(1000 * kind.record):
-            labels += records[kind.label_at :: kind.record]
-            if max(labels[-1000:]) >= kind.classes:
-                raise RayprobeError(
-                    f"{file} is no batch of CIFAR: it has labels above {kind.classes - 1}."
-                )
+    labels: list[int] = np.memmap(file, np.uint8, "r")[kind.label_at :: kind.record].tolist()
+    if max(labels) >= kind.classes:
+        raise RayprobeError(f"{file} is no batch of CIFAR: it has labels above {kind.classes - 1}.")
     return labels

@@ -13,12 +13,13 @@ from torch import Tensor
 
 from rayprobe import Model, RayprobeError
 from rayprobe.zoo import folded
+from rayprobe_standard.readers.reading import Reading
 
 NO_LABEL = -1
 # Spreadsheets and pandas write 3.0 in a column of integers that has gaps, and NumPy 3.0e+00.
 _INDEX = re.compile(r"(-1|[0-9]{1,9})(?:[.,]0+)?")
 _EXPONENT = re.compile(r"-?[0-9](\.[0-9]+)?e\+?0?[0-8]", re.IGNORECASE)
-_TRUTH = {"false": 0, "true": 1}
+TRUTH = {"false": 0, "true": 1}
 # Lists of the same classes differ in a few spellings, such as ImageNet's two cranes.
 _AGREEMENT = 0.9
 
@@ -43,8 +44,8 @@ def class_indices(
     model: Model,
     source: Path,
     place: Callable[[int], str] | None = None,
-) -> Tensor:
-    """The class of each label: by alias, else by class name, else as an index.
+) -> Tensor | None:
+    """The class of each label: by alias, else by name, else as an index. None if all are empty.
 
     `place` says where in the data the label at some position stands.
     """
@@ -54,7 +55,7 @@ def class_indices(
         first = next(iter(unmatched))
         where = "" if place is None else f" {first!r} first occurs at {place(labels.index(first))}."
         raise RayprobeError(_ask_for_map(unmatched, list(model.class_names or ()), source, where))
-    return torch.tensor([NO_LABEL if x is None else found[x][0] for x in labels], dtype=torch.long)
+    return _as_tensor([NO_LABEL if x is None else found[x][0] for x in labels])
 
 
 def listed_class_indices(
@@ -62,9 +63,9 @@ def listed_class_indices(
     listed: Sequence[str],
     model: Model,
     source: Path,
-    notes: list[str],
+    reading: Reading,
     place: Callable[[int], str] | None = None,
-) -> Tensor:
+) -> Tensor | None:
     """The class of each label, for data that numbers its classes and may list their names.
 
     The listed names decide. Where they do not single out a class each, the data's numbers are
@@ -84,7 +85,7 @@ def listed_class_indices(
     if not distinct and _has_same_order(found, model):
         doubtful = [name for i, name in enumerate(listed) if i not in found[i]]
         if doubtful := [name for name in doubtful if name not in model.class_aliases]:
-            notes.append(
+            reading.note(
                 f"The model does not know these classes of {source.name} by name, so their numbers "
                 f"are taken as its class indices: {some(list(map(repr, doubtful)))}."
             )
@@ -93,17 +94,11 @@ def listed_class_indices(
     if unmatched := {listed[i]: found[i] for i in numbers if len(found[i]) != 1}:
         raise RayprobeError(_ask_for_map(unmatched, list(model.class_names or ()), source))
     classes: dict[str | None, int] = {str(number): found[number][0] for number in numbers}
-    return torch.tensor([classes.get(label, NO_LABEL) for label in labels], dtype=torch.long)
+    return _as_tensor([classes.get(label, NO_LABEL) for label in labels])
 
 
-def note_unlabelled(labels: Tensor, title: str, notes: list[str]) -> Tensor | None:
-    """Notes how many rows have no label. Returns the labels, or None if no row has one."""
-    missing = int((labels == NO_LABEL).sum())
-    if missing:
-        notes.append(
-            f"{missing:,} of {len(labels):,} rows of {title} have no label: it is -1 or empty."
-        )
-    return labels if missing < len(labels) else None
+def _as_tensor(classes: list[int]) -> Tensor | None:
+    return torch.tensor(classes) if any(one != NO_LABEL for one in classes) else None
 
 
 def _has_same_order(found: Sequence[Sequence[int]], model: Model) -> bool:
@@ -139,8 +134,8 @@ def _matcher(model: Model) -> Callable[[str], list[int]]:
         for key in keys:
             if found := named.get(folded(key)):
                 return [index for index in found if names[index] == key] or found
-        if not names and folded(label) in _TRUTH:
-            return [_TRUTH[folded(label)]]
+        if not names and folded(label) in TRUTH:
+            return [TRUTH[folded(label)]]
         return [number] if number is not None and takes_indices else []
 
     return candidates

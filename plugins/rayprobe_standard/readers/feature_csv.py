@@ -1,7 +1,7 @@
 """Reads a table in a text file, with one input in each row."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -10,11 +10,12 @@ import numpy as np
 from rayprobe import Data, Model, RayprobeError
 from rayprobe.zoo import folded
 from rayprobe_standard.readers import columns, numbers
-from rayprobe_standard.readers.columns import AUTO, Columns, Name, Names
-from rayprobe_standard.readers.features import CELLS_AT_ONCE, Block, Table, table_data
+from rayprobe_standard.readers.columns import Columns
+from rayprobe_standard.readers.features import CELLS_AT_ONCE, ROWS_JUDGED, Block, Table, table_data
 from rayprobe_standard.readers.headers import column_names, find_header
 from rayprobe_standard.readers.label_table import lists_pictures
 from rayprobe_standard.readers.numbers import Mark, looks_numeric
+from rayprobe_standard.readers.reading import AUTO, Name, Names, Reading
 from rayprobe_standard.readers.sheets import Line, Sheet, is_table, open_sheet, refuse_workbook
 
 _TOTALS = ("total", "totals", "grand total", "sum")
@@ -37,15 +38,17 @@ def read(
     if not (is_table(path.name) and path.is_file()):
         return None
     sheet = open_sheet(path)
-    notes = list[str]()
+    reading = Reading(label, split, white, drop, features)
     if drop == features == () and lists_pictures(sheet, model, label):
         return None
     named = [name for option in (label or (), drop, features) for name in columns.listed(option)]
+    if header is None and model.feature_names and {*model.feature_names} <= {*sheet.head[0].cells}:
+        header = True  # Even if the names are numbers.
     top = None
     if header is None:
-        top = find_header(sheet, named, notes)
+        top = find_header(sheet, named, reading)
     elif header:
-        top = find_header(sheet, named, []) or sheet.head[0]
+        top = find_header(sheet, named, Reading()) or sheet.head[0]
     body = [line for line in sheet.head if top is None or line.number > top.number]
     if not body:
         raise RayprobeError(f"{path} has a header but no rows of data.")
@@ -63,23 +66,25 @@ def read(
         )
     # Whoever gives the label's column by its number knows that there is no header.
     if top is None and header is None and label in (AUTO, None):
-        notes.append(
+        reading.note(
             f"{path.name} has no header, so its columns are called 1 to {len(names)}. If line "
             f"{body[0].number} names them, add :header=true to the path."
         )
-    rows = _Rows(sheet, names, top.number if top else 0, notes)
-    by_column = zip(*(sheet.fitted(line, len(names), 0) for line in body), strict=True)
+    rows = _Rows(sheet, names, top.number if top else 0, reading)
+    by_column = list(zip(*(sheet.fitted(line, len(names), 0) for line in body), strict=True))
     text = {i for i, cells in enumerate(by_column) if _is_text(cells)}
-    chosen = columns.assign(names, text, label, drop, features, path.name, notes)
+    if top is None:  # There are no names to match.
+        model = replace(model, feature_names=None)
+    chosen = columns.assign(names, by_column.__getitem__, text, model, path.name, reading)
     table = Table(
         path,
-        [names[i] for i in chosen.features],
+        list(chosen.features.values()),
         rows.blocks(chosen, decimal),
         lambda number: f"{path.name} line {number}",
         label_column=None if chosen.label is None else names[chosen.label],
         has_header=top is not None,
     )
-    return table_data(table, model, split, white, notes)
+    return table_data(table, model, reading)
 
 
 def _is_text(cells: Sequence[str]) -> bool:
@@ -91,32 +96,24 @@ class _Rows:
     sheet: Sheet
     header: Sequence[str]
     header_line: int
-    notes: list[str]
+    reading: Reading
 
     def blocks(self, chosen: Columns, decimal: Mark | None) -> Iterator[Block]:
         picked = ((number, [cells[i] for i in chosen.features]) for number, cells in self._lines())
         mark = decimal or numbers.find_mark(picked, self.sheet.delimiter, str(self.sheet.path))
+        if decimal is None:
+            self._doubt_thousands(chosen, mark)
         lines = self._lines()
-        thousands = "," if mark == "point" else "."
-        doubt_told = decimal is not None
         while some := list(islice(lines, max(CELLS_AT_ONCE // len(self.header), 1))):
             values = []
             for line in some:
                 cells = [line.cells[i] for i in chosen.features]
                 values.append(numbers.numbers(cells, mark))
                 if None in values[-1]:
-                    raise self._no_number(line, chosen.features[values[-1].index(None)], mark)
-                if not doubt_told and thousands in "".join(cells):
-                    doubt_told = self._note_thousands(line.number, cells, thousands, mark)
-            yield Block(
-                np.array(values),
-                [
-                    None if chosen.label is None else cells[chosen.label] or None
-                    for _, cells in some
-                ],
-                ["" if chosen.split is None else cells[chosen.split] for _, cells in some],
-                [line.number for line in some],
-            )
+                    raise self._no_number(line, [*chosen.features][values[-1].index(None)], mark)
+            labels = [None if chosen.label is None else row[chosen.label] for _, row in some]
+            splits = ["" if chosen.split is None else row[chosen.split] for _, row in some]
+            yield Block(np.array(values), labels, splits, [line.number for line in some])
 
     def _lines(self) -> Iterator[Line]:
         """The table's rows, without a last row of totals.
@@ -130,29 +127,26 @@ class _Rows:
                 yield held
             held = Line(line.number, self.sheet.fitted(line, width, width))
         if held and self._holds_totals(held):
-            self.notes.append(
+            self.reading.note(
                 f"Line {held.number} of {self.sheet.path.name} holds totals, and is left out."
             )
         elif held:
             yield held
 
     def _holds_totals(self, last: Line) -> bool:
-        """Whether the last line is a row of totals.
-
-        A class may be called "total" too, but then it has other rows.
-        """
+        """A class may be called "total" too, but then it has other rows."""
         above = [line for line in self.sheet.head if self.header_line < line.number < last.number]
         marks = {cell for cell in last.cells if folded(cell).rstrip(":") in _TOTALS}
         return bool(marks.difference(*(line.cells for line in above)))
 
-    def _note_thousands(self, line: int, cells: Sequence[str], sign: str, mark: Mark) -> bool:
-        cell = next((cell for cell in cells if sign in cell and numbers.is_ambiguous(cell)), None)
-        if cell is not None:
-            self.notes.append(
-                f"{cell!r} in line {line} of {self.sheet.path.name} is read as "
-                f"{cell.replace(sign, '')}, because other numbers there have a decimal {mark}."
-            )
-        return cell is not None
+    def _doubt_thousands(self, chosen: Columns, mark: Mark) -> None:
+        for line in islice(self._lines(), ROWS_JUDGED):
+            for cell in (line.cells[i] for i in chosen.features):
+                if numbers.has_doubtful_thousands(cell, mark):
+                    text = f"{cell!r} in line {line.number} is read as thousands, not decimals."
+                    remedy = f"If the table has a decimal {mark}, add :decimal={mark} to the path."
+                    self.reading.doubt("decimal", text, remedy)
+                    return
 
     def _no_number(self, line: Line, column: int, mark: Mark) -> RayprobeError:
         cell = line.cells[column]

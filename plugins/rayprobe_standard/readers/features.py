@@ -7,8 +7,7 @@ import sys
 import tempfile
 from array import array
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
@@ -17,23 +16,23 @@ import numpy as np
 from torch import Tensor
 
 from rayprobe import Data, Model, RayprobeError, Split, digest
-from rayprobe_standard.readers import pixels
 from rayprobe_standard.readers.arrays import Array, array_reader
-from rayprobe_standard.readers.classes import listed_class_indices, note_unlabelled, some
-from rayprobe_standard.readers.columns import Name, quoted
+from rayprobe_standard.readers.classes import listed_class_indices, some
+from rayprobe_standard.readers.columns import CHOOSE, quoted
 from rayprobe_standard.readers.own_classes import with_own_classes
 from rayprobe_standard.readers.places import Places
+from rayprobe_standard.readers.reading import Reading
 from rayprobe_standard.readers.splits import gathered, partition
 
 MAX_ROWS = 20_000_000
 CELLS_AT_ONCE = 50_000
+ROWS_JUDGED = 200  # By these first rows, a column's role is told.
 
 # Fewer rows may count up, or add up, by chance.
 _ROWS_FOR_A_PATTERN = 4
-_PIXELS_OF_A_PICTURE = 64
+_ROUNDING = 1e-4  # Of a total that a spreadsheet shows with five digits.
 # Measurements in whole numbers seldom go this many rows without one coming again.
 _ROWS_FOR_A_CODE = 30
-_ROWS_COMPARED = 200
 _CODE_NAME = re.compile(r".*(id|no|nr|num|number|code|key)\W*", re.IGNORECASE)
 
 
@@ -62,121 +61,88 @@ class Table:
     classes: Sequence[str] = ()
 
 
-@dataclass
-class _Rows:
-    """What is learnt in the one pass over a table."""
+class _Rows(NamedTuple):
+    """A whole table. Its values are mapped and not loaded, and `content` is their hash."""
 
-    filled: Array  # Per feature: whether any row has a value.
-    sums: Array
-    counts_rows: Array  # Per feature: whether it has gone up by one in every row.
-    last: Array
-    labels: list[str | None] = field(default_factory=list)
-    splits: list[str] = field(default_factory=list)
-    numbers: "array[int]" = field(default_factory=lambda: array("q"))
-    incomplete: "array[int]" = field(default_factory=lambda: array("q"))
-
-    def add(self, block: Block, values: Array) -> None:
-        known = np.isfinite(values)
-        self.incomplete.extend((np.flatnonzero(~known.all(1)) + len(self.labels)).tolist())
-        self.filled |= known.any(0)
-        self.sums += np.where(known, values, 0).sum(0, dtype=np.float64)
-        self.counts_rows &= (np.diff(np.vstack([self.last, values]), axis=0) == 1).all(0)
-        self.last = values[-1:]
-        self.labels += [label and sys.intern(label) for label in block.labels]
-        self.splits += map(sys.intern, block.splits)
-        self.numbers.extend(block.numbers)
+    x: Array
+    content: str
+    labels: Sequence[str | None]
+    splits: Sequence[str]
+    numbers: Array
 
 
-def table_data(
-    table: Table, model: Model, split: Name | None, white: float | None, notes: list[str]
-) -> Data:
+def table_data(table: Table, model: Model, reading: Reading) -> Data:
     title = table.path.name
-    _require_width(table, model, notes)
-    x, rows, content = _spool(table)
-    _inspect(table, rows, notes)
-    _note_codes(table, x, rows, notes)
+    _require_width(table, model, reading)
+    rows = _spool(table)
+    _inspect(table, rows, model, reading)
     shape = model.input_shape or ()
     images = len(shape) == 3 and min(shape[1:]) > 1
-    if not images and white is None:
-        _note_pixels(x, model, title, notes)
-    items = array_reader(x, images, model, title, white, notes)
+    items = array_reader(rows.x, images, model, title, reading)
     names = list(table.names) if table.has_header and not images else None
-    parts = [np.array(part) for part in partition(rows.splits, split, title, notes)]
+    parts = [np.array(part) for part in partition(rows.splits, reading.split, title, reading)]
     texts_by_part = [[rows.labels[row] for row in part] for part in parts]
-    model = with_own_classes(model, [table.classes] if table.classes else texts_by_part, notes)
-    splits = []
-    for part, texts in zip(parts, texts_by_part, strict=True):
-        places = Places(len(part), partial(_place, table.place, np.array(rows.numbers)[part]))
-        labels = None
-        if table.label_column is not None:
-            cell = partial(_cell, places, table.label_column)
-            labels = listed_class_indices(texts, table.classes, model, table.path, notes, cell)
-            labels = note_unlabelled(labels, title, notes)
-        read = partial(_read_row, items, x, table.names, part)
-        stored = digest(content, hashlib.sha256(part.data).digest(), labels, names)
-        splits.append(Split(len(part), read, items.fingerprint(stored), labels, places, names))
-    return gathered(splits, model, notes)
+    model = with_own_classes(model, [table.classes] if table.classes else texts_by_part, reading)
+
+    def split(part: Array, texts: Sequence[str | None]) -> Split:
+        def read(index: int) -> Tensor:
+            if missing := list(compress(table.names, ~np.isfinite(rows.x[part[index]]))):
+                raise RayprobeError(f"It has no finite value for {quoted(missing)}.")
+            return items(int(part[index]))
+
+        def cell(index: int) -> str:
+            return f"{places[index]}, column {table.label_column!r}"
+
+        places = Places(rows.numbers[part], table.place)
+        labels = listed_class_indices(texts, table.classes, model, table.path, reading, cell)
+        stored = digest(rows.content, hashlib.sha256(part.data).digest(), labels, names)
+        return Split(len(part), read, items.fingerprint(stored), labels, places, names)
+
+    return gathered(list(map(split, parts, texts_by_part)), model, reading)
 
 
-def _place(place: Callable[[int], str], numbers: Array, index: int) -> str:
-    return place(int(numbers[index]))
-
-
-def _cell(places: Places, column: str, index: int) -> str:
-    return f"{places[index]}, column {column!r}"
-
-
-def _read_row(
-    items: Callable[[int], Tensor], x: Array, names: Sequence[str], part: Array, index: int
-) -> Tensor:
-    row = int(part[index])
-    if missing := list(compress(names, ~np.isfinite(x[row]))):
-        raise RayprobeError(f"It has no finite value for {quoted(missing)}.")
-    return items(row)
-
-
-def _require_width(table: Table, model: Model, notes: Sequence[str]) -> None:
-    shape = model.input_shape
+def _require_width(table: Table, model: Model, reading: Reading) -> None:
+    shape = model.input_shape or ()
     count = len(table.names)
-    if not count:
-        problem = f"{table.path} has no column of features."
-    elif shape and model.prepare_array is None and count != math.prod(shape):
+    wanted = math.prod(shape) if shape and model.prepare_array is None else count
+    if count and count == wanted:
+        return
+    problem = f"{table.path} has no column of features."
+    if count:
         problem = (
             f"{table.path} has {count:,} features ({quoted(table.names, 12)}), but the model takes "
-            f"{math.prod(shape):,}, in shape {shape}."
+            f"{wanted:,}, in shape {shape}."
         )
-        if count > math.prod(shape):
-            problem += " To leave columns out, add :drop=A,B to the path."
-        elif len(shape) == 3:
-            problem += " A table that lists pictures needs the columns 'file' and 'label'."
-    else:
-        return
-    raise RayprobeError(" ".join([problem, *notes]))
+    listing = "A table that lists pictures needs the columns 'file' and 'label'."
+    advice = listing if count < wanted and len(shape) == 3 else CHOOSE
+    raise RayprobeError(" ".join([problem, *reading.notes, advice]))
 
 
-def _spool(table: Table) -> tuple[Array, _Rows, str]:
-    """The values, mapped and not loaded, with what was learnt of them and their hash."""
-    width = len(table.names)
+def _spool(table: Table) -> _Rows:
     content = hashlib.sha256()
-    rows = _Rows(np.zeros(width, bool), np.zeros(width), np.ones(width, bool), np.empty((0, width)))
+    labels: list[str | None] = []
+    splits: list[str] = []
+    numbers = array("q")
     try:
-        with tempfile.TemporaryFile() as spool, np.errstate(over="ignore", invalid="ignore"):
+        with tempfile.TemporaryFile() as spool, np.errstate(over="ignore"):
             for block in table.blocks:
                 values = np.ascontiguousarray(block.values, np.float32)
-                rows.add(block, values)
-                require_few_rows(len(rows.labels), table.path)
                 content.update(values.data)
                 spool.write(values.data)
-            if not rows.labels:
+                labels += [sys.intern(label) if label else None for label in block.labels]
+                splits += map(sys.intern, block.splits)
+                numbers.extend(block.numbers)
+                require_few_rows(len(labels), table.path)
+            if not labels:
                 raise RayprobeError(f"{table.path} has no rows of data.")
             spool.flush()
-            x = np.memmap(spool, np.float32, "r", shape=(len(rows.labels), width))
+            x = np.memmap(spool, np.float32, "r", shape=(len(labels), len(table.names)))
     except OSError as error:
         raise RayprobeError(
             f"Cannot keep the numbers of {table.path} in {tempfile.gettempdir()}: "
             f"{error.strerror}. Set TMPDIR to a folder with room."
         ) from error
-    return x, rows, content.hexdigest()
+    return _Rows(x, content.hexdigest(), labels, splits, np.array(numbers))
 
 
 def require_few_rows(count: int, path: Path) -> None:
@@ -184,59 +150,43 @@ def require_few_rows(count: int, path: Path) -> None:
         raise RayprobeError(f"{path} has more than {MAX_ROWS:,} rows. Give a part of it.")
 
 
-def _inspect(table: Table, rows: _Rows, notes: list[str]) -> None:
+@np.errstate(invalid="ignore")
+def _inspect(table: Table, rows: _Rows, model: Model, reading: Reading) -> None:
     title = table.path.name
-    if empty := list(compress(table.names, ~rows.filled)):
+    x = rows.x
+    # Only reductions, which make no copy of the table.
+    if empty := list(compress(table.names, np.isnan(np.fmax.reduce(x)))):
         raise RayprobeError(
             f"These columns of {table.path} have no values: {quoted(empty)}. To leave them out, "
             f"add :drop={empty[0]} to the path."
         )
-    if rows.incomplete:
-        first = [table.place(rows.numbers[row]) for row in rows.incomplete[:3]]
-        notes.append(
-            f"{len(rows.incomplete):,} of {len(rows.labels):,} rows of {title} lack a finite value "
-            f"for some feature, and are skipped. The first: {some(first)}."
+    incomplete = np.flatnonzero(~np.isfinite(x.sum(1, np.float64)))
+    if len(incomplete):
+        first = [table.place(rows.numbers[row]) for row in incomplete[:3]]
+        # The run counts those that it meets as unreadable, and judges by their share.
+        reading.doubt(
+            "skipped-rows",
+            f"{len(incomplete):,} of {len(rows.labels):,} rows of {title} lack a finite value "
+            f"for some feature, and are skipped. The first: {some(first)}.",
+            "Fill them in, or add :drop=NAME to the path if the model does not take the column.",
+            may_flatter=False,
         )
-    if len(rows.labels) < _ROWS_FOR_A_PATTERN:
+    if len(x) < _ROWS_FOR_A_PATTERN:
         return
-    if counters := list(compress(table.names, rows.counts_rows)):
-        notes.append(
-            f"These features of {title} just count the rows: {quoted(counters)}. To leave them "
-            f"out, add :drop={counters[0]} to the path."
-        )
-    last = rows.last[0]
-    if np.count_nonzero(last) > 1 and np.allclose(rows.sums - last, last, rtol=1e-4, atol=0):
-        notes.append(
-            f"The last row, {table.place(rows.numbers[-1])}, is the sum of the others, but is "
-            "taken as an input. Delete it if it holds totals."
-        )
+    if np.count_nonzero(x[-1]) > 1 and np.allclose(x[:-1].sum(0, np.float64), x[-1], _ROUNDING, 0):
+        text = f"The last row, {table.place(rows.numbers[-1])}, is the sum of the others."
+        reading.doubt("totals", text, "Delete it if it holds totals.", may_flatter=False)
+    columns = zip(table.names, x[:ROWS_JUDGED].T, strict=True)
+    codes = [name for name, values in columns if _may_identify_rows(name, values)]
+    if codes and reading.features == () and not model.feature_names:
+        text = f"These features of {title} may only count or identify rows: {quoted(codes)}."
+        reading.doubt("features", text, CHOOSE, may_flatter=False)
 
 
-def _note_codes(table: Table, x: Array, rows: _Rows, notes: list[str]) -> None:
-    """Points out features that may identify rows, under a name that does not settle it."""
-    sample = x[:_ROWS_COMPARED]
-    if len(sample) < _ROWS_FOR_A_CODE:
-        return
-    codes = []
-    for name, values, counts_rows in zip(table.names, sample.T, rows.counts_rows, strict=True):
-        if counts_rows or not _CODE_NAME.fullmatch(name):
-            continue
-        if (values == values.round()).all() and len(np.unique(values)) == len(values):
-            codes.append(name)
-    if codes:
-        notes.append(
-            f"These features of {table.path.name} may only identify rows, since their whole "
-            f"numbers do not repeat: {quoted(codes)}. To leave them out, add :drop={codes[0]} to "
-            "the path."
-        )
-
-
-def _note_pixels(x: Array, model: Model, title: str, notes: list[str]) -> None:
-    if x.shape[1] < _PIXELS_OF_A_PICTURE or pixels.extremes(model) == (0, 255):
-        return
-    sample = x[:: pixels.spread(len(x)).step]
-    if sample.min() >= 0 and 250 <= sample.max() <= 255 and (sample == sample.round()).all():
-        notes.append(
-            f"{title} holds whole numbers from 0 to 255, which are used as they are. If they are "
-            "pixels, add :white=255 to the path."
-        )
+def _may_identify_rows(name: str, values: Array) -> bool:
+    if not np.isfinite(values).all() or (values != values.round()).any():
+        return False
+    if (np.diff(values) == 1).all():
+        return True
+    never_repeat = len(np.unique(values)) == len(values) >= _ROWS_FOR_A_CODE
+    return never_repeat and bool(_CODE_NAME.fullmatch(name))

@@ -9,7 +9,12 @@ from rayprobe import RayprobeError
 from rayprobe_standard.readers.pictures import is_picture
 
 TRAINING_NAMES = ("train", "training")
-HELD_OUT_NAMES = ("val", "valid", "validation", "test", "testing", "t10k")  # By preference.
+# Each name, by preference, with the split that it means.
+HELD_OUT_NAMES = {
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing", "t10k"), "test"),
+    **dict.fromkeys(("eval", "evaluation"), "eval"),
+}
 
 _HIDDEN = re.compile(r"\.|~\$|(__MACOSX|__pycache__|@eaDir)$")
 _IDX_NAME = re.compile(r".*[-._]idx\d?([-._](u?byte|short|int|float|double))?(\.gz)?", re.I)

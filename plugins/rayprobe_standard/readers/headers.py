@@ -1,13 +1,15 @@
 """Finds the line of a table of features that names its columns."""
 
-import math
 import statistics
 from collections.abc import Sequence
-from itertools import pairwise
+
+import numpy as np
 
 from rayprobe import RayprobeError
-from rayprobe_standard.readers.columns import LABEL_HEADERS, Name, key
+from rayprobe_standard.readers.arrays import Array
+from rayprobe_standard.readers.columns import LABEL_HEADERS, key
 from rayprobe_standard.readers.numbers import looks_numeric, number
+from rayprobe_standard.readers.reading import Name, Reading
 from rayprobe_standard.readers.sheets import LINES_BEFORE_HEADER, Line, Sheet
 
 # With fewer columns, or fewer rows to compare with, a row of data may look like a scale by chance.
@@ -16,7 +18,7 @@ _LEAST_EVEN_COLUMNS = 5
 _LEAST_ROWS = 4
 
 
-def find_header(sheet: Sheet, named: Sequence[Name], notes: list[str]) -> Line | None:
+def find_header(sheet: Sheet, named: Sequence[Name], reading: Reading) -> Line | None:
     """The fullest line above the numbers, which passes over titles and names of groups."""
     start = _first_numbers(sheet)
     known = {*LABEL_HEADERS, "id", *(key(name) for name in named if not looks_numeric(str(name)))}
@@ -48,9 +50,12 @@ def find_header(sheet: Sheet, named: Sequence[Name], notes: list[str]) -> Line |
         return best
     if not _is_a_scale(below[0], below[1:]):
         return best
-    notes.append(
+    reading.doubt(
+        "header",
         f"Line {below[0].number} of {sheet.path.name} holds numbers, but is unlike the rows below "
-        "it, and is taken as the header. If it is an input, add :header=false to the path."
+        "it, and is taken as the header.",
+        "Add :header=true to the path, or :header=false if it is an input.",
+        may_flatter=False,
     )
     return below[0]
 
@@ -86,44 +91,33 @@ def _is_a_scale(line: Line, below: Sequence[Line]) -> bool:
 
     They are unlike if they alone go in even steps, or if each is far from the values below it.
     """
-    values = _values(line)
-    rows = [_values(other) for other in below]
-    steps = [after - before for before, after in pairwise(values.values())]
-    if len(values) < _LEAST_COLUMNS or len(rows) < _LEAST_ROWS:
+    values = _values(line, len(line.cells))
+    is_number = np.isfinite(values)
+    values = values[is_number]
+    if len(values) < _LEAST_COLUMNS or len(below) < _LEAST_ROWS:
         return False
-    if not (min(steps) > 0 or max(steps) < 0):
+    rows = np.array([_values(other, len(line.cells))[is_number] for other in below])
+    steps = np.diff(values)
+    if not (steps.min() > 0 or steps.max() < 0):
         return False
     if _has_even_steps(values) and not any(map(_has_even_steps, rows)):
         return True
-    return all(
-        _is_far(value, [row[column] for row in rows if column in row])
-        for column, value in values.items()
-    )
+    low = np.fmin.reduce(rows)
+    high = np.fmax.reduce(rows)
+    span = high - low
+    return bool(((values < low - span) | (values > high + span)).all())
 
 
-def _values(line: Line) -> dict[int, float]:
-    """The finite numbers of a line, by their column."""
-    found = {}
-    for column, cell in enumerate(line.cells):
-        value = number(cell.replace(",", "."), "point")
-        if value is not None and math.isfinite(value):
-            found[column] = value
-    return found
+def _values(line: Line, width: int) -> Array:
+    """The numbers of a line, with NaN for any other cell."""
+    cells = (line.cells + [""] * width)[:width]
+    values = np.array([number(cell.replace(",", "."), "point") for cell in cells], float)
+    return np.where(np.isfinite(values), values, np.nan)
 
 
-def _has_even_steps(values: dict[int, float]) -> bool:
-    steps = [after - before for before, after in pairwise(values.values())]
-    if len(values) < _LEAST_EVEN_COLUMNS or not steps[0]:
-        return False
-    return all(math.isclose(step, steps[0]) for step in steps)
-
-
-def _is_far(value: float, others: Sequence[float]) -> bool:
-    """Whether a value is farther from the others than they are from each other."""
-    if not others:
-        return False
-    span = max(others) - min(others)
-    return not min(others) - span <= value <= max(others) + span
+def _has_even_steps(values: Array) -> bool:
+    steps = np.diff(values)
+    return len(values) >= _LEAST_EVEN_COLUMNS and steps[0] != 0 and np.allclose(steps, steps[0])
 
 
 def column_names(top: Line | None, body: Sequence[Line]) -> list[str]:

@@ -1,5 +1,6 @@
 """Reads IDX, the format of MNIST and its relatives."""
 
+import gzip
 import math
 import re
 import struct
@@ -7,17 +8,20 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from pandas.io.common import get_handle  # type: ignore[import-not-found]
 
 from rayprobe import Data, Model, RayprobeError
 from rayprobe_standard.readers.arrays import Array, Stored, array_data, require_fits_memory
 from rayprobe_standard.readers.classes import some
 from rayprobe_standard.readers.files import HELD_OUT_NAMES, TRAINING_NAMES, idx_files
+from rayprobe_standard.readers.labels import refuse_unrecognised
+from rayprobe_standard.readers.reading import AUTO, Name, Reading
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
-def read(path: Path, model: Model, *, white: float | None = None) -> Data | None:
+def read(
+    path: Path, model: Model, *, label: Name | None = AUTO, white: float | None = None
+) -> Data | None:
     """An IDX file of inputs with its labels beside it, or a folder of such files."""
     files = idx_files(path)
     if not files:
@@ -34,9 +38,11 @@ def read(path: Path, model: Model, *, white: float | None = None) -> Data | None
             f"{path} holds several IDX data sets: {some([file.name for file in inputs])}. Give one "
             "file as --data, and another as --probe-data."
         )
-    notes: list[str] = []
-    parts = [_with_labels(file, notes) for file in (held_out or others) + training]
-    return array_data(parts, model, white, notes)
+    reading = Reading(label, white=white)
+    analysed, *rest = (held_out or others) + training
+    parts = [_with_labels(analysed, label)]
+    parts += [_with_labels(file, None if label is None else AUTO) for file in rest]
+    return array_data(parts, model, reading)
 
 
 def _words(file: Path) -> tuple[str, ...]:
@@ -49,18 +55,23 @@ def _holds_labels(file: Path) -> bool:
     return bool(re.search("labels|idx1", file.name.lower()))
 
 
-def _with_labels(file: Path, notes: list[str]) -> Stored:
-    beside = [other for other in idx_files(file.parent) if _words(other) == _words(file)]
-    labels = next(map(_decode, filter(_holds_labels, beside)), None)
-    if labels is None:
-        notes.append(f"There is no labels file beside {file.name}.")
-    return Stored(file, "", _decode(file), labels)
+def _with_labels(file: Path, label: Name | None) -> Stored:
+    if label is None:
+        return Stored(file, "", _decode(file), None)
+    if label != AUTO:
+        return Stored(file, "", _decode(file), _decode(file.parent / str(label)))
+    beside = idx_files(file.parent)
+    labels = [other for other in beside if _holds_labels(other)]
+    own = [other for other in labels if _words(other) == _words(file)]
+    if not own:
+        taken = [_words(other) for other in beside if other not in labels]
+        refuse_unrecognised([one.name for one in labels if _words(one) not in taken], file.name)
+    return Stored(file, "", _decode(file), _decode(own[0]) if own else None)
 
 
 def _decode(file: Path) -> Array:
     try:
-        with get_handle(file.absolute(), "rb", compression="infer", is_text=False) as opened:
-            stream = opened.handle
+        with gzip.open(file) if file.suffix.lower() == ".gz" else file.open("rb") as stream:
             zeros, kind, rank = struct.unpack(">HBB", stream.read(4))
             if zeros or kind not in _TYPES or not 1 <= rank <= 5:
                 raise RayprobeError(
@@ -71,7 +82,7 @@ def _decode(file: Path) -> Array:
             require_fits_memory(size, file)
             content = stream.read(size + 1)
     except (OSError, EOFError, struct.error, zlib.error) as error:
-        raise RayprobeError(f"{file} is truncated or damaged: {error}.") from error
+        raise RayprobeError(f"{file} is missing, truncated or damaged: {error}.") from error
     if len(content) != size:
         raise RayprobeError(f"{file} is truncated or damaged: its size does not fit shape {shape}.")
     return np.frombuffer(content, _TYPES[kind]).reshape(shape)

@@ -6,16 +6,11 @@ from typing import NamedTuple
 from torch import nn
 
 from rayprobe import Model, RayprobeError
-from rayprobe_standard.readers.columns import (
-    AUTO,
-    LABEL_HEADERS,
-    WEAK_LABEL_HEADERS,
-    Name,
-    key,
-    split_column,
-)
+from rayprobe_standard.readers import columns
+from rayprobe_standard.readers.columns import LABEL_HEADERS, WEAK_LABEL_HEADERS, key
 from rayprobe_standard.readers.numbers import looks_numeric
 from rayprobe_standard.readers.pictures import is_picture, takes_pictures
+from rayprobe_standard.readers.reading import AUTO, Name
 from rayprobe_standard.readers.sheets import LINES_BEFORE_HEADER, Sheet
 
 MAX_BYTES = 256 * 2**20
@@ -45,7 +40,7 @@ def lists_pictures(sheet: Sheet, model: Model, label: Name | None) -> bool:
     """Tells a labels table from a table of features, which may have ids and labels too."""
     names_pictures = any(is_picture(cell) for line in sheet.head for cell in line.cells)
     numbers = max(sum(map(looks_numeric, line.cells)) for line in sheet.head)
-    if model.input_shape and numbers >= math.prod(model.input_shape):
+    if model.feature_names or (model.input_shape and numbers >= math.prod(model.input_shape)):
         return False
     if names_pictures or not takes_pictures(model):
         return names_pictures
@@ -63,8 +58,15 @@ def lists_pictures(sheet: Sheet, model: Model, label: Name | None) -> bool:
     )
 
 
-def read_rows(sheet: Sheet, file: Name, label: Name | None) -> list[Row]:
+def read_rows(sheet: Sheet, model: Model, file: Name, label: Name | None) -> list[Row]:
     layout = _find_layout(sheet, file, label)
+    if layout is None and label == AUTO and (layout := _find_layout(sheet, file, None)):
+        header = next(line.cells for line in sheet.head if line.number == layout.header_line)
+        lines = sheet.lines_after(layout.header_line, MAX_BYTES)
+        body = [sheet.fitted(line, layout.width, 0) for line in lines]
+        columns.require_no_labels(
+            header, lambda i: [cells[i] for cells in body], [layout.file], model, sheet.path.name
+        )
     if layout is None:
         wanted = ["file" if file == AUTO else file, "label" if label == AUTO else label]
         raise RayprobeError(
@@ -79,7 +81,7 @@ def read_rows(sheet: Sheet, file: Name, label: Name | None) -> list[Row]:
         name, text, split = ("" if column is None else cells[column] for column in layout[2:])
         if name:
             rows.append(Row(line.number, name, text or None, split))
-    if rows and label is not None and not any(row.label for row in rows):
+    if rows and layout.label is not None and not any(row.label for row in rows):
         raise RayprobeError(f"The label column of {sheet.path} is empty.")
     return rows
 
@@ -93,7 +95,7 @@ def _find_layout(sheet: Sheet, file: Name, label: Name | None) -> _Layout | None
         labels = [keys.index(name) for name in label_keys if name in keys]
         if files and (labels or label is None):
             label_at = None if label is None else labels[0]
-            return _Layout(number, len(cells), files[0], label_at, split_column(cells))
+            return _Layout(number, len(cells), files[0], label_at, columns.split_column(cells))
     cells = sheet.head[0].cells
     if len(cells) == 2 and is_picture(cells[0]) and file == AUTO and label in (AUTO, None):
         return _Layout(0, 2, 0, None if label is None else 1, None)

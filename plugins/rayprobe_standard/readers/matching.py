@@ -10,6 +10,7 @@ from pathlib import Path
 from rayprobe import RayprobeError
 from rayprobe_standard.readers.classes import some
 from rayprobe_standard.readers.label_table import Row
+from rayprobe_standard.readers.reading import Reading
 from rayprobe_standard.readers.sheets import table_stem
 from rayprobe_standard.readers.splits import TRAINING, last_split, split_named
 
@@ -17,7 +18,7 @@ Parts = tuple[str, ...]
 
 
 def match_rows(
-    rows: Sequence[Row], pictures: Sequence[str], table: Path, notes: list[str]
+    rows: Sequence[Row], pictures: Sequence[str], table: Path, reading: Reading
 ) -> dict[str, Row]:
     """The row of each picture that one names, by its path, its file name or its stem.
 
@@ -25,7 +26,7 @@ def match_rows(
     or split labels nothing here. Held-out rows may name pictures in `train/`, with a note, unless
     training rows name the same ones.
     """
-    finder = _Finder(pictures, table, notes)
+    finder = _Finder(pictures, table, reading)
     matched: dict[str, Row] = {}
     carved: dict[str, Row] = {}
     absent = []
@@ -33,9 +34,9 @@ def match_rows(
         found = finder.candidates(row.file)
         into = matched
         # Splits often number their pictures alike, so a bare name is looked up in its own.
-        own = None if last_split(_parts(row.file)[:-1]) else finder.split_of(row.split)
+        own = None if last_split(_parts(row.file)[:-1]) else _split_of(row, table)
         if own and found:
-            fitting = [name for name in found if finder.place(name) in (own, None)]
+            fitting = [name for name in found if _may_be_of(finder.place(name), own)]
             if not fitting:  # A held-out split is often a share of the training folder.
                 fitting = [name for name in found if finder.place(name) == TRAINING]
                 into = carved
@@ -54,14 +55,30 @@ def match_rows(
         absent += carved.values()
     elif carved:
         matched |= carved
-        notes.append(f"Held-out rows of {table.name} label training pictures: {some([*carved])}.")
+        reading.note(f"Held-out rows of {table.name} label training pictures: {some([*carved])}.")
     listing = some([_describe(row) for row in absent])
     if not matched:
         listing = f"It lists {listing}." if absent else "It has no rows."
         raise RayprobeError(f"{table} names no picture in or below its folder. {listing}")
-    if absent:
-        notes.append(f"Rows of {table.name} that name no picture here are left out: {listing}.")
+    # Rows of another split, or of the one for probes, take nothing from the figures.
+    splits = {_split_of(row, table) for row in matched.values()}
+    analysed = splits - {TRAINING} or splits
+    left_out = f"Rows of {table.name} that name no picture here are left out: {listing}."
+    if any(_split_of(row, table) in analysed for row in absent):
+        reading.doubt_incomplete(left_out)
+    elif absent:
+        reading.note(left_out)
     return matched
+
+
+def _may_be_of(place: str | None, split: str) -> bool:
+    """`eval` is also what people call any held-out data."""
+    both = (place, split)
+    return place in (split, None) or ("eval" in both and TRAINING not in both)
+
+
+def _split_of(row: Row, table: Path) -> str | None:
+    return last_split(_parts(row.file)[:-1]) or split_named(row.split or table_stem(table))
 
 
 def _describe(row: Row) -> str:
@@ -82,9 +99,9 @@ def _require_agreement(earlier: Row, row: Row, picture: str, table: Path) -> Non
 
 
 class _Finder:
-    def __init__(self, pictures: Sequence[str], table: Path, notes: list[str]) -> None:
+    def __init__(self, pictures: Sequence[str], table: Path, reading: Reading) -> None:
         self.table = table
-        self.notes = notes
+        self.reading = reading
         self.exact = set(pictures)
         self.folder = table.absolute().parent
         self.by_path: dict[Parts, list[str]] = defaultdict(list)
@@ -96,9 +113,6 @@ class _Finder:
                 self.by_ending[parts[start:]].append(picture)
                 self.by_ending[(*parts[start:-1], parts[-1].rpartition(".")[0])].append(picture)
         self.leads_here = cache(self._leads_here)
-
-    def split_of(self, cell: str) -> str | None:
-        return split_named(cell or table_stem(self.table))
 
     def place(self, picture: str) -> str | None:
         """The split that a picture's folders put it in."""
@@ -132,7 +146,7 @@ class _Finder:
         if front[:-1] == here[:-1] and beside.is_dir():
             return False
         if theirs:
-            self.notes.append(
+            self.reading.note(
                 f"Rows of {self.table.name} for {'/'.join(front)}/ are taken to mean the pictures "
                 f"in {self.folder.name}/."
             )

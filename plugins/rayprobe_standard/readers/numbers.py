@@ -56,11 +56,9 @@ def numbers(cells: Sequence[str], mark: Mark) -> list[float | None]:
     return [number(cell, mark) for cell in cells]
 
 
-def is_ambiguous(cell: str) -> bool:
-    """Whether a cell's value depends on the decimal mark, as with 1,234 and 1.234."""
-    point = number(cell, "point")
-    comma = number(cell, "comma")
-    return point is not None and comma is not None and abs(point - comma) > 0
+def has_doubtful_thousands(cell: str, mark: Mark) -> bool:
+    """Whether what `mark` makes a separator could be the decimal mark, as in 1,234 and 1.234."""
+    return _SIGNS[mark][1] in cell and all(number(cell, one) is not None for one in _SIGNS)
 
 
 def find_mark(rows: Iterable[tuple[int, Sequence[str]]], delimiter: str, title: str) -> Mark:

@@ -7,13 +7,14 @@ from dataclasses import replace
 from rayprobe import Model
 from rayprobe.zoo import folded
 from rayprobe_standard.readers.classes import NO_LABEL, as_index, some
+from rayprobe_standard.readers.reading import Reading
 
 # ImageNet-21k has the most classes of the usual data sets. Larger numbers are codes, not indices.
 _MOST_CLASSES = 22_000
 
 
 def with_own_classes(
-    model: Model, labels_by_split: Iterable[Iterable[str | None]], notes: list[str]
+    model: Model, labels_by_split: Iterable[Iterable[str | None]], reading: Reading
 ) -> Model:
     """The model to match labels to. If it needs a head, its classes are the labels, sorted.
 
@@ -26,14 +27,14 @@ def with_own_classes(
     indices = [as_index(name) for split in splits for name in split]
     if all(index is not None and index < _MOST_CLASSES for index in indices):
         return model
-    return replace(model, class_names=sorted(_one_name_per_class(splits, notes)))
+    return replace(model, class_names=sorted(_one_name_per_class(splits, reading)))
 
 
 def _names(labels: Iterable[str | None]) -> set[str]:
     return {label for label in set(labels) if label is not None and as_index(label) != NO_LABEL}
 
 
-def _one_name_per_class(splits: Sequence[set[str]], notes: list[str]) -> list[str]:
+def _one_name_per_class(splits: Sequence[set[str]], reading: Reading) -> list[str]:
     """`Cat` in one split is `cat` in another. `A` and `a` in the same split are two classes."""
     spellings = defaultdict(set)
     for split in splits:
@@ -47,7 +48,7 @@ def _one_name_per_class(splits: Sequence[set[str]], notes: list[str]) -> list[st
         else:
             names.append(min(group))
     if alike:
-        notes.append(
+        reading.note(
             "These labels are spelt nearly alike, but are taken as different classes: "
             f"{some([repr(name) for name in sorted(alike, key=lambda n: (folded(n), n))])}."
         )

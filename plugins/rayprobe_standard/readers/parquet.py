@@ -4,8 +4,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from rayprobe import Data, Model, RayprobeError
-from rayprobe_standard.readers.columns import AUTO, Name, Names
 from rayprobe_standard.readers.files import cifar_files, idx_files, parquet_files
+from rayprobe_standard.readers.reading import AUTO, Name, Names, Reading
 
 
 def read(
@@ -30,11 +30,13 @@ def read(
         )
     from rayprobe_standard.readers import parquet_features, parquet_pictures, shards
 
-    notes: list[str] = []
-    parts = shards.open_shards(path, files, split, incomplete, notes)
+    reading = Reading(label, split, white, drop, features, incomplete=incomplete)
+    parts = shards.open_shards(path, files, reading)
     # Where the files' names have chosen the split, a column has nothing left to choose.
-    split = None if len({shard.split for part in parts for shard in part} - {""}) else split
-    column = None if features != () else parquet_pictures.picture_column(parts[0][0], image)
+    if any(shard.split for part in parts for shard in part):
+        reading.split = None
+    is_table = features != () or model.feature_names
+    column = None if is_table else parquet_pictures.picture_column(parts[0][0], image)
     if column is None:
-        return parquet_features.read(path, parts, model, label, drop, features, split, white, notes)
-    return parquet_pictures.read(path, parts, model, column, label, split, white, notes)
+        return parquet_features.read(path, parts, model, reading)
+    return parquet_pictures.read(path, parts, model, column, reading)

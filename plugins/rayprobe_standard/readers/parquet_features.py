@@ -3,6 +3,7 @@
 import tempfile
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -13,31 +14,21 @@ import pyarrow as pa
 from rayprobe import Data, Model, RayprobeError
 from rayprobe_standard.readers import columns
 from rayprobe_standard.readers.arrays import Array
-from rayprobe_standard.readers.columns import Name, Names
-from rayprobe_standard.readers.features import CELLS_AT_ONCE, Block, Table, table_data
-from rayprobe_standard.readers.shards import Shard, shared_class_names
-from rayprobe_standard.readers.splits import TRAINING
+from rayprobe_standard.readers.features import CELLS_AT_ONCE, ROWS_JUDGED, Block, Table, table_data
+from rayprobe_standard.readers.reading import Reading
+from rayprobe_standard.readers.shards import Shard, row_splits, shared_class_names
 
 _LEAST_ROWS_AT_ONCE = 256  # Each block costs a read for every column.
 
 
-def read(
-    path: Path,
-    parts: Sequence[Sequence[Shard]],
-    model: Model,
-    label: Name | None,
-    drop: Names,
-    features: Names,
-    split: Name | None,
-    white: float | None,
-    notes: list[str],
-) -> Data:
+def read(path: Path, parts: Sequence[Sequence[Shard]], model: Model, reading: Reading) -> Data:
     shards = [shard for part in parts for shard in part]
     schema = shards[0].schema
     indexes = shards[0].index_columns()
     header: list[str] = schema.names
     others = {i for i, field in enumerate(schema) if not _is_number(field.type)}
-    chosen = columns.assign(header, others, label, drop, features, path.name, notes, indexes)
+    cells = partial(shards[0].cells, most=ROWS_JUDGED)
+    chosen = columns.assign(header, cells, others, model, path.name, reading, indexes)
     names = [header[i] for i in chosen.features]
     label_name, split_name = (
         None if i is None else header[i] for i in (chosen.label, chosen.split)
@@ -45,22 +36,22 @@ def read(
     starts = [0, *accumulate(shard.metadata.num_rows for shard in shards)]
 
     def blocks() -> Iterator[Block]:
+        labels = [text for shard in shards for text in shard.texts(label_name)]
+        splits = row_splits(parts, split_name)
         done = 0
-        for part, role in zip(parts, ("test", TRAINING), strict=False):
-            for shard in part:
-                labels = shard.texts(label_name)
-                splits = [role if shard.split else text or "" for text in shard.texts(split_name)]
-                for rows, values in _by_rows(shard, names):
-                    numbers = range(done, done := done + len(values))
-                    yield Block(values, labels[rows], splits[rows], numbers)
+        for shard in shards:
+            for values in _by_rows(shard, names):
+                end = done + len(values)
+                yield Block(values, labels[done:end], splits[done:end], range(done, end))
+                done = end
 
     def place(number: int) -> str:
         shard = bisect_right(starts, number) - 1
         return f"{shards[shard].name} row {number - starts[shard]}"
 
     classes = shared_class_names(parts, label_name)
-    table = Table(path, names, blocks(), place, label_name, classes=classes)
-    return table_data(table, model, split, white, notes)
+    table = Table(path, [*chosen.features.values()], blocks(), place, label_name, classes=classes)
+    return table_data(table, model, reading)
 
 
 def _is_number(kind: Any) -> bool:
@@ -69,11 +60,8 @@ def _is_number(kind: Any) -> bool:
     return any(test(kind) for test in tests)
 
 
-def _by_rows(shard: Shard, names: Sequence[str]) -> Iterator[tuple[slice, Array]]:
-    """The values of the columns `names`, in blocks of rows.
-
-    The columns are laid out on disk one after another, and read back side by side.
-    """
+def _by_rows(shard: Shard, names: Sequence[str]) -> Iterator[Array]:
+    """Blocks of rows. The columns go to disk one after another, and come back side by side."""
     for name in names:
         if not _is_number(kind := shard.schema.field(name).type):
             raise RayprobeError(f"Column {name!r} of {shard.file} holds {kind}, and not numbers.")
@@ -88,4 +76,4 @@ def _by_rows(shard: Shard, names: Sequence[str]) -> Iterator[tuple[slice, Array]
             for index, column in enumerate(values):
                 spool.seek((index * count + start) * values.itemsize)
                 spool.readinto(column.data)
-            yield slice(start, start + step), values.T
+            yield values.T

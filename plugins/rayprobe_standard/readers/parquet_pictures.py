@@ -1,24 +1,21 @@
 """Reads pictures that are stored in Parquet files, as the Hugging Face Hub stores them."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO
 
-import numpy as np
 import pyarrow as pa
 import torch
 
 from rayprobe import Data, Model, RayprobeError, Split, digest
 from rayprobe_standard.readers import columns, pictures
-from rayprobe_standard.readers.arrays import Array
-from rayprobe_standard.readers.classes import listed_class_indices, note_unlabelled
-from rayprobe_standard.readers.columns import AUTO, Name
+from rayprobe_standard.readers.classes import listed_class_indices
 from rayprobe_standard.readers.files import stamp
 from rayprobe_standard.readers.own_classes import with_own_classes
 from rayprobe_standard.readers.picture_store import PictureStore
 from rayprobe_standard.readers.places import Places
-from rayprobe_standard.readers.shards import Shard, shared_class_names
+from rayprobe_standard.readers.reading import AUTO, Name, Reading
+from rayprobe_standard.readers.shards import Shard, row_splits, shared_class_names
 from rayprobe_standard.readers.splits import gathered, partition
 
 
@@ -31,7 +28,7 @@ def picture_column(shard: Shard, image: Name) -> str | None:
             raise RayprobeError(f"Column {name!r} of {shard.file} does not hold pictures' bytes.")
         return name
     # Old writers store any text as plain bytes.
-    found = [name for name in found if shard.is_struct(name) or _starts_with_picture(shard, name)]
+    found = [name for name in found if _starts_with_picture(shard, name)]
     if len(found) > 1:
         raise RayprobeError(
             f"Several columns of {shard.file} hold pictures: {columns.quoted(found)}. Add "
@@ -42,9 +39,10 @@ def picture_column(shard: Shard, image: Name) -> str | None:
 
 def _starts_with_picture(shard: Shard, name: str) -> bool:
     named = columns.key(name) in ("image", "img", "picture", "jpg", "png", "bytes", "imagebytes")
-    first = None if named else next(shard.batches([name], 1), None)
-    content = first[0].as_py() if first else None
-    return named or (content or b"").startswith((b"\x89PNG", b"\xff\xd8"))
+    if named or pa.types.is_struct(shard.schema.field(name).type):
+        return True
+    first = next(shard.batches([name], 1), None)
+    return bool(first and (first[0].as_py() or b"").startswith((b"\x89PNG", b"\xff\xd8")))
 
 
 def _holds_files(kind: Any) -> bool:
@@ -53,57 +51,33 @@ def _holds_files(kind: Any) -> bool:
     return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
 
 
-class _Part(NamedTuple):
-    """The rows of some shards that make up one split."""
-
-    shards: Sequence[Shard]
-    store: PictureStore
-    rows: Array
-    labels: list[str | None]
-
-
 def read(
-    path: Path,
-    parts: Sequence[Sequence[Shard]],
-    model: Model,
-    column: str,
-    label: Name | None,
-    split: Name | None,
-    white: float | None,
-    notes: list[str],
+    path: Path, parts: Sequence[Sequence[Shard]], model: Model, column: str, reading: Reading
 ) -> Data:
     pictures.require_picture_model(model, path)
-    header = parts[0][0].schema.names
-    label_at = columns.label_column(header, label, path.name, notes)
-    split_at = None if parts[0][0].split else columns.split_column(header)
+    shards = [shard for part in parts for shard in part]
+    header = shards[0].schema.names
+    label_at = columns.label_column(header, reading.label, path.name)
+    if label_at is None and reading.label == AUTO:
+        columns.require_no_labels(header, shards[0].cells, [header.index(column)], model, path.name)
+    split_at = columns.split_column(header)
     label_name, split_name = (None if i is None else header[i] for i in (label_at, split_at))
     classes = shared_class_names(parts, label_name)
-    chosen = []
-    for shards in parts:
-        store = PictureStore(shards, column)
-        names = _whole_column(shards, label_name)
-        values = [value or "" for value in _whole_column(shards, split_name)]
-        for part in partition(values, split, path.name, notes):
-            chosen.append(_Part(shards, store, np.array(part), [names[row] for row in part]))
-    model = with_own_classes(
-        model, [classes] if classes else [part.labels for part in chosen], notes
-    )
-    splits = []
-    for shards, store, rows, texts in chosen:
-        places = Places(len(rows), partial(store.place, rows))
-        labels = None
-        if label_name is not None:
-            labels = listed_class_indices(texts, classes, model, path, notes, places.describe)
-            labels = note_unlabelled(labels, shards[0].split or path.name, notes)
-        source = partial(store.picture, rows)
-        read_one = pictures.reader(
-            source, len(rows), model, path.name, white, notes, cheap_to_open=False
-        )
-        stamps = [(shard.name, stamp(shard.file)) for shard in shards]
-        fingerprint = read_one.fingerprint(digest(stamps, column, torch.from_numpy(rows), labels))
-        splits.append(Split(len(rows), read_one, fingerprint, labels, places))
-    return gathered(splits, model, notes)
+    names = [text for shard in shards for text in shard.texts(label_name)]
+    chosen = partition(row_splits(parts, split_name), reading.split, path.name, reading)
+    texts_by_part = [[names[row] for row in rows] for rows in chosen]
+    model = with_own_classes(model, [classes] if classes else texts_by_part, reading)
+    store = PictureStore(shards, column)
+    stamps = [(shard.name, stamp(shard.file)) for shard in shards]
 
+    def split(rows: list[int], texts: Sequence[str | None]) -> Split:
+        def source(index: int) -> tuple[str, BinaryIO]:
+            return store.picture(rows[index])
 
-def _whole_column(shards: Sequence[Shard], column: str | None) -> list[str | None]:
-    return [text for shard in shards for text in shard.texts(column)]
+        places = Places(rows, store.place)
+        labels = listed_class_indices(texts, classes, model, path, reading, places.__getitem__)
+        read_one = pictures.reader(source, len(rows), model, path.name, reading, cheap=False)
+        fingerprint = read_one.fingerprint(digest(stamps, column, torch.tensor(rows), labels))
+        return Split(len(rows), read_one, fingerprint, labels, places)
+
+    return gathered(list(map(split, chosen, texts_by_part)), model, reading)

@@ -9,11 +9,12 @@ from typing import BinaryIO
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
 from rayprobe import Model, RayprobeError
 from rayprobe_standard.readers import pixels
+from rayprobe_standard.readers.reading import Reading
 
 # A format that Pillow lacks is listed too, so that its files are named and not silently ignored.
 SUFFIXES = (
@@ -24,11 +25,20 @@ MAX_PIXELS = 80_000_000
 # Scaling the short side of a thinner strip up to a model's size takes gigabytes.
 MAX_ASPECT = 200
 
-
 Source = Callable[[int], tuple[str, Path | BinaryIO]]  # What to call a picture, and its content.
 
 # The deep modes, which Pillow's own conversion clips at 255 and does not scale.
 _FULL_SCALE = {"I": 65535, "F": 1}
+# What sets a picture upright, for each orientation in the EXIF standard.
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def is_picture(name: str) -> bool:
@@ -61,34 +71,26 @@ class Pictures:
 
 
 def reader(
-    source: Source,
-    count: int,
-    model: Model,
-    title: str,
-    white: float | None,
-    notes: list[str],
-    *,
-    cheap_to_open: bool,
+    source: Source, count: int, model: Model, title: str, reading: Reading, *, cheap: bool
 ) -> Pictures:
-    pixels.check_white(white)
+    """`cheap` says that any picture is quick to open, so that many may judge the scale."""
     if model.prepare_image is None:
-        pixels.note_model_range(model, notes)
-    if white is not None:
-        return Pictures(source, model, dict.fromkeys((255, *_FULL_SCALE.values()), white))
+        pixels.note_model_range(model, reading)
+    if reading.white is not None:
+        return Pictures(source, model, dict.fromkeys((255, *_FULL_SCALE.values()), reading.white))
     brightest: dict[int, float] = {}
     for index in pixels.spread(count):
         # A bad picture is named when it is analysed.
         with suppress(RayprobeError, OSError), _opened(*source(index)) as image:
             full = _full_scale(image)
             if full > 1 and brightest.get(full, 0) < full / 4:
-                brightest[full] = max(
-                    brightest.get(full, 0), float(np.asarray(as_shown(image)).max())
-                )
+                level = float(np.asarray(as_shown(image)).max())
+                brightest[full] = max(brightest.get(full, 0), level)
         # One bright picture settles the usual case, in which every picture has 8 bits.
-        if not cheap_to_open and list(brightest) == [255] and brightest[255] >= 255 * pixels.DARK:
+        if not cheap and list(brightest) == [255] and brightest[255] >= 255 * pixels.DARK:
             break
     whites = {
-        full: pixels.choose_white(level, full, model, title, notes)
+        full: pixels.choose_white(level, full, model, title, reading)
         for full, level in brightest.items()
     }
     return Pictures(source, model, whites)
@@ -111,8 +113,10 @@ def _opened(name: str, content: Path | BinaryIO) -> Iterator[Image.Image]:
     too_large = f"it has more than {MAX_PIXELS:,} pixels"
     try:
         with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(content, formats=formats) as image,
+            warnings.catch_warnings(action="ignore"),  # Of harmless tags, and of sizes, as below.
+            # Given a path, Pillow maps a TIFF into memory, and scrambles it if it is turned.
+            content.open("rb") if isinstance(content, Path) else content as stream,
+            Image.open(stream, formats=formats) as image,
         ):
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(too_large)
@@ -131,7 +135,9 @@ def _opened(name: str, content: Path | BinaryIO) -> Iterator[Image.Image]:
 def as_shown(image: Image.Image) -> Image.Image:
     """The picture upright, in mode L or RGB, or in mode F if it has more than 8 bits."""
     image.load()
-    ImageOps.exif_transpose(image, in_place=True)
+    # Pillow's `exif_transpose` also writes the tags back, and fails on any that is mistyped.
+    if (orientation := _orientation(image)) in _UPRIGHT:
+        image = image.transpose(_UPRIGHT[orientation])
     if _full_scale(image) != 255:
         return Image.fromarray(np.asarray(image, dtype=np.float32))
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
@@ -139,6 +145,15 @@ def as_shown(image: Image.Image) -> Image.Image:
         page = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(page, image.convert("RGBA"))
     return image.convert(mode)
+
+
+def _orientation(image: Image.Image) -> int:
+    """The EXIF orientation, whichever type it was stored as. Viewers ignore one that is damaged."""
+    try:
+        stored = image.getexif().get(ExifTags.Base.Orientation, 1)
+        return stored[0] if isinstance(stored, bytes) else int(stored)
+    except Exception:  # Pillow has no one error for damaged tags.
+        return 1
 
 
 def takes_pictures(model: Model) -> bool:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from rayprobe import Model, RayprobeError, digest
+from rayprobe_standard.readers.reading import Reading
 
 _ITEMS_SAMPLED = 64
 # A set of pictures whose brightest pixel is below this share of white is not what it seems.
@@ -51,29 +52,21 @@ def to_model_range(levels: Tensor, white: float, model: Model) -> Tensor:
     return torch.minimum(low + levels * (high - low) / white, high)
 
 
-def note_model_range(model: Model, notes: list[str]) -> None:
-    """Adds a note if the model's bounds are neither 0 to 1 nor 0 to 255.
-
-    Other bounds may not mean black and white.
-    """
+def note_model_range(model: Model, reading: Reading) -> None:
+    """Bounds other than 0 to 1 and 0 to 255 may not mean black and white."""
     low, high = extremes(model)
     if not has_finite_range(model):
-        notes.append(
+        reading.note(
             "The model's bounds are not finite, so pixels reach it from 0 to 1. If it takes "
             "another range, state that as its bounds."
         )
     elif (low, high) not in ((0, 1), (0, 255)):
-        notes.append(
+        reading.note(
             f"Pixels are stretched from black to white over the bounds, {low:g} to {high:g}."
         )
 
 
-def check_white(white: float | None) -> None:
-    if white is not None and not 0 < white < math.inf:
-        raise RayprobeError(f"Option 'white' must be a positive number, not {white!r}.")
-
-
-def choose_white(brightest: float, full: int, model: Model, title: str, notes: list[str]) -> float:
+def choose_white(brightest: float, full: int, model: Model, title: str, reading: Reading) -> float:
     """The white of unsigned pixels whose type goes up to `full`, which data need not fill.
 
     It is the model's upper bound, if the bounds run from 0 to a value that the type can hold and
@@ -87,11 +80,12 @@ def choose_white(brightest: float, full: int, model: Model, title: str, notes: l
         white = next(level for level in (1, 255, 4095, math.inf) if brightest <= level)
         white = min(white, full) if brightest else full
     found = f"The brightest pixel found in {title} is {brightest:g}, of a possible {full:,}"
-    advice = "To state the value of white, add :white=VALUE to the path."
-    if white != full and not declared:
-        notes.append(f"{found}, so {white:,g} is taken as white. {advice}")
-    elif 0 < brightest < (DARK if full == 255 else 2 * DARK) * white:
-        notes.append(f"{found}, so the pictures are very dark. {advice}")
+    is_dark = 0 < brightest < (DARK if full == 255 else 2 * DARK) * white
+    # Bytes run to 255 by convention. Sixteen bits often hold twelve or fourteen.
+    if not declared and (white != full or (is_dark and full > 255)):
+        reading.doubt_white(f"{found}, so {white:,g} is taken as white.")
+    elif is_dark:
+        reading.note(f"{found}, so the pictures are very dark. :white=VALUE brightens them.")
     return white
 
 

@@ -2,21 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import overload
+from typing import Any, overload
+
+from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
 class Places(Sequence[str]):
-    size: int
+    rows: Sequence[int] | NDArray[Any]
     describe: Callable[[int], str]
 
     def __len__(self) -> int:
-        return self.size
+        return len(self.rows)
 
     @overload
     def __getitem__(self, index: int) -> str: ...
     @overload
     def __getitem__(self, index: slice) -> list[str]: ...
     def __getitem__(self, index: int | slice) -> str | list[str]:
-        chosen = range(self.size)[index]
-        return self.describe(chosen) if isinstance(chosen, int) else [*map(self.describe, chosen)]
+        if isinstance(index, slice):
+            return [self.describe(int(row)) for row in self.rows[index]]
+        return self.describe(int(self.rows[index]))

@@ -13,7 +13,6 @@ from rayprobe_standard.readers.splits import last_split, split_in_name, split_na
 _HUB_NAME = re.compile(r"(?P<stem>.+?)-(?P<number>\d{5})-of-(?P<total>\d{5}).*")
 # The Hub's own conversions are numbered from 0000, and do not say how many there are.
 _CONVERTED_NAME = re.compile(r"(?P<number>0\d{3,4})\.\w+")
-_HUB_PARTIAL = "partial-"
 
 
 class _Numbered(NamedTuple):
@@ -25,6 +24,10 @@ class _Numbered(NamedTuple):
 def splits_of(names: Sequence[str]) -> list[str]:
     """The split of each file, by its path. All are empty if none names a split."""
     splits = [_split_of(name) for name in names]
+    # Any stem may be a split's name, but not one that all files share, such as `shard`.
+    stems = [_hub_stem(name) for name in names]
+    if len(set(stems)) > 1:
+        splits = [split or stem for split, stem in zip(splits, stems, strict=True)]
     if not any(splits):
         return splits
     # Beside `train/`, a folder or file such as `holdout` is a split that can be asked for.
@@ -34,31 +37,18 @@ def splits_of(names: Sequence[str]) -> list[str]:
     ]
 
 
+def _hub_stem(name: str) -> str:
+    hub = _HUB_NAME.fullmatch(name.rpartition("/")[2])
+    return hub["stem"] if hub and hub["stem"] not in ("data", "part") else ""
+
+
 def _split_of(name: str) -> str:
     *folders, file = name.split("/")
-    hub = _HUB_NAME.fullmatch(file)
-    if hub and hub["stem"] not in ("data", "part"):
-        stem = hub["stem"]
-        return split_named(stem) or split_named(stem.rpartition("-")[2]) or stem
-    by_file = last_split(re.split(r"[\W_]+", file))
-    by_folder = next(filter(None, map(split_in_name, reversed(folders))), "")
-    return by_file or by_folder
-
-
-def check_folders(path: Path, names: Sequence[str], has_splits: bool, notes: list[str]) -> None:
-    """Refuses one split's files if they are of several data sets, and notes what is joined."""
-    tops = {name.partition("/")[0] for name in names if "/" in name}
-    if has_splits and sum(split_in_name(top) is None for top in tops) > 1:
-        raise RayprobeError(f"{path} holds several data sets: {some(sorted(tops))}. Give one.")
-    folders = sorted({f"{PurePosixPath(name).parent}/" for name in names})
-    if len(folders) > 1:
-        notes.append(
-            f"The files in {some(folders)} are read as one split. To keep them apart, give one "
-            "folder."
-        )
-    for folder in folders:
-        if PurePosixPath(folder).name.startswith(_HUB_PARTIAL):
-            notes.append(f"{folder} holds only the first part of its split, as the Hub cut it.")
+    if stem := _hub_stem(name):
+        by_file = split_named(stem) or split_named(stem.rpartition("-")[2])
+    else:
+        by_file = last_split(re.split(r"[\W_]+", file))
+    return by_file or next(filter(None, map(split_in_name, reversed(folders))), "")
 
 
 def missing_shards(path: Path, names: Sequence[str]) -> list[str]:

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import product
-from pathlib import Path
+from itertools import islice, product
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import pyarrow as pa
@@ -14,22 +14,21 @@ import pyarrow.parquet as pq
 
 from rayprobe import RayprobeError
 from rayprobe_standard.readers.classes import some
-from rayprobe_standard.readers.columns import Name, quoted
+from rayprobe_standard.readers.columns import quoted
 from rayprobe_standard.readers.features import require_few_rows
-from rayprobe_standard.readers.shard_names import check_folders, missing_shards, splits_of
-from rayprobe_standard.readers.splits import partition
+from rayprobe_standard.readers.reading import Reading
+from rayprobe_standard.readers.shard_names import missing_shards, splits_of
+from rayprobe_standard.readers.splits import TRAINING, partition, split_in_name
 
 _BUFFER_BYTES = 2**20
 _TEXTS_AT_ONCE = 10_000
+_HUB_PARTIAL = "partial-"
 _LFS_POINTER = b"version https://git-lfs"
 
 
 @dataclass(frozen=True)
 class Shard:
-    """One Parquet file of a data set.
-
-    `split` is what the file's name or folder says, if anything.
-    """
+    """One Parquet file. `split` is what its name or folder says, if anything."""
 
     file: Path
     name: str
@@ -37,28 +36,18 @@ class Shard:
     metadata: Any
     schema: Any
 
-    @contextmanager
-    def _opened(self) -> Iterator[Any]:
-        """Opens the file for one read, so that a read that fails leaves no handle behind."""
+    def batches(self, columns: Sequence[str], size: int, group: int | None = None) -> Iterator[Any]:
+        """Streams one column after another, as each open column costs pyarrow megabytes."""
+        groups = range(self.metadata.num_row_groups) if group is None else [group]
+        # Opened for each read, so that one which fails leaves no handle behind.
         with _blamed(self.file), self.file.open("rb") as stream:
             # Without a buffer, pyarrow reads a row group's whole column at once.
-            yield pq.ParquetFile(
+            content = pq.ParquetFile(
                 stream, metadata=self.metadata, buffer_size=_BUFFER_BYTES, pre_buffer=False
             )
-
-    def batches(self, columns: Sequence[str], size: int, group: int | None = None) -> Iterator[Any]:
-        """Streams all of one column, then all of the next.
-
-        Each open column costs pyarrow megabytes.
-        """
-        groups = range(self.metadata.num_row_groups) if group is None else [group]
-        with self._opened() as content:
             for column, one in product(columns, groups):
                 for batch in content.iter_batches(size, [one], [column], use_threads=False):
                     yield batch.column(column)
-
-    def is_struct(self, column: str) -> bool:
-        return bool(pa.types.is_struct(self.schema.field(column).type))
 
     def texts(self, column: str | None) -> list[str | None]:
         """A column of labels or splits, as a CSV file would have it."""
@@ -69,8 +58,16 @@ class Shard:
                 f"Column {column!r} of {self.file} holds {kind}, and not one class for each row. "
                 "Add :label=NAME or :label=none to the path."
             )
-        batches = self.batches([column], _TEXTS_AT_ONCE)
-        return [_text(value) for batch in batches for value in batch.to_pylist()]
+        return self.cells(self.schema.get_field_index(column))
+
+    def cells(self, position: int, most: int | None = None) -> list[str | None]:
+        """The first cells of a column. Lists and records have none."""
+        field = self.schema.field(position)
+        if pa.types.is_nested(field.type):
+            return []
+        batches = self.batches([field.name], most or _TEXTS_AT_ONCE)
+        values = (value for batch in batches for value in batch.to_pylist())
+        return [_text(value) for value in islice(values, most)]
 
     def _noted(self, key: bytes, *steps: str) -> Any:
         try:
@@ -91,12 +88,10 @@ class Shard:
         return [n for n in self._noted(b"pandas", "index_columns") or () if isinstance(n, str)]
 
 
-def open_shards(
-    path: Path, files: Sequence[Path], split: Name | None, incomplete: bool, notes: list[str]
-) -> list[list[Shard]]:
+def open_shards(path: Path, files: Sequence[Path], reading: Reading) -> list[list[Shard]]:
     """The shards to analyse, then those for probes if there are any."""
     if path.is_dir():
-        parts = _open_folder(path, files, split, incomplete, notes)
+        parts = _open_folder(path, files, reading)
     else:
         parts = [[_open(path, path.name, "")]]
     for part in parts:
@@ -115,25 +110,50 @@ def open_shards(
     return parts
 
 
-def _open_folder(
-    path: Path, files: Sequence[Path], split: Name | None, incomplete: bool, notes: list[str]
-) -> list[list[Shard]]:
+def _open_folder(path: Path, files: Sequence[Path], reading: Reading) -> list[list[Shard]]:
     names = [file.relative_to(path).as_posix() for file in files]
     splits = splits_of(names)
-    chosen = partition(splits, split if any(splits) else None, f"the files in {path}", notes)
+    chosen = partition(
+        splits, reading.split if any(splits) else None, f"the files in {path}", reading
+    )
     for part in chosen:
         own_names = [names[i] for i in part]
-        check_folders(path, own_names, any(splits), notes)
-        missing = missing_shards(path, own_names)
-        # Shards are often sorted by class, so some of them are no fair sample. Probes need none.
-        if missing and part is chosen[0] and not incomplete:
-            raise RayprobeError(
-                f"{path} lacks shards: {some(missing)}. Fetch them, or add :incomplete=true to the "
-                "path to analyse those that are there."
-            )
-        if missing:
-            notes.append(f"These shards are missing, so their rows are not used: {some(missing)}.")
+        tops = {name.partition("/")[0] for name in own_names if "/" in name}
+        if any(splits) and sum(split_in_name(top) is None for top in tops) > 1:
+            raise RayprobeError(f"{path} holds several data sets: {some(sorted(tops))}. Give one.")
+        missing = some(missing_shards(path, own_names))
+        if part is chosen[0]:
+            _check_analysed(path, own_names, missing, any(splits), reading)
+        elif missing:
+            reading.note(f"These shards for probes are missing: {missing}.")
     return [[_open(files[i], names[i], splits[i]) for i in part] for part in chosen]
+
+
+def _check_analysed(
+    path: Path, names: Sequence[str], missing: str, has_splits: bool, reading: Reading
+) -> None:
+    if missing and not reading.incomplete:
+        raise RayprobeError(
+            f"{path} lacks shards: {missing}. Fetch them, or add :incomplete=true to the path to "
+            "analyse those that are there."
+        )
+    if missing:
+        reading.doubt_incomplete(f"These shards are missing: {missing}.")
+    folders = sorted({f"{PurePosixPath(name).parent}/" for name in names})
+    if cut := [folder for folder in folders if PurePosixPath(folder).name.startswith(_HUB_PARTIAL)]:
+        reading.doubt_incomplete(f"The Hub put only the first part of the split in {cut[0]}.")
+    if len(folders) > 1 and not has_splits and reading.split is None:
+        text = f"The files in {some(folders)} are read as one split, and may hold training data."
+        reading.doubt("split", text, "Give one folder, or add :split=all to the path.")
+
+
+def row_splits(parts: Sequence[Sequence[Shard]], column: str | None) -> list[str]:
+    """The split of every row. A file's name overrules the column."""
+    splits: list[str] = []
+    for part, role in zip(parts, ("test", TRAINING), strict=False):
+        for shard in part:
+            splits += [role if shard.split else text or "" for text in shard.texts(column)]
+    return splits
 
 
 def shared_class_names(parts: Sequence[Sequence[Shard]], column: str | None) -> list[str]:

@@ -1,16 +1,19 @@
 """Streams the lines of a table in a text file, as spreadsheets and scripts save it."""
 
+import bz2
 import csv
+import gzip
+import io
+import lzma
 import os
 import re
+import zipfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
-
-from pandas.io.common import get_handle  # type: ignore[import-not-found]
+from typing import IO, Any, NamedTuple
 
 from rayprobe import RayprobeError
 
@@ -129,15 +132,25 @@ def _lines(path: Path, delimiter: str, most_bytes: int | None = None) -> Iterato
         ) from error
 
 
+def _unzip(path: Path, _mode: str) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not re.match("__MACOSX|.*/$", name)]
+        if len(names) != 1:
+            raise ValueError(f"it holds {names}")
+        return archive.open(names[0])  # This keeps the file open until it is closed itself.
+
+
 def _text_lines(path: Path, most_bytes: int) -> Iterator[str]:
-    """The file's lines. pandas unpacks and decodes it, as it does for `read_csv`."""
     too_large = f"{path} is larger than the limit of {most_bytes >> 20:,} MiB."
+    unpackers: dict[str, Callable[..., Any]]
+    unpackers = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _unzip}
     size = 0
     try:
         if path.stat().st_size > most_bytes:
             raise RayprobeError(too_large)
-        with get_handle(path.absolute(), "r", compression="infer", encoding="utf-8-sig") as opened:
-            while line := opened.handle.readline(_LONGEST_LINE):
+        unpack = unpackers.get(path.suffix.lower(), open)
+        with io.TextIOWrapper(unpack(path, "rb"), "utf-8-sig", newline="") as text:
+            while line := text.readline(_LONGEST_LINE):
                 size += len(line)
                 if size > most_bytes:
                     raise RayprobeError(too_large)
