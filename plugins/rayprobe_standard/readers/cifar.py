@@ -30,10 +30,7 @@ _OTHER_FORMS = (
 
 @dataclass(frozen=True)
 class _Kind:
-    """The layout of the files of CIFAR-10 or CIFAR-100.
-
-    A record is `label_bytes` of labels and then the picture, one colour after another.
-    """
+    """A record is `label_bytes` of labels and then the picture, one colour after another."""
 
     label_bytes: int
     label_at: int

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -14,7 +14,7 @@ from rayprobe_standard.readers.labels import could_be_labels, refuse_unrecognise
 from rayprobe_standard.readers.numbers import is_missing, number
 from rayprobe_standard.readers.reading import AUTO, Name, Names, Reading
 
-Cells = Callable[[int], Sequence[str | None]]  # Some cells of the column at a position.
+Cells = Sequence[Sequence[str | None]]  # Some cells of each column.
 
 CHOOSE = "To choose the features, add :features=A,B,C or :drop=A,B to the path."
 LABEL_HEADERS = ("label", "labels", "class", "classname", "classid", "classindex", "target")
@@ -113,7 +113,7 @@ def require_no_labels(
     candidates = []
     for i, name in enumerate(header):
         is_free = i not in taken and key(name) != "split" and not is_identifier(name)
-        if is_free and could_be_labels(cells(i), model):
+        if is_free and could_be_labels(cells[i], model):
             candidates.append(name)
     refuse_unrecognised(candidates, title)
 
@@ -142,7 +142,7 @@ def assign(
     rest = [i for i in range(len(header)) if i not in (label_at, split_at, *dropped)]
     ids = [i for i in rest if is_identifier(header[i]) or header[i] in indexes]
     dated = [i for i in rest if _DATE.fullmatch(_words(header[i]))]
-    serials = [i for i in dated if i not in not_numbers and _is_serial_date(cells(i))]
+    serials = [i for i in dated if i not in not_numbers and _is_serial_date(cells[i])]
     if asked:
         features = {i: name for i, name in asked.items() if i not in dropped}
     else:

@@ -75,7 +75,7 @@ def read(
     text = {i for i, cells in enumerate(by_column) if _is_text(cells)}
     if top is None:  # There are no names to match.
         model = replace(model, feature_names=None)
-    chosen = columns.assign(names, by_column.__getitem__, text, model, path.name, reading)
+    chosen = columns.assign(names, by_column, text, model, path.name, reading)
     table = Table(
         path,
         list(chosen.features.values()),

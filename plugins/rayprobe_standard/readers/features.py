@@ -47,10 +47,7 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """A table of features, whose rows come in blocks.
-
-    `classes` has a name for each label that is a number, if the file lists them.
-    """
+    """A table, in blocks of rows. `classes` names its numbered labels, if the file lists them."""
 
     path: Path
     names: Sequence[str]

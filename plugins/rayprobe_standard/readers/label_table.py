@@ -64,9 +64,8 @@ def read_rows(sheet: Sheet, model: Model, file: Name, label: Name | None) -> lis
         header = next(line.cells for line in sheet.head if line.number == layout.header_line)
         lines = sheet.lines_after(layout.header_line, MAX_BYTES)
         body = [sheet.fitted(line, layout.width, 0) for line in lines]
-        columns.require_no_labels(
-            header, lambda i: [cells[i] for cells in body], [layout.file], model, sheet.path.name
-        )
+        by_column = [[cells[i] for cells in body] for i in range(layout.width)]
+        columns.require_no_labels(header, by_column, [layout.file], model, sheet.path.name)
     if layout is None:
         wanted = ["file" if file == AUTO else file, "label" if label == AUTO else label]
         raise RayprobeError(

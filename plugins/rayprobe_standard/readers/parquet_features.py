@@ -3,7 +3,6 @@
 import tempfile
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -27,7 +26,8 @@ def read(path: Path, parts: Sequence[Sequence[Shard]], model: Model, reading: Re
     indexes = shards[0].index_columns()
     header: list[str] = schema.names
     others = {i for i, field in enumerate(schema) if not _is_number(field.type)}
-    cells = partial(shards[0].cells, most=ROWS_JUDGED)
+    head = next(shard for shard in shards if shard.metadata.num_rows).head(ROWS_JUDGED)
+    cells = [head.get(name, []) for name in header]
     chosen = columns.assign(header, cells, others, model, path.name, reading, indexes)
     names = [header[i] for i in chosen.features]
     label_name, split_name = (

@@ -59,7 +59,8 @@ def read(
     header = shards[0].schema.names
     label_at = columns.label_column(header, reading.label, path.name)
     if label_at is None and reading.label == AUTO:
-        columns.require_no_labels(header, shards[0].cells, [header.index(column)], model, path.name)
+        others = [name for name in shards[0].plain_columns() if name != column]
+        columns.require_no_labels(others, list(map(shards[0].texts, others)), (), model, path.name)
     split_at = columns.split_column(header)
     label_name, split_name = (None if i is None else header[i] for i in (label_at, split_at))
     classes = shared_class_names(parts, label_name)

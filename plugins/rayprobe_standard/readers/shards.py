@@ -36,7 +36,9 @@ class Shard:
     metadata: Any
     schema: Any
 
-    def batches(self, columns: Sequence[str], size: int, group: int | None = None) -> Iterator[Any]:
+    def batches(
+        self, columns: Sequence[str], size: int, group: int | None = None, most: int | None = None
+    ) -> Iterator[Any]:
         """Streams one column after another, as each open column costs pyarrow megabytes."""
         groups = range(self.metadata.num_row_groups) if group is None else [group]
         # Opened for each read, so that one which fails leaves no handle behind.
@@ -46,7 +48,8 @@ class Shard:
                 stream, metadata=self.metadata, buffer_size=_BUFFER_BYTES, pre_buffer=False
             )
             for column, one in product(columns, groups):
-                for batch in content.iter_batches(size, [one], [column], use_threads=False):
+                batches = content.iter_batches(size, [one], [column], use_threads=False)
+                for batch in islice(batches, most):
                     yield batch.column(column)
 
     def texts(self, column: str | None) -> list[str | None]:
@@ -58,16 +61,16 @@ class Shard:
                 f"Column {column!r} of {self.file} holds {kind}, and not one class for each row. "
                 "Add :label=NAME or :label=none to the path."
             )
-        return self.cells(self.schema.get_field_index(column))
+        batches = self.batches([column], _TEXTS_AT_ONCE)
+        return [_text(value) for batch in batches for value in batch.to_pylist()]
 
-    def cells(self, position: int, most: int | None = None) -> list[str | None]:
-        """The first cells of a column. Lists and records have none."""
-        field = self.schema.field(position)
-        if pa.types.is_nested(field.type):
-            return []
-        batches = self.batches([field.name], most or _TEXTS_AT_ONCE)
-        values = (value for batch in batches for value in batch.to_pylist())
-        return [_text(value) for value in islice(values, most)]
+    def plain_columns(self) -> list[str]:
+        return [field.name for field in self.schema if not pa.types.is_nested(field.type)]
+
+    def head(self, rows: int) -> dict[str, list[str | None]]:
+        names = self.plain_columns()
+        batches = zip(names, self.batches(names, rows, 0, most=1), strict=False)
+        return {name: [*map(_text, batch.to_pylist())] for name, batch in batches}
 
     def _noted(self, key: bytes, *steps: str) -> Any:
         try:
