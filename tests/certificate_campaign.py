@@ -1,9 +1,10 @@
 """Looks for a flip inside a certified ball: `python tests/certificate_campaign.py INPUTS [SEED]`.
 
-Each trial draws a network, the units of its inputs and a threat. An input's nearest flip is exact,
-where a mixed-integer program gives one, and otherwise a witness that the module itself confirms.
-The ball that reaches just past it must not be certified. That is the sharper test, as `certify`
-never looks past its own witness; a few inputs of each trial get their radius too.
+Each trial draws a network, the units of its inputs and a threat, and half of them add huge
+constants. An input's nearest flip is exact, where a mixed-integer program gives one, and otherwise
+a witness that the module itself confirms. The ball that reaches just past it must not be certified.
+That is the sharper test, as `certify` never looks past its own witness; a few inputs of each trial
+get their radius too.
 """
 
 import copy
@@ -20,8 +21,8 @@ import rayprobe
 from campaign import UNITS, drawn_inputs, drawn_units
 from drawn_networks import BODIES, HEADS, SHAPES, WIDTH
 from exact_distances import exact_distance
-from networks import mlp
-from rayprobe.certificates.certifier import Certifier
+from networks import Apply, mlp
+from rayprobe.certificates.bounds import InputBounds
 from rayprobe.certificates.lowering import lowered
 from rayprobe.certificates.work import Work
 from rayprobe.graph.network import open_network
@@ -45,6 +46,31 @@ def drawn_threat(units, norm, is_scaled):
         options["mask"] = torch.rand(units.spread.shape) < 0.7
         options["mask"].view(-1)[0] = True
     return options
+
+
+def with_far_constants(layers):
+    """The same function, with floors, ceilings and biases up to `finfo.max` that never bind."""
+    largest = torch.finfo(torch.float32).max
+    size = random.choice([largest, 10 ** random.uniform(6, 38)])
+    far = torch.tensor(size)
+
+    def idle_unit(x):
+        return x + (x.clamp(-1e3, 1e3) - size).relu()
+
+    guard = random.choice(
+        [
+            lambda x: torch.maximum(x, -far),
+            lambda x: torch.maximum(torch.full_like(x, -size), x),
+            lambda x: torch.minimum(x, far),
+            lambda x: x.clamp(-far, far),
+            lambda x: x.clamp(-size, size),
+            lambda x: torch.stack([torch.full_like(x, -size), x, x - size]).amax(0),
+            idle_unit,
+        ]
+    )
+    parts = list(layers)
+    parts.insert(random.randint(1, len(parts)), Apply(guard))
+    return nn.Sequential(*parts)
 
 
 def exact_distances(layers, units, x, options, reaches):
@@ -78,7 +104,7 @@ def certified_past(module, x, distances, options):
         layered = lowered(network)
         for row, leader in enumerate(module(x).argmax(1).tolist()):
             if 0 < distances[row] < math.inf:
-                certifier = Certifier(network, layered, threat[[row]], x[row : row + 1], leader)
+                certifier = InputBounds(network, layered, threat[[row]], x[row : row + 1], leader)
                 wrong += certifier.holds(JUST_PAST * float(distances[row]), Work(WORK))
     return wrong
 
@@ -102,7 +128,11 @@ def trial(seed, inputs):
             inputs = max(2, inputs // 16)
 
     units = drawn_units(kind, shape)
-    module = nn.Sequential(units, layers).eval().requires_grad_(False)
+    has_far_constants = seed % 2 == 0
+    if has_far_constants:
+        name += ", far constants"
+    guarded = with_far_constants(layers) if has_far_constants else layers
+    module = nn.Sequential(units, guarded).eval().requires_grad_(False)
     x = units.mean + units.spread * drawn_inputs(inputs, shape)
     options = drawn_threat(units, norm, is_scaled=has_oracle or random.random() < 0.5)
     with warnings.catch_warnings(action="ignore"):

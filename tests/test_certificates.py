@@ -15,7 +15,7 @@ from networks import Apply, linear, mlp
 from operations import OPERATIONS, SHAPE, around
 from published import published
 from rayprobe import RayprobeError
-from rayprobe.certificates import certifier
+from rayprobe.certificates.bounds import InputBounds
 from rayprobe.certificates.lowering import lowered
 from rayprobe.graph.network import open_network
 from rayprobe.runs import pipeline
@@ -82,7 +82,7 @@ def test_a_curve_lies_between_its_two_lines(curve):
         (layer,) = lowered(network).layers.values()
     low = 4 * torch.randn(300).double()
     high = low + 10 ** torch.linspace(-4, 2, 300)
-    lines = layer.curve.rule.lines(layer.curve.call, low, high)
+    lines = layer.curve.lines(low, high)
     x = low.lerp(high, torch.linspace(0, 1, 999).double()[:, None])
     assert (lines.lower_slope * x + lines.lower_offset <= activation(x) + 1e-12).all()
     assert (lines.upper_slope * x + lines.upper_offset >= activation(x) - 1e-12).all()
@@ -95,7 +95,7 @@ def test_no_certified_ball_holds_a_flip(seed):
 
 
 def test_a_flip_inside_a_certified_ball_is_never_hidden(monkeypatch):
-    monkeypatch.setattr(certifier.Certifier, "holds", lambda *_: True)
+    monkeypatch.setattr(InputBounds, "holds", lambda *_: True)
     module, data, _ = tabular(3)
     with pytest.raises(RayprobeError, match="Internal error"):
         rayprobe.certify(module, data[0])
@@ -135,7 +135,7 @@ def test_on_a_linear_model_both_counts_are_the_true_one(curve):
     assert table.certified.tolist() == table.robust.tolist() == true
     share = f"{5 * true[1]:.1f}"
     assert f"exactly {share}%" in run.summary() and "median radius" not in run.summary()
-    assert f"{share}--{share}" in (run.folder / "robust_accuracy.tex").read_text()
+    assert f"& {share} " in (run.folder / "robust_accuracy.tex").read_text()
 
 
 def test_certificates_are_added_to_a_finished_run_and_resume(tmp_path, monkeypatch):
@@ -200,3 +200,22 @@ def test_a_radius_is_found_far_below_the_size_of_the_input():
     tiny_feature = nn.Sequential(linear([[0, 1e9]], [-1]), nn.ReLU(), linear([[0], [1]], [1, 0]))
     radius = rayprobe.certify(tiny_feature, torch.tensor([[1e12, 0]]), work=0).radius
     assert 0.9e-9 < radius < 2e-9
+
+
+@pytest.mark.parametrize("floor", [-1e12, torch.finfo(torch.float32).min])
+def test_a_huge_floor_cancels_no_digits(floor):
+    def narrow_dip(x):
+        """Class 1 wins only within 1e-4 of 0.6."""
+        tent = torch.relu(1 - 1e4 * (x - 0.6).abs())
+        first = torch.maximum(1 + 7e-5 - 9e-5 * tent, torch.full_like(x, floor))
+        return torch.cat([first, torch.ones_like(x)], 1)
+
+    found = rayprobe.certify(Apply(narrow_dip), torch.tensor([[0.5]]), norm="linf", clip=True)
+    assert 0.09 < found.radius.item() <= 0.1
+
+
+def test_a_certificate_without_the_curve_is_held_against_its_witness(monkeypatch):
+    monkeypatch.setattr(InputBounds, "holds", lambda *_: True)
+    x = torch.tensor([[0.3], [-0.3]])
+    with pytest.raises(RayprobeError, match="Internal error"):
+        evaluate(linear([[0], [1]], [0, 0]), x, at=[0.1, 0.5], curve=False, certify=True)

@@ -9,8 +9,8 @@ from torch import nn
 from rayprobe.api.batches import Batch, network_for, placed_like
 from rayprobe.attacks.aimer import Aimer
 from rayprobe.attacks.nearest import nearest_boundary
-from rayprobe.certificates.certifier import Certifier
-from rayprobe.certificates.lowering import lowered
+from rayprobe.certificates.bounds import ByBounds
+from rayprobe.certificates.certifier import Question, certified_radii
 from rayprobe.graph.devices import cpu_by_default
 from rayprobe.plugging.choices import choose
 from rayprobe.plugging.interfaces import Model
@@ -18,7 +18,7 @@ from rayprobe.plugging.models import as_model
 from rayprobe.rays import inputs
 from rayprobe.rays.faults import clean_logits, input_faults
 from rayprobe.rays.results import Certificates
-from rayprobe.rays.threat_options import build_threat
+from rayprobe.rays.threat_options import build_threat, column_names
 from rayprobe.schema import values
 from rayprobe.schema.defaults import WORK_FOR_A_RADIUS
 from rayprobe.schema.outcomes import Status
@@ -50,23 +50,33 @@ def certify(
         RayprobeError: If the model cannot be certified, or is too large.
     """
     model = as_model(module)
+    names = column_names(x)
     x = inputs.as_batch(x, "x")
     work = values.NOT_NEGATIVE.checked("work", work)
     threat = build_threat(
-        x.shape, model.bounds, norm=norm, clip=clip, scale=scale, mask=mask, target=target
+        x.shape,
+        model.bounds,
+        norm=norm,
+        clip=clip,
+        scale=scale,
+        mask=mask,
+        target=target,
+        names=names,
     )
     with network_for(model, x, threat) as network:
-        layered = lowered(network)
+        certifier = ByBounds(network, work)
         clean = clean_logits(network, x)
         aimer = Aimer(network, model)
         found = nearest_boundary(aimer, threat, choose("attack", "best"), x, clean, range(len(x)))
         flips_at = found.distance.nan_to_num(nan=math.inf).tolist()
         radius = torch.zeros(len(x), dtype=torch.float64)
+        questions = []
         for row, fault in enumerate(input_faults(clean, threat)):
             if fault is Status.NON_FINITE:
                 radius[row] = torch.nan
             elif fault is None:
                 leader = int(clean[row].argmax())
-                certifier = Certifier(network, layered, threat[[row]], x[row : row + 1], leader)
-                radius[row] = certifier.largest_radius(flips_at[row], work)
+                questions.append(Question(row, x[[row]], threat[[row]], leader, flips_at[row]))
+        for question, own in zip(questions, certified_radii(certifier, questions), strict=True):
+            radius[question.sample] = own
         return placed_like(x, Certificates(radius, found.distance, found.new_class, found.point))

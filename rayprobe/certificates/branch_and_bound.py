@@ -51,13 +51,13 @@ class Branching:
         self._core = core.float()
         self._goals = goals.float()
         self._work = work
-        self._price_units = torch.zeros_like(self._goals.of_units)
+        self._beta_units = torch.zeros_like(self._goals.of_units)
 
     def succeeds(self) -> bool:
         core = self._core
         count = len(self._goals.clean)
         waiting = self._left_open(_Parts(torch.arange(count), core.untuned(count)), _AT_THE_ROOT)
-        self._price_units[waiting.goals] = self._units_of_prices(waiting)
+        self._beta_units[waiting.goals] = self._units_of_beta(waiting)
         batch = max(_LEAST_BATCH, _VALUES_PER_BATCH // (core.size + len(core.ball.units) // 2))
         while len(waiting):
             if self._cannot_finish(len(waiting)):
@@ -77,7 +77,7 @@ class Branching:
     def _left_open(self, parts: _Parts, schedule: Schedule) -> _Parts:
         """Tunes their bounds, and drops each part that float64 then clears."""
         goals = self._goals[parts.goals]
-        units = self._price_units[parts.goals]
+        units = self._beta_units[parts.goals]
         values, tuned = ascend(self._core, goals, parts.tuned, schedule, self._work, units)
         is_clear = values > 0
         if is_clear.any():
@@ -87,8 +87,8 @@ class Branching:
             is_clear[is_clear.clone()] = exact > 0
         return _Parts(parts.goals, tuned)[~is_clear]
 
-    def _units_of_prices(self, parts: _Parts) -> Tensor:
-        """A price is of the size of its unit's weight, or of a typical one for its range."""
+    def _units_of_beta(self, parts: _Parts) -> Tensor:
+        """A β is of the size of its unit's weight, or of a typical one for its range."""
         widths = self._core.high - self._core.low
         weights = self._core.bound(self._goals[parts.goals], parts.tuned).weights.abs()
         typical = (weights * widths).mean(1, keepdim=True) / widths
@@ -127,12 +127,10 @@ class Branching:
         return candidates.indices.gather(1, by_candidate.argmax(1, keepdim=True))[:, 0]
 
     def _halves(self, parts: _Parts, units: Tensor, bound: Bound) -> _Parts:
-        """Where a lower line was in use, a price takes its place, so that the bound stays."""
+        """Where a lower line was in use, a β takes its place, so that the bound stays."""
         is_chosen = one_hot(units, self._core.size).float()
         tuned = parts.tuned
         weights = is_chosen * bound.weights.clamp(min=0)
-        on = Tuned(
-            tuned.sides + is_chosen, tuned.slopes, tuned.prices + weights * (1 - tuned.slopes)
-        )
-        off = Tuned(tuned.sides - is_chosen, tuned.slopes, tuned.prices + weights * tuned.slopes)
+        on = Tuned(tuned.sides + is_chosen, tuned.alpha, tuned.beta + weights * (1 - tuned.alpha))
+        off = Tuned(tuned.sides - is_chosen, tuned.alpha, tuned.beta + weights * tuned.alpha)
         return _Parts(parts.goals, on) + _Parts(parts.goals, off)

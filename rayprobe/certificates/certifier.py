@@ -1,39 +1,13 @@
-"""Decides whether a ball round one input is free of flips, and searches for the largest that is."""
+"""What any method of certifying must offer, and the check that each one's answers go through."""
 
-import math
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
+from typing import Protocol
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from rayprobe.certificates.ball import Ball
-from rayprobe.certificates.branch_and_bound import Branching
-from rayprobe.certificates.core import Core, work_of_a_bound
-from rayprobe.certificates.layers import Layered
-from rayprobe.certificates.matrices import Vector
-from rayprobe.certificates.relaxation import Hopeless, Relaxation
-from rayprobe.certificates.rounding import slack
-from rayprobe.certificates.tuning import Schedule, ascend
-from rayprobe.certificates.undecided import Functions, Undecided
-from rayprobe.certificates.work import Work
 from rayprobe.common.errors import RayprobeError
-from rayprobe.graph.network import Network
 from rayprobe.rays.threat import Threat
-
-# These were chosen on the benchmark's models. They decide how much is certified, not what is sound.
-_TIGHTENING = Schedule(steps=8, first=0.5, last=0.1)
-_SHARE_FOR_TIGHTENING = 0.3  # Of the work that is left, for one side of one layer.
-_MOST_DENSE_VALUES = 4e7
-_ROWS_AT_ONCE = 128
-
-# A radius that fails is divided by these in turn, until one holds. Together they span any units.
-_DESCENTS = tuple(3**power for power in range(1, 15))
-_PLAIN_RADIUS_WITHIN = 1.08
-_NEAR_THE_FLIP = 0.99
-_BISECTIONS = 4
-_SHARE_PER_ATTEMPT = 0.4
 
 
 class Unsound(RayprobeError):
@@ -47,143 +21,35 @@ class Unsound(RayprobeError):
         )
 
 
-class Certifier:
-    """For one input. `x` is a batch of that one, and `threat` is its own."""
+@dataclass(frozen=True)
+class Question:
+    """How far one input keeps its class. `x` is a batch of that one, and `threat` is its own.
 
-    def __init__(
-        self, network: Network, model: Layered, threat: Threat, x: Tensor, leader: int
-    ) -> None:
-        self._network = network
-        self._model = model
-        self._threat = threat
-        self._x = network.place(x).cpu().double()
-        self._clean = model.trace(self._x.flatten().numpy())
-        self._leader = leader
-        # A target cannot lead while it stays behind any one class, such as the leader.
-        self._rivals = [k for k in range(network.classes) if k != leader]
-        if threat.target is not None:
-            self._rivals = [int(threat.target)]
-        contrasts = np.zeros((len(self._rivals), network.classes))
-        contrasts[:, leader] = 1
-        contrasts[range(len(self._rivals)), self._rivals] -= 1
-        self._terms_of_leads = model.logits.through(contrasts).terms
+    Attributes:
+        leader: The column of the logits that is to stay ahead.
+        flips_at: The nearest known flip, or `inf`.
+        budgets: The radii that are to be decided.
+        seeks_radius: Whether the largest radius is wanted too. Without budgets, it always is.
+    """
 
-    def holds(self, radius: float, work: Work | None = None) -> bool:
-        """Whether no flip lies within `radius`. Without `work`, only plain bounds are tried."""
-        ball = Ball(self._threat, self._x, radius)
-        logits = self._clean.logits
-        allowed = slack(self._network, ball, self._x, self._leader)
-        leads = (logits[self._leader] - logits - allowed)[self._rivals]
-        if not (leads > 0).all():
-            return False
-        try:
-            relaxation, still_open = self._relaxed(ball, leads, None)
-            if not len(still_open.clean):
-                return True
-            if work is None or not _suits_a_core(relaxation.undecided, ball):
-                return False
-            relaxation, still_open = self._relaxed(ball, leads, work)
-        except Hopeless:
-            return False
-        if not len(still_open.clean):
-            return True
-        if not relaxation.undecided:
-            return False
-        core = Core(relaxation.undecided, ball)
-        return Branching(core, core.goals(still_open), work).succeeds()
-
-    def _relaxed(
-        self, ball: Ball, leads: Vector, work: Work | None
-    ) -> tuple[Relaxation, Functions]:
-        """With the leads that plain bounds leave open. `work` goes to tightening the ranges."""
-        tighten = None if work is None else partial(_tightened, ball, work)
-        with np.errstate(over="ignore", invalid="ignore"):
-            relaxation = Relaxation(self._model, self._clean, ball, tighten)
-            functions = relaxation.functions(self._terms_of_leads, leads)
-            is_open = ~(relaxation.lower_bounds(functions) > 0)
-        return relaxation, functions[np.flatnonzero(is_open)]
-
-    def plain_radius(self, flips_at: float) -> float:
-        """By plain bounds, to a few percent. `flips_at` is the nearest known flip, or `inf`."""
-        radius = self._furthest_worth_trying(flips_at)
-        if self.holds(radius):
-            if math.isfinite(flips_at):
-                raise Unsound.at(flips_at)
-            return radius
-        for divisor in _DESCENTS:
-            failing = radius
-            radius /= divisor
-            if radius > 0 and self.holds(radius):
-                break
-        else:
-            return 0.0
-        while failing > _PLAIN_RADIUS_WITHIN * radius:
-            middle = math.sqrt(radius * failing)
-            if self.holds(middle):
-                radius = middle
-            else:
-                failing = middle
-        return radius
-
-    def largest_radius(self, flips_at: float, seconds: float) -> float:
-        """It first tries for just short of the flip, which small models reach, and then bisects."""
-        radius = self.plain_radius(flips_at)
-        failing = self._furthest_worth_trying(flips_at)
-        attempt = _NEAR_THE_FLIP * failing
-        for _ in range(1 + _BISECTIONS):
-            if not 0 < radius < _NEAR_THE_FLIP * failing or seconds <= 0:
-                break
-            allowed = _SHARE_PER_ATTEMPT * seconds
-            work = Work(allowed)
-            if self.holds(attempt, work):
-                radius = attempt
-            else:
-                failing = attempt
-            seconds -= allowed - work.seconds_left
-            attempt = math.sqrt(radius * failing)
-        return radius
-
-    def largest_budget(self, budgets: Sequence[float], seconds: float) -> float:
-        """The largest of these that it certifies, or 0. It works upwards, until one fails."""
-        work = Work(seconds)
-        largest = 0.0
-        for budget in sorted(budgets):
-            if not self.holds(budget, work if seconds else None):
-                break
-            largest = budget
-        return largest
-
-    def _furthest_worth_trying(self, flips_at: float) -> float:
-        """Without a known flip, that is across the whole box, or far past the input's own size."""
-        if math.isfinite(flips_at):
-            return flips_at
-        if self._threat.box is not None:
-            low, high = self._threat.box
-            across = float(self._threat.distance((high - low) + torch.zeros_like(self._x)))
-            if math.isfinite(across):
-                return across
-        return 1 + float(self._threat.distance(self._x))
+    sample: int
+    x: Tensor
+    threat: Threat
+    leader: int
+    flips_at: float
+    budgets: Sequence[float] = ()
+    seeks_radius: bool = True
 
 
-def _suits_a_core(layers: dict[int, Undecided], ball: Ball) -> bool:
-    units = sum(len(one.low) for one in layers.values())
-    return 0 < units * (units + len(ball.units)) <= _MOST_DENSE_VALUES
+class Certifier(Protocol):
+    def radii(self, questions: Sequence[Question]) -> list[float]:
+        """For each, a radius within which no change flips the class. It may be 0."""
 
 
-def _tightened(
-    ball: Ball, work: Work, functions: Functions, layers: dict[int, Undecided]
-) -> Vector:
-    """Lower bounds that each have lower lines of their own, if that is within reach."""
-    count = len(functions.clean)
-    units = sum(len(one.low) for one in layers.values())
-    cost = 2 * (_TIGHTENING.steps + 2) * count * work_of_a_bound(units, len(ball.units))
-    if cost > _SHARE_FOR_TIGHTENING * work.left:
-        return np.full(count, -np.inf)
-    core = Core(layers, ball)
-    quick = core.float()
-    goals = core.goals(functions)
-    bounds = []
-    for rows in torch.arange(count).split(_ROWS_AT_ONCE):
-        _, tuned = ascend(quick, goals[rows].float(), core.untuned(len(rows)), _TIGHTENING, work)
-        bounds.append(core.bound(goals[rows], tuned).values)
-    return torch.cat(bounds).numpy()
+def certified_radii(certifier: Certifier, questions: Sequence[Question]) -> list[float]:
+    """Every certificate comes through here, and is held against its input's nearest witness."""
+    radii = certifier.radii(questions)
+    for question, radius in zip(questions, radii, strict=True):
+        if radius >= question.flips_at > 0:
+            raise Unsound.at(question.flips_at)
+    return radii

@@ -35,17 +35,16 @@ class Tuned:
 
     Attributes:
         sides: 1 where the unit is taken to be on, -1 where off, and 0 where it is not split.
-        slopes: Of the lower lines. Any from 0 to 1 lies below a ReLU.
-        prices: Each unit's input times its side is at least 0 on this part. So any price of at
-            least 0 times that can be taken off a function, and leaves a lower bound.
+        alpha: The slopes of the lower lines. Any from 0 to 1 lies below a ReLU.
+        beta: The Lagrange multipliers of the splits. Any that is at least 0 leaves a lower bound.
     """
 
     sides: Tensor
-    slopes: Tensor
-    prices: Tensor
+    alpha: Tensor
+    beta: Tensor
 
     def __getitem__(self, rows: Tensor | slice) -> "Tuned":
-        return Tuned(self.sides[rows], self.slopes[rows], self.prices[rows])
+        return Tuned(self.sides[rows], self.alpha[rows], self.beta[rows])
 
     @staticmethod
     def joined(parts: "list[Tuned]") -> "Tuned":
@@ -125,19 +124,27 @@ class Core:
         return Tuned(torch.zeros_like(slopes), slopes, torch.zeros_like(slopes))
 
     def bound(self, goals: Goals, tuned: Tuned) -> Bound:
-        """Holds on each part of the ball for any `tuned` slopes and prices, as they are clamped."""
+        """β-CROWN (Wang et al. 2021). It holds for any tuned α and β, as they are clamped."""
         dtype = self.low.dtype
         sides = tuned.sides.to(dtype)
         is_on = sides.clamp(min=0)
         is_free = 1 - sides.abs()
-        free_slopes = tuned.slopes.to(dtype).clamp(0, 1)
+
+        # 1. A unit that is split is z or 0. A free one has α·z ≤ ReLU(z) ≤ its chord.
+        alpha = tuned.alpha.to(dtype).clamp(0, 1)
         if not self.is_relu.all():
-            free_slopes = free_slopes.where(self.is_relu, self.lower_slope)
-        lower = torch.addcmul(is_on, is_free, free_slopes)
+            alpha = alpha.where(self.is_relu, self.lower_slope)
+        lower = torch.addcmul(is_on, is_free, alpha)
         upper = torch.addcmul(is_on, is_free, self.upper_slope)
 
+        # 2. A split adds the constraint s·z ≥ 0 on a unit's input z. For any β ≥ 0, f − β·s·z ≤ f
+        # on that branch, so a lower bound of the left side holds for f.
+        beta = tuned.beta.to(dtype).clamp(min=0)
+        of_inputs = -sides * beta
+
+        # 3. From the last layer back, w·σ(z) ≥ w·(a·z + b), with the lower line where w ≥ 0 and
+        # else the upper. The invariant: f is at least the terms in the layers that are left.
         weights = goals.of_units.clone()
-        of_inputs = -sides * tuned.prices.to(dtype).clamp(min=0)
         is_negative = torch.empty_like(weights)  # As numbers, which multiply far faster.
         slopes = torch.empty_like(weights)
         for span in reversed(self._spans.values()):
@@ -147,8 +154,10 @@ class Core:
             earlier = self.inputs.of_units[span, : span.start]
             weights[:, : span.start].addmm_(of_inputs[:, span], earlier)
 
+        # 4. Now f ≥ c + g·δ for a change δ. Add c at the centre to the least of g·δ on the ball.
         offsets = is_free * self.lower_offset.lerp(self.upper_offset, is_negative)
-        least, z = self.ball.lowest_point(torch.addmm(goals.of_z, of_inputs, self.inputs.of_z))
+        of_change = torch.addmm(goals.of_z, of_inputs, self.inputs.of_z)
+        least, z = self.ball.lowest_point(of_change)
         at_clean = of_inputs @ self.inputs.clean + (weights * (offsets - self.clean_outputs)).sum(1)
         values = (goals.clean + at_clean + least).nan_to_num(nan=-torch.inf, posinf=-torch.inf)
         return Bound(values, weights, slopes, offsets, z)

@@ -1,38 +1,39 @@
 """A model as affine maps between layers of activations, for one flattened input."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from rayprobe.certificates.matrices import Matrix, Terms, Vector, add_product, add_to
-from rayprobe.graph.rules.base import Call
-from rayprobe.graph.rules.curved import Curved
+from rayprobe.graph.rules.base import Lines
 
 INPUT = 0
 """The source that stands for the input. Each layer is a source too, numbered from 1."""
 
 
 @dataclass(frozen=True)
-class Affine:
+class AffineMap:
     """Some units, as a function of the input and of earlier layers' outputs."""
 
     terms: Terms
     constant: Vector
 
-    def __add__(self, other: "Affine") -> "Affine":
+    def __add__(self, other: "AffineMap") -> "AffineMap":
         terms = dict(self.terms)
         for source, matrix in other.terms.items():
             add_to(terms, source, matrix)
-        return Affine(terms, self.constant + other.constant)
+        return AffineMap(terms, self.constant + other.constant)
 
-    def shifted(self, amounts: Vector | float) -> "Affine":
-        return Affine(self.terms, self.constant + amounts)
+    def shifted(self, amounts: Vector | float) -> "AffineMap":
+        return AffineMap(self.terms, self.constant + amounts)
 
-    def through(self, matrix: Matrix) -> "Affine":
+    def through(self, matrix: Matrix) -> "AffineMap":
         terms: Terms = {}
         add_product(terms, matrix, self.terms)
-        return Affine(terms, matrix @ self.constant)
+        return AffineMap(terms, matrix @ self.constant)
 
     def at(self, sources: list[Vector]) -> Vector:
         values = self.constant
@@ -43,23 +44,23 @@ class Affine:
 
 @dataclass(frozen=True)
 class Curve:
-    """A smooth activation, with its settings."""
+    """A smooth activation, and what holds it between two lines on a range."""
 
-    rule: Curved
-    call: Call
+    activate: Callable[[Tensor], Tensor]
+    lines: Callable[[Tensor, Tensor], Lines]
 
 
 @dataclass(frozen=True)
 class Layer:
     """Units that apply `curve` to their `inputs`, or else ReLU."""
 
-    inputs: Affine
+    inputs: AffineMap
     curve: Curve | None = None
 
     def activate(self, values: Vector) -> Vector:
         if self.curve is None:
             return np.maximum(values, 0)
-        return self.curve.call.on(torch.from_numpy(values)).numpy()
+        return self.curve.activate(torch.from_numpy(values)).numpy()
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Layered:
     """`layers` are by their numbers as sources."""
 
     layers: dict[int, Layer]
-    logits: Affine
+    logits: AffineMap
 
     def trace(self, x: Vector) -> Trace:
         inputs = {}

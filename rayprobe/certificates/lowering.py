@@ -1,5 +1,6 @@
 """Rewrites a verified graph as layers. Kinks and maxima all become ReLUs, so all can be split."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -10,17 +11,14 @@ from scipy import sparse
 from torch import Tensor
 
 from rayprobe.certificates.jacobians import jacobians
-from rayprobe.certificates.layers import INPUT, Affine, Curve, Layer, Layered
+from rayprobe.certificates.layers import INPUT, AffineMap, Curve, Layer, Layered
 from rayprobe.certificates.matrices import Vector, diagonal
 from rayprobe.certificates.relaxation import MOST_OPEN_UNITS
 from rayprobe.common.errors import RayprobeError
 from rayprobe.graph.network import Network
 from rayprobe.graph.nodes import leaves, map_leaves
 from rayprobe.graph.program import Program
-from rayprobe.graph.rules.base import Call, Kind, Live
-from rayprobe.graph.rules.curved import Curved
-from rayprobe.graph.rules.kinked import Kinked
-from rayprobe.graph.rules.selection import Selection
+from rayprobe.graph.rules.base import Call, Lines, Live, Rule
 from rayprobe.graph.steps import Step
 from rayprobe.graph.verdict import agree, points_to_check
 
@@ -53,7 +51,7 @@ def lowered(network: Network) -> Layered:
     assert network.graph is not None
     program = Program(network.graph, torch.float64, torch.device("cpu"))
     example = network.example.cpu().double()
-    layered = _Lowering().of(program, example[None])
+    layered = _Lowering(example[None]).of(program)
     smooth_units = sum(len(one.inputs.constant) for one in layered.layers.values() if one.curve)
     if smooth_units > MOST_OPEN_UNITS:
         raise RayprobeError(
@@ -75,85 +73,107 @@ def lowered(network: Network) -> Layered:
 class _Node:
     """A node's units, flattened, and their shape."""
 
-    units: Affine
+    units: AffineMap
     shape: torch.Size
 
 
 class _Lowering:
-    def __init__(self) -> None:
-        self._layers: dict[int, Layer] = {}
+    """The layers so far, with each source's values at the example."""
 
-    def of(self, program: Program, x: Tensor) -> Layered:
-        first = _Node(_source(INPUT, x.numel()), x.shape)
+    def __init__(self, example: Tensor) -> None:
+        self._example = example
+        self._layers: dict[int, Layer] = {}
+        self._outputs = [example.flatten().numpy()]
+
+    def of(self, program: Program) -> Layered:
+        first = _Node(_source(INPUT, self._example.numel()), self._example.shape)
         last = program.output(program.walk({0: first}, 1, self._visit, program.steps), 1)
         if isinstance(last, Tensor):  # The model ignores its input.
-            return Layered({}, Affine({}, last.flatten().numpy()))
+            return Layered({}, AffineMap({}, last.flatten().numpy()))
         return Layered(self._layers, last.units)
 
     def _visit(self, step: Step, call: Call) -> _Node:
         arguments = [leaf.value for leaf in leaves(call.args) if type(leaf) is Live]
         at_zero = Call(call.node, map_leaves(_zeros_if_live, call.args), call.kwargs)
-        rule = step.rule
-        if rule.kind is Kind.AFFINE:
-            return _affine(step, at_zero, arguments)
-        (first,) = arguments
-        shape = at_zero.run(at_zero.filled()).shape
-        if isinstance(rule, Curved):
-            return _Node(self._layer(first.units, Curve(rule, at_zero)), shape)
-        if isinstance(rule, Kinked):
-            return _Node(self._kinks(rule, at_zero, first), shape)
-        assert isinstance(rule, Selection)
-        return _Node(self._maxima(first.units, rule.windows(at_zero, first.shape).numpy()), shape)
+        return step.rule.rewrite(at_zero, _Operation(self, at_zero, arguments))
 
-    def _layer(self, inputs: Affine, curve: Curve | None = None) -> Affine:
+    def add_layer(self, inputs: AffineMap, curve: Curve | None = None) -> AffineMap:
+        """Gives its outputs."""
         number = len(self._layers) + 1
         self._layers[number] = Layer(inputs, curve)
+        self._outputs.append(self._layers[number].activate(self.at_the_example(inputs)))
         return _source(number, len(inputs.constant))
 
-    def _kinks(self, rule: Kinked, call: Call, x: _Node) -> Affine:
-        """The line of the piece at 0, and for each knot a ReLU that opens away from 0.
+    def at_the_example(self, units: AffineMap) -> Vector:
+        return units.at(self._outputs)
 
-        So a far knot, as of a wide clamp, adds nothing and cancels nothing.
+
+@dataclass(frozen=True)
+class _Operation:
+    """The `Rewriter` for one call, whose live `arguments` have been set to zero in it."""
+
+    lowering: _Lowering
+    call: Call
+    arguments: list[_Node]
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.arguments[0].shape
+
+    def affine(self, rule: Rule) -> _Node:
+        offset, matrices = jacobians(rule, self.call, len(self.arguments))
+        units = AffineMap({}, offset.flatten().nan_to_num(neginf=_MASKED).numpy())
+        for argument, matrix in zip(self.arguments, matrices, strict=True):
+            units += argument.units.through(matrix)
+        return _Node(units, offset.shape)
+
+    def curve(self, lines: Callable[[Tensor, Tensor], Lines]) -> _Node:
+        curve = Curve(self.call.on, lines)
+        return _Node(self.lowering.add_layer(self.arguments[0].units, curve), self.shape)
+
+    def kinks(self, knots: Sequence[float], slopes: Sequence[Any]) -> _Node:
+        """f(z) = f(0) + s·z + Σₖ (change of slope at k)·ReLU(±(z − k)), with s the slope at 0.
+
+        Each ReLU opens away from 0, so a far knot, as of a wide clamp, cancels nothing.
         """
 
         def by_unit(value: Any) -> Vector:
-            return torch.as_tensor(value, dtype=torch.float64).expand(x.shape).flatten().numpy()
+            return torch.as_tensor(value, dtype=torch.float64).expand(self.shape).flatten().numpy()
 
-        knots, slopes = rule.shape(*call.args[1:])
-        result = Affine({}, by_unit(call.on(torch.zeros(x.shape, dtype=torch.float64))))
+        z = self.arguments[0].units
+        result = AffineMap({}, by_unit(self.call.on(torch.zeros(self.shape, dtype=torch.float64))))
         slope_at_zero = by_unit(slopes[sum(knot < 0 for knot in knots)])
         if slope_at_zero.any():
-            result += x.units.through(diagonal(slope_at_zero))
+            result += z.through(diagonal(slope_at_zero))
         for knot, (before, after) in zip(knots, pairwise(slopes), strict=True):
-            past_the_knot = x.units.shifted(-knot)
+            past_the_knot = z.shifted(-knot)
             if knot < 0:
                 past_the_knot = past_the_knot.through(diagonal(by_unit(-1)))
             change_of_slope = diagonal(by_unit(after) - by_unit(before))
-            result += self._layer(past_the_knot).through(change_of_slope)
-        return result
+            result += self.lowering.add_layer(past_the_knot).through(change_of_slope)
+        return _Node(result, self.shape)
 
-    def _maxima(self, units: Affine, windows: Any) -> Affine:
-        """A knockout, in which the larger of a and b is b + ReLU(a − b)."""
-        # Padding with −∞ would cancel the other's digits, so the window's best takes its place.
-        constants = units.constant[windows]
-        best = np.take_along_axis(windows, constants.argmax(1)[:, None], 1)
-        windows = np.where(constants > _MASKED / 2, windows, best)
-        while windows.shape[1] > 1:
-            if windows.shape[1] % 2:
-                windows = np.concatenate([windows, windows[:, -1:]], 1)
-            first = _picking(windows[:, 0::2], len(units.constant))
-            second = _picking(windows[:, 1::2], len(units.constant))
-            units = units.through(second) + self._layer(units.through(first - second))
-            windows = np.arange(len(units.constant)).reshape(len(windows), -1)
-        return units.through(_picking(windows, len(units.constant)))
+    def maxima(self, windows: Tensor) -> _Node:
+        """A knockout, in which max(a, b) = b + ReLU(a − b).
 
-
-def _affine(step: Step, at_zero: Call, arguments: list[_Node]) -> _Node:
-    offset, matrices = jacobians(step.rule, at_zero, len(arguments))
-    units = Affine({}, offset.flatten().nan_to_num(neginf=_MASKED).numpy())
-    for argument, matrix in zip(arguments, matrices, strict=True):
-        units += argument.units.through(matrix)
-    return _Node(units, offset.shape)
+        Were b a huge floor, b + (a − b) would lose a's digits. So b is the larger at the example:
+        a far floor then stays inside a ReLU that is off, and adds exactly nothing.
+        """
+        units = self.arguments[0].units
+        places = windows.numpy()
+        while places.shape[1] > 1:
+            if places.shape[1] % 2:
+                places = np.concatenate([places, places[:, -1:]], 1)
+            values = self.lowering.at_the_example(units)
+            left = places[:, 0::2]
+            right = places[:, 1::2]
+            is_left_larger = values[left] > values[right]
+            a = _picking(np.where(is_left_larger, right, left), len(values))
+            b = _picking(np.where(is_left_larger, left, right), len(values))
+            units = units.through(b) + self.lowering.add_layer(units.through(a - b))
+            places = np.arange(len(units.constant)).reshape(len(places), -1)
+        shape = self.call.run(self.call.filled()).shape
+        return _Node(units.through(_picking(places, len(units.constant))), shape)
 
 
 def _zeros_if_live(leaf: Any) -> Any:
@@ -162,8 +182,8 @@ def _zeros_if_live(leaf: Any) -> Any:
     return leaf
 
 
-def _source(number: int, size: int) -> Affine:
-    return Affine({number: diagonal(np.ones(size))}, np.zeros(size))
+def _source(number: int, size: int) -> AffineMap:
+    return AffineMap({number: diagonal(np.ones(size))}, np.zeros(size))
 
 
 def _picking(places: Any, size: int) -> Any:

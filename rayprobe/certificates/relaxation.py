@@ -105,6 +105,7 @@ class Relaxation:
         return self._tighten(functions, self.undecided)
 
     def _by_intervals(self, terms: Terms, clean: Vector, changes: dict[int, Ranges]) -> Ranges:
+        """Interval bounds: with Δ in [a, b], W·Δ lies in [W⁺a + W⁻b, W⁺b + W⁻a]."""
         low = clean.copy()
         high = clean.copy()
         for source, matrix in terms.items():
@@ -134,7 +135,7 @@ class Relaxation:
             most = np.maximum(high, 0)
             places_on = np.flatnonzero((low >= 0) & (high > 0))
         else:
-            lines = layer.curve.rule.lines(layer.curve.call, *ends)
+            lines = layer.curve.lines(*ends)
             both_ends = torch.stack(ends)
             least = (lines.lower_slope * both_ends + lines.lower_offset).amin(0).numpy()
             most = (lines.upper_slope * both_ends + lines.upper_offset).amax(0).numpy()

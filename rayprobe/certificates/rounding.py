@@ -15,8 +15,11 @@ from rayprobe.rays.provers.allowance import FLOAT32_ROUNDING, FLOAT64_GAIN, SAFE
 _POINTS = 4  # On the ball's surface, beside its centre.
 
 
-def slack(network: Network, ball: Ball, x: Tensor, leader: int) -> Vector:
-    """How far rounding may move the leader's lead over each class."""
+def slack(network: Network, ball: Ball, x: Tensor, rewritten: Vector, leader: int) -> Vector:
+    """How far rounding may move the leader's lead over each class.
+
+    `rewritten` are the logits at `x` as the bounds compute them, with any digits that they lose.
+    """
     source = torch.Generator().manual_seed(0)
     slopes = torch.randn(_POINTS, x.numel(), generator=source, dtype=torch.float64)
     _, z = ball.lowest_point(slopes)
@@ -29,4 +32,5 @@ def slack(network: Network, ball: Ball, x: Tensor, leader: int) -> Vector:
     errors = largest_errors(coarse[:, None], exact[:, None], FLOAT32_ROUNDING)[0]
     if network.dtype == torch.float64:
         errors = FLOAT64_GAIN * errors
+    errors = errors + (torch.from_numpy(rewritten) - exact[0]).abs().nan_to_num(nan=0, posinf=0)
     return (SAFETY * (errors + errors[leader])).numpy()

@@ -1,4 +1,4 @@
-"""Raises lower bounds by gradient ascent on their slopes and prices, with Adam's steps."""
+"""Raises lower bounds by gradient ascent on their α and β, with Adam's steps."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ _TINY = 1e-30
 
 @dataclass(frozen=True)
 class Schedule:
-    """Steps shrink geometrically from the first to the last. A price's is in its own unit."""
+    """Steps shrink geometrically from the first to the last. That of a β is in its own unit."""
 
     steps: int
     first: float
@@ -47,29 +47,29 @@ def ascend(
     start: Tuned,
     schedule: Schedule,
     work: Work,
-    price_units: Tensor | None = None,
+    beta_units: Tensor | None = None,
 ) -> tuple[Tensor, Tuned]:
-    """The highest value that each bound reached, and what gave it. Prices need their units."""
-    tuned = Tuned(start.sides, start.slopes.clone(), start.prices.clone())
-    best = Tuned(start.sides, start.slopes.clone(), start.prices.clone())
+    """The highest value that each bound reached, and what gave it. Each β needs its unit."""
+    tuned = Tuned(start.sides, start.alpha.clone(), start.beta.clone())
+    best = Tuned(start.sides, start.alpha.clone(), start.beta.clone())
     highest = torch.full_like(goals.clean, -torch.inf)
-    for_slopes = _Adam(tuned.slopes)
-    for_prices = _Adam(tuned.prices)
+    for_alpha = _Adam(tuned.alpha)
+    for_beta = _Adam(tuned.beta)
     widths = core.high - core.low  # They take the units out of the gradients.
     for size in (*schedule.sizes(), None):
         bound = core.bound(goals, tuned)
         work.spend(2 * core.work * len(highest))
         is_higher = (bound.values > highest).float()[:, None]
         highest = torch.maximum(highest, bound.values)
-        best.slopes.lerp_(tuned.slopes, is_higher)
-        best.prices.lerp_(tuned.prices, is_higher)
+        best.alpha.lerp_(tuned.alpha, is_higher)
+        best.beta.lerp_(tuned.beta, is_higher)
         if size is None:
             break
 
         inputs = core.inputs_at(bound)
-        step = for_slopes.direction(bound.weights.clamp(min=0).mul_(inputs))
-        tuned.slopes.add_(step, alpha=size).clamp_(0, 1)
-        if price_units is not None:
-            step = for_prices.direction(inputs.mul_(tuned.sides).div_(-widths))
-            tuned.prices.addcmul_(step, price_units, value=size).clamp_(min=0)
+        step = for_alpha.direction(bound.weights.clamp(min=0).mul_(inputs))
+        tuned.alpha.add_(step, alpha=size).clamp_(0, 1)
+        if beta_units is not None:
+            step = for_beta.direction(inputs.mul_(tuned.sides).div_(-widths))
+            tuned.beta.addcmul_(step, beta_units, value=size).clamp_(min=0)
     return highest, best

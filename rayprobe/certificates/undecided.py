@@ -59,7 +59,15 @@ class Undecided:
 
 
 def plain_lower_bounds(functions: Functions, layers: dict[int, Undecided], ball: Ball) -> Vector:
-    """Each unit gives way to its lower line where it counts positively, and else to its upper."""
+    """Each unit gives way to its lower line where it counts positively, and else to its upper.
+
+    This is CROWN (Zhang et al. 2018). With aₗ·z + bₗ ≤ σ(z) ≤ aᵤ·z + bᵤ, a layer's term obeys
+
+        w·σ(z) ≥ w⁺·(aₗ·z + bₗ) + w⁻·(aᵤ·z + bᵤ),
+
+    which is linear in earlier sources. The invariant: on the ball, each function is at least
+    `bounds` plus the waiting terms. At the input, the last term's least value is added.
+    """
     waiting: dict[int, list[tuple[Matrix, Matrix]]] = defaultdict(list)  # Products, by source.
 
     def weights_on(source: int) -> Matrix | None:

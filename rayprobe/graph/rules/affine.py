@@ -10,7 +10,18 @@ from torch.nn import functional
 
 from rayprobe.graph.kernels import transpose_grey_convolution
 from rayprobe.graph.nodes import Node, leaves, map_leaves
-from rayprobe.graph.rules.base import PRODUCT, STEERED, Band, Call, Kind, Live, Pullback, Rule
+from rayprobe.graph.rules.base import (
+    PRODUCT,
+    STEERED,
+    Band,
+    Call,
+    Form,
+    Kind,
+    Live,
+    Pullback,
+    Rewriter,
+    Rule,
+)
 
 aten = torch.ops.aten
 
@@ -54,6 +65,9 @@ class Affine(Rule):
         return output.detach(), lambda gradient: torch.autograd.grad(
             output, inputs, gradient, retain_graph=True, materialize_grads=True
         )
+
+    def rewrite(self, call: Call, rewriter: Rewriter[Form]) -> Form:
+        return rewriter.affine(self)
 
     def bound(self, call: Call) -> Band:
         start = call.run(call.filled(lambda band: band.start))

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -90,6 +90,30 @@ class Kind(Enum):
     CURVED = auto()
 
 
+Form = TypeVar("Form")
+Form_co = TypeVar("Form_co", covariant=True)
+
+
+class Rewriter(Protocol[Form_co]):
+    """The four forms that a certificate can bound on a ball. Each rule says which one it has."""
+
+    @property
+    def shape(self) -> torch.Size:
+        """Of the operation's first argument."""
+
+    def affine(self, rule: "Rule") -> Form_co:
+        """The map whose transpose the rule's pullback is."""
+
+    def kinks(self, knots: Sequence[float], slopes: Sequence[Any]) -> Form_co:
+        """A function of one unit with these knots, and slopes before, between and after them."""
+
+    def maxima(self, windows: Tensor) -> Form_co:
+        """For each output, the largest of the inputs at these flat places."""
+
+    def curve(self, lines: Callable[[Tensor, Tensor], Lines]) -> Form_co:
+        """A function of one unit. From the ends of its range, `lines` holds it between two."""
+
+
 class Rule(ABC):
     """The verdict, the Jacobian, the proof and the certificate are readings of one rule."""
 
@@ -113,6 +137,10 @@ class Rule(ABC):
     @abstractmethod
     def bound(self, call: Call) -> Band:
         """A band that contains the output wherever the arguments lie within theirs."""
+
+    @abstractmethod
+    def rewrite(self, call: Call, rewriter: Rewriter[Form]) -> Form:
+        """Its form in a certificate."""
 
 
 class Switching(Rule):

@@ -11,6 +11,7 @@ all the values that the unit can take, and `kink` sums the jumps of σ′ among 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -18,7 +19,7 @@ from torch import Tensor
 
 from rayprobe.graph.nodes import Node
 from rayprobe.graph.rules.affine import Affine
-from rayprobe.graph.rules.base import Band, Call, Kind, Lines, Pullback, Rule
+from rayprobe.graph.rules.base import Band, Call, Form, Kind, Lines, Pullback, Rewriter, Rule
 
 _SPARE = 1.001  # Covers the rounding of the peaks' places below.
 _STRETCHES = 16  # Into which a unit's range is cut, to fit lines to it.
@@ -57,6 +58,9 @@ class Curved(Rule):
         rise = (band.end - band.start).abs_()
         gap = _SPARE * (slope * radius + rise * (bend * rise / 8 + kink / 4)) + jump
         return Band(call.on(band.start), call.on(band.end), gap)
+
+    def rewrite(self, call: Call, rewriter: Rewriter[Form]) -> Form:
+        return rewriter.curve(partial(self.lines, call))
 
     def lines(self, call: Call, low: Tensor, high: Tensor) -> Lines:
         """Each line clears the curve at evenly spaced points, and by the most it can stray between.

@@ -11,7 +11,16 @@ from torch import Tensor
 
 from rayprobe.graph.kernels import as_rows, changes, positive
 from rayprobe.graph.nodes import Node
-from rayprobe.graph.rules.base import PRODUCT, Band, Call, Lines, Pullback, Switching
+from rayprobe.graph.rules.base import (
+    PRODUCT,
+    Band,
+    Call,
+    Form,
+    Lines,
+    Pullback,
+    Rewriter,
+    Switching,
+)
 
 Shape = tuple[Sequence[float], Sequence[Any]]
 """The knots in rising order, and the slopes before, between and after them."""
@@ -55,6 +64,9 @@ class Kinked(Switching):
                 gaps.append(call.on(edge + t * rise) - start.lerp(end, t))
         return Band.around(start, end, -reduce(torch.minimum, gaps), reduce(torch.maximum, gaps))
 
+    def rewrite(self, call: Call, rewriter: Rewriter[Form]) -> Form:
+        return rewriter.kinks(*self.shape(*call.args[1:]))
+
     def breaks(self, call: Call, x: Tensor, joined: Tensor) -> tuple[Tensor, Tensor]:
         found = [(torch.empty(0, dtype=torch.long), torch.empty(0, dtype=torch.float64))]
         for knot in self.shape(*call.args[1:])[0]:
@@ -96,7 +108,10 @@ class Relu(Kinked):
 
 
 def relu_lines(low: Tensor, high: Tensor) -> Lines:
-    """For units with `low` < 0 < `high`: the chord above, and the longer piece below."""
+    """For units with `low` < 0 < `high`: the chord above, and the longer piece below.
+
+    On [l, u], α·z ≤ ReLU(z) ≤ u·(z − l) / (u − l), for any α in [0, 1] (Zhang et al. 2018).
+    """
     chord = high / (high - low)
     return Lines((high > -low).to(low.dtype), torch.zeros_like(low), chord, -chord * low)
 

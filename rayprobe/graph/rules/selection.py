@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rayprobe.graph.kernels import as_rows, changes, memory_order, tiled_winners, unravelled
 from rayprobe.graph.nodes import Node
-from rayprobe.graph.rules.base import Band, Call, Pullback, Switching
+from rayprobe.graph.rules.base import Band, Call, Form, Pullback, Rewriter, Switching
 
 
 class Selection(Switching):
@@ -30,6 +30,9 @@ class Selection(Switching):
 
     def objection(self, node: Node, live: set[int]) -> str | None:
         return "gives the position of a maximum, which jumps" if node.pick else None
+
+    def rewrite(self, call: Call, rewriter: Rewriter[Form]) -> Form:
+        return rewriter.maxima(self.windows(call, rewriter.shape))
 
     def windows(self, call: Call, shape: torch.Size) -> Tensor:
         """For each output, the flat places of the inputs that compete for it. Some may repeat.
