@@ -12,7 +12,7 @@ from torch.nn import functional as F
 import rayprobe
 from networks import Apply, linear, linear_margins, linear_nearest, mlp, with_statistics
 from operations import SHAPE, around
-from rayprobe import RayprobeError, RayprobeWarning
+from rayprobe import RayprobeError
 from rayprobe.graph.network import open_network
 
 pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
@@ -44,8 +44,8 @@ def assert_close(found, expected):
 def test_logits_are_read_beneath_a_final_softmax(squash, rays):
     bare = mlp(6, 16, 4)
     model = nn.Sequential(bare, squash)
-    with pytest.warns(RayprobeWarning, match="softmax; its logits are read beneath it"):
-        assert set(rayprobe.margin(model, *rays).guarantee) == {"proved"}
+    assert set(rayprobe.margin(model, *rays).guarantee) == {"proved"}
+    assert "softmax; its logits are read beneath it" in rayprobe.verify(model, rays[0]).notes[0]
     assert_close(answers(model, *rays), answers(bare, *rays))
 
 

@@ -441,6 +441,7 @@ def test_a_multi_label_file_is_named_as_one_and_gives_one_labels_logit(write):
     weight, x = random(4, 3), torch.randn(5, 4)
     nodes = [node("MatMul", ["x", "w"], ["z"]), node("Sigmoid", ["z"], ["y"])]
     path = write(nodes, ["any", 4], w=weight)
-    assert "label=k" in rayprobe.verify(rayprobe.load_model("onnx", path), x).notes[-1]
+    with pytest.raises(rayprobe.RayprobeError, match="label=k"):
+        rayprobe.verify(rayprobe.load_model("onnx", path), x)
     logit = rayprobe.load_model("onnx:label=2", path).module(x)
     torch.testing.assert_close(logit, x @ torch.tensor(weight[:, 2:]))

@@ -53,8 +53,7 @@ def test_a_grey_picture_is_one(shape):
     assert is_picture(shape)
 
 
-def test_a_sigmoid_on_each_output_is_not_read_by_argmax_in_silence():
+def test_a_sigmoid_on_each_output_is_refused():
     module = nn.Sequential(nn.Linear(4, 3), nn.Sigmoid())
-    with pytest.warns(rayprobe.RayprobeWarning) as caught:
+    with pytest.raises(rayprobe.RayprobeError, match="multi-label"):
         rayprobe.margin(module, torch.rand(1, 4), torch.rand(1, 4))
-    assert any("multi-label" in str(warning.message) for warning in caught)

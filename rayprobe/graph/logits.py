@@ -1,76 +1,20 @@
 """Reads a matrix of logits from whatever a classifier returns."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from rayprobe.common.errors import RayprobeError
 from rayprobe.graph.devices import default_for_the_model
+from rayprobe.graph.squashes import Squashes
 from rayprobe.graph.token_ids import RefusingTokenIds
 
-_SQUASHES = {
-    "softmax": "softmax",
-    "special_softmax": "softmax",
-    "log_softmax": "log-softmax",
-    "special_log_softmax": "log-softmax",
-    "sigmoid": "sigmoid",
-    "special_expit": "sigmoid",
-    "log_sigmoid": "log-sigmoid",
-}
-# After a squash, these keep the order of the classes.
-_HARMLESS = {"log", "exp", "squeeze", "flatten", "view", "reshape", "contiguous", "float", "clone"}
-_MULTI_LABEL = (
-    "Each output has its own sigmoid, as in a multi-label head, but a flip here is a change of the "
-    "largest output. To study whether label k is present, return its logit alone, from before "
-    "the sigmoid. For an ONNX file, the option label=k does that."
-)
-
-
-class _Squashes(TorchFunctionMode):
-    """Remembers what went into each softmax or sigmoid."""
-
-    def __init__(self, audit: bool = False) -> None:
-        """With `audit`, values are compared too, since a write through `.data` leaves no mark."""
-        super().__init__()
-        # The output is held so that its id is not reused.
-        self._seen: dict[int, tuple[Tensor, Tensor, str, int]] = {}
-        self._copies: dict[int, list[Tensor]] | None = {} if audit else None
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        output = func(*args, **(kwargs or {}))
-        name = getattr(func, "__name__", "")
-        if args and isinstance(output, Tensor):
-            if name in _SQUASHES and _over_classes(name, args, kwargs or {}):
-                self._remember(output, self.beneath(args[0])[0], _SQUASHES[name])
-            elif name in _HARMLESS:
-                self._remember(output, *self.beneath(args[0]))
-        return output
-
-    def _remember(self, output: Tensor, logits: Tensor, squash: str | None) -> None:
-        if squash:
-            self._seen[id(output)] = (output, logits, squash, output._version + logits._version)
-            if self._copies is not None:
-                self._copies[id(output)] = [output.detach().clone(), logits.detach().clone()]
-
-    def beneath(self, output: Tensor) -> tuple[Tensor, str | None]:
-        if id(output) in self._seen:
-            _, logits, squash, writes = self._seen[id(output)]
-            # After a write to either, the two need not agree on the class.
-            copies = self._copies[id(output)] if self._copies else []
-            unchanged = all(map(torch.equal, copies, (output, logits)))
-            if unchanged and writes == output._version + logits._version:
-                return logits, squash
-        return output, None
-
-
-def _over_classes(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-    axis = args[1] if len(args) > 1 else kwargs.get("dim", kwargs.get("axis"))
-    if axis is None:  # torch's own default.
-        axis = 0 if args[0].ndim in (0, 1, 3) else 1
-    return "softmax" not in name or (args[0].ndim > 1 and axis % args[0].ndim == 1)
+# A lone output is tried on inputs that are moved by these multiples of their own size.
+_PROBING_SCALES = (0.0, 0.3, 3.0, 100.0, 10_000.0)
+_PROBES_PER_SCALE = 4
 
 
 class Logits(nn.Module):
@@ -78,6 +22,7 @@ class Logits(nn.Module):
 
     Attributes:
         squash: The softmax or sigmoid that the module ends in, if any.
+        is_multi_label: Whether each of several outputs has a sigmoid of its own.
         notes: What had to be done to the module's output.
     """
 
@@ -86,7 +31,7 @@ class Logits(nn.Module):
         self.module = module
         self.training = False
         self.notes: list[str] = []
-        with torch.enable_grad(), _Squashes(audit=True) as squashes:
+        with torch.enable_grad(), Squashes(audit=True) as squashes:
             try:
                 output = self._first_output(example.clone().requires_grad_())
             except RuntimeError:  # Such as `.numpy()` on a tensor that requires a gradient.
@@ -104,10 +49,16 @@ class Logits(nn.Module):
             self.notes.append(f"The model returns several values; its logits are [{self._key!r}].")
         if self.squash:
             self.notes.append(f"The model ends in a {self.squash}; its logits are read beneath it.")
-        if width > 1 and self.squash in ("sigmoid", "log-sigmoid"):
-            self.notes.append(_MULTI_LABEL)
-        if width == 1:
+        self.is_multi_label = width > 1 and self.squash in ("sigmoid", "log-sigmoid")
+        self._is_probability = width == 1 and not self.squash and self._keeps_to_0_and_1(example)
+        if self._is_probability:
+            self.notes.append("The model's one output stays in [0, 1]: class 1 above ½, else 0.")
+        elif width == 1:
             self.notes.append("The model has one logit: class 1 above zero, class 0 below.")
+        elif not self.squash and look_like_probabilities(logits.reshape(len(example), -1)):
+            self.notes.append(
+                "The model's outputs look like probabilities, and are read as logits."
+            )
         self.width = max(width, 2)
         # Arithmetic on -inf gives NaN, so a class that is masked with it gets a finite floor.
         self._masked = (logits.detach().reshape(len(example), -1) == -torch.inf).all(0)
@@ -116,6 +67,19 @@ class Logits(nn.Module):
         self._floor = max(-1e30, torch.finfo(logits.dtype).min) if self._masked.any() else None
         self.mask_is_fixed = True
         self._keep = None if keep is None else list(keep)
+
+    def _keeps_to_0_and_1(self, example: Tensor) -> bool:
+        """A logit leaves that range on one side or the other, once its input is wild enough."""
+        source = torch.Generator().manual_seed(0)
+        size = 1 + float(example.abs().max())
+        outputs = []
+        for scale in _PROBING_SCALES * _PROBES_PER_SCALE:
+            noise = torch.randn(example.shape[1:], generator=source).to(example)
+            both_ways = torch.stack([noise, -noise])
+            with suppress(RuntimeError, ValueError, AssertionError):  # It may refuse such inputs.
+                output = self._output(example[:1] + scale * size * both_ways)
+                outputs.append(_parts(output)[self._key].detach().flatten().cpu())
+        return bool(outputs) and not any(((one < 0) | (one > 1)).any() for one in outputs)
 
     def _first_output(self, x: Tensor) -> Any:
         with RefusingTokenIds(x):
@@ -127,7 +91,7 @@ class Logits(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.squash:
-            with _Squashes() as squashes:
+            with Squashes() as squashes:
                 logits, _ = squashes.beneath(_parts(self._output(x))[self._key])
         else:
             logits = _parts(self._output(x))[self._key]
@@ -135,6 +99,8 @@ class Logits(nn.Module):
         if self._floor is not None:
             masked = self._masked if self.mask_is_fixed else logits == -torch.inf
             logits = logits.masked_fill(masked.to(logits.device), self._floor)
+        if self._is_probability:
+            logits = logits - 0.5
         if logits.shape[1] == 1:
             logits = torch.cat([torch.zeros_like(logits), logits], 1)
         return logits if self._keep is None else logits[:, self._keep]
@@ -148,7 +114,7 @@ def _parts(output: Any) -> dict[Any, Tensor]:
     return {key: value for key, value in output.items() if isinstance(value, Tensor)}
 
 
-def _choose(parts: Mapping[Any, Tensor], squashes: _Squashes, batch: int) -> Any:
+def _choose(parts: Mapping[Any, Tensor], squashes: Squashes, batch: int) -> Any:
     if "logits" in parts:
         return "logits"
     by_identity: dict[int, tuple[Any, Tensor]] = {}
@@ -185,5 +151,5 @@ def _feeds(source: Tensor, result: Tensor) -> bool:
 
 
 def look_like_probabilities(outputs: Tensor) -> bool:
-    totals = outputs.sum(1)
+    totals = outputs.detach().sum(1)
     return bool((outputs >= 0).all() and torch.allclose(totals, torch.ones_like(totals)))

@@ -11,7 +11,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from rayprobe.common.errors import RayprobeError, describe, warn
+from rayprobe.common.errors import RayprobeError, describe
 from rayprobe.common.faults import stop_if_of_the_machine
 from rayprobe.graph.batch_sizes import (
     batch_that_fits,
@@ -23,7 +23,7 @@ from rayprobe.graph.borrow import borrowed, watching
 from rayprobe.graph.devices import has_float64, resolve_device
 from rayprobe.graph.expectation import Averaged
 from rayprobe.graph.gradients import Linearised, by_autograd, joined, no_pullback
-from rayprobe.graph.logits import Logits, look_like_probabilities
+from rayprobe.graph.logits import Logits
 from rayprobe.graph.memory import BatchSize
 from rayprobe.graph.nodes import Graph
 from rayprobe.graph.program import Program
@@ -101,8 +101,6 @@ class Network:
         self.graph = found.graph
         self.piecewise_linear = self.verdict.piecewise_linear
         self.module.mask_is_fixed = self.graph is not None
-        if not self.graph and look_like_probabilities(logits):
-            warn("The model's outputs look like probabilities. Margins and γ expect logits.")
 
     def _first_pass(self, module: nn.Module, keep: Sequence[int] | None) -> Tensor:
         """Finds how to read the module's logits, and lists its layers. Gives those logits."""
@@ -133,6 +131,10 @@ class Network:
         network = copy.copy(self)
         network.answering = Averaged(self.module, draws)
         return network
+
+    @property
+    def is_averaged(self) -> bool:
+        return self.answering is not self.module
 
     @property
     def batch_size(self) -> int:

@@ -1,8 +1,8 @@
 """Loads a model plugin, and opens a model with the rules that plugins teach."""
 
 import os
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -59,6 +59,7 @@ def require_head(model: Model) -> None:
         )
 
 
+@contextmanager
 def open_model(
     model: Model,
     example: Tensor,
@@ -66,7 +67,16 @@ def open_model(
     device: str | torch.device | None = None,
     keep: Sequence[int] | None = None,
     batch_size: int | None = None,
-) -> AbstractContextManager[Network]:
+) -> Iterator[Network]:
     """As `open_network`, with the custom operations of every installed plugin."""
     require_head(model)
-    return open_network(model.module, example, device, keep, batch_size, registry.taught_rule)
+    taught = registry.taught_rule
+    with open_network(model.module, example, device, keep, batch_size, taught) as network:
+        if network.module.is_multi_label:
+            raise RayprobeError(
+                "Each of the model's outputs has its own sigmoid, as in a multi-label head, so the "
+                "largest is not its answer. To study whether label k is present, return that "
+                "output alone; for an ONNX file, give the option label=k. If the largest is the "
+                "answer, return the logits from before the sigmoid."
+            )
+        yield network
