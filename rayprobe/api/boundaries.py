@@ -16,7 +16,7 @@ from rayprobe.plugging.models import as_model
 from rayprobe.rays import inputs
 from rayprobe.rays.faults import clean_logits
 from rayprobe.rays.results import Nearest
-from rayprobe.rays.threat_options import build_threat
+from rayprobe.rays.threat_options import build_threat, column_names
 from rayprobe.rays.vectors import finite_rows
 from rayprobe.schema.settings import BASELINE_ATTACK
 
@@ -25,7 +25,7 @@ from rayprobe.schema.settings import BASELINE_ATTACK
 def nearest(
     module: nn.Module | Model,
     x: Batch,
-    method: Any = "deepfool",
+    method: Any = None,
     *,
     norm: str = "l2",
     clip: bool | tuple[Any, Any] = False,
@@ -42,15 +42,26 @@ def nearest(
         module: Any classifier, or what `load_model` gives. It is left as it was found.
         x: A batch of inputs. `strong` also starts from those of other classes among them.
         method: `best`, the tightest for its time; `strong`, the tightest, which needs no gradient;
-            `deepfool`, the quickest, which can overshoot far; `ddn`; or a plugin's attack.
+            `deepfool`, the quickest, which can overshoot far; `ddn`; or a plugin's attack. The
+            default is `best`, or `deepfool` if an option is given that only it has.
         options: `steps` for any method; `overshoot`, `rivals` and `kept_rivals` for `deepfool`;
             `gamma` for `ddn`; `rivals` for `best` and `strong`; `queries` for `strong`.
     """
     model = as_model(module)
+    names = column_names(x)
     x = inputs.as_batch(x, "x")
+    if method is None:
+        method = BASELINE_ATTACK if options.keys() & {"overshoot", "kept_rivals"} else "best"
     attack = choose("attack", (method, options))
     threat = build_threat(
-        x.shape, model.bounds, norm=norm, clip=clip, scale=scale, mask=mask, target=target
+        x.shape,
+        model.bounds,
+        norm=norm,
+        clip=clip,
+        scale=scale,
+        mask=mask,
+        target=target,
+        names=names,
     )
     with network_for(model, x, threat) as network:
         clean = clean_logits(network, x)

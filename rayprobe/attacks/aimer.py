@@ -66,7 +66,7 @@ class Aimer:
             budgets=self.budgets,
             seed=self.seed,
             curve=self.curve,
-            random=network.answering is not network.module,
+            random=network.is_averaged,
         )
 
     def aim(

@@ -1,6 +1,7 @@
 """Checks, on a few inputs, whether gradients can be trusted to find the nearest boundary."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
@@ -11,7 +12,13 @@ from rayprobe.attacks.best import WIDEST_TURN, Best
 from rayprobe.attacks.other_classes import from_another_class
 from rayprobe.attacks.problem import Problem, Shortest
 from rayprobe.attacks.squares import square_search
-from rayprobe.attacks.surrogates import gradient_at_start, gradient_understates
+from rayprobe.attacks.strong import first_steps
+from rayprobe.attacks.surrogates import (
+    gradient_at_start,
+    gradient_is_not_finite,
+    gradient_understates,
+    through_rounding,
+)
 from rayprobe.attacks.turns import polish, schedule
 from rayprobe.graph.gradients import NoGradient
 from rayprobe.rays.norms import EUCLIDEAN
@@ -53,24 +60,47 @@ def masking_signs(aimer: Aimer, threat: Threat, x: Tensor, samples: Sequence[int
     whole = _posed(aimer, replace(threat, norm=EUCLIDEAN), x, samples)
     gradient = gradient_at_start(whole)
     has_gradient = norms(gradient) > 0
+    signs = MaskingSigns(
+        inputs=len(x),
+        zero_gradient=int((~has_gradient).sum()),
+        not_finite=int((gradient_is_not_finite(whole, gradient) & has_gradient).sum()),
+        flat=_count_flat(whole[~has_gradient]),
+        restarts=0,
+        gradient_free=0,
+    )
+    if not aimer.curve:  # Only the budgets matter then, and an input that falls misleads nobody.
+        has_gradient &= _survives_a_few_steps(_posed(aimer, threat, x, samples))
     problem = whole[has_gradient]
     if not len(problem):
-        return MaskingSigns(inputs=len(x), zero_gradient=len(x), restarts=0, gradient_free=0)
+        return signs
+    is_beaten_without_gradients = gradient_understates(problem, gradient[has_gradient])
+    if problem.context.random:  # The other signs compare distances, which luck would decide.
+        return signs.having(gradient_free=int(is_beaten_without_gradients.sum()))
 
     steps = _RESTART_STEPS_FOR_MANY_FEATURES if problem.has_many_features else _RESTART_STEPS
     by_restart = from_another_class(problem, Shortest(whole), attempt=0, steps=steps)
     by_best = _by_best(whole, problem).length(problem)
-
-    is_beaten_without_gradients = gradient_understates(problem, gradient[has_gradient])
     if norm_of(threat).limits_each_feature and not whole.has_many_features:
         in_own_norm = _posed(aimer, threat, x, samples)
         is_beaten_without_gradients |= _squares_beat_best(in_own_norm, has_gradient)
-    return MaskingSigns(
-        inputs=len(x),
-        zero_gradient=len(x) - len(problem),
+    return signs.having(
         restarts=int((by_restart < _MUCH_NEARER * by_best).sum()),
         gradient_free=int(is_beaten_without_gradients.sum()),
     )
+
+
+def _count_flat(problem: Problem) -> int:
+    if not len(problem):
+        return 0
+    gradient = gradient_at_start(problem.with_gradients(through_rounding))
+    return int((norms(gradient) == 0).sum())
+
+
+def _survives_a_few_steps(problem: Problem) -> Tensor:
+    shortest = Shortest(problem)
+    with suppress(NoGradient):
+        first_steps(problem, shortest)
+    return shortest.length(problem).isinf()
 
 
 def _squares_beat_best(whole: Problem, rows: Tensor) -> Tensor:

@@ -28,6 +28,7 @@ _PAST_THE_END = 1.001
 _FRACTIONS = torch.tensor([0.95, 1 / _PAST_THE_END, 1], dtype=torch.float64)
 _SHARE_OF_THE_TOLERANCE = 0.25
 _BEFORE_THE_END = 0.999  # A witness lies a little further on, and so is still within the budget.
+_NEARLY_WITHIN = 0.9999  # A peer's change at the budget may be longer by its rounding.
 
 
 def require_fine_precision(network: Network) -> None:
@@ -101,16 +102,19 @@ def _attacked_once(
         rows = rows[is_usable]
         if len(rows):
             rays = Rays(network, threat[rows], x[rows], perturbation[is_usable], clean[rows])
-            find_flips = _first_flips if aimer.curve else _any_flips
-            keep_closer(result, rows, witnesses(rays, find_flips(rays, lengths[is_usable])))
+            flips = _flips_on(rays, lengths[is_usable], aimer)
+            keep_closer(result, rows, witnesses(rays, flips))
     return result
 
 
-def _any_flips(rays: Rays, lengths: Tensor) -> Tensor:
-    """Where no distance is wanted, a perturbation that is well across needs no search."""
+def _flips_on(rays: Rays, lengths: Tensor, aimer: Aimer) -> Tensor:
+    """Where no distance is wanted, a change that is well across within every budget is enough."""
+    if aimer.curve:
+        return _first_flips(rays, lengths)
     nearly = _BEFORE_THE_END * lengths
     is_across = rays.lead(rays.rows, rays.logits(rays.rows, nearly)) < 0
-    return nearly.where(is_across, _first_flips(rays, lengths.masked_fill(is_across, 0)))
+    is_enough = is_across & (lengths <= min(aimer.budgets, default=torch.inf) / _NEARLY_WITHIN)
+    return nearly.where(is_enough, _first_flips(rays, lengths.masked_fill(is_enough, 0)))
 
 
 def _first_flips(rays: Rays, lengths: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """A batch of inputs as an attack sees it, and the shortest flips that have been found for it."""
 
 import copy
+from collections.abc import Callable
 from typing import Self
 
 import torch
@@ -34,6 +35,7 @@ class Problem:
         clean: The logits at `z` = 0.
         leader: The class there.
         target: The class to reach, if there is one.
+        gradients: Where they come from: the model, unless `surrogates.py` has wrapped it.
         room: What the box and the mask leave for `z`, if there is a box.
         has_many_features: Whether the inputs are so large that attacks take fewer steps.
     """
@@ -47,6 +49,7 @@ class Problem:
         self.clean = context.logits
         self.leader = self.clean.argmax(1)
         self.target = None if self.threat.target is None else context.rival
+        self.gradients: Gradients = _of_the_model
         self.has_many_features = x[0].numel() > _MANY_FEATURES
         # Clipping a perturbation would take it out of a subspace, so there only points are clipped.
         self.room = None if self.threat.subspace else room_at(self.threat, self.x)
@@ -66,6 +69,12 @@ class Problem:
         if self.room is not None:
             part.room = self.room[rows]
         return part
+
+    def with_gradients(self, gradients: "Gradients") -> Self:
+        """The same problem, to any attack, but for where its gradients come from."""
+        wrapped = copy.copy(self)
+        wrapped.gradients = gradients
+        return wrapped
 
     def origin(self) -> Tensor:
         """The perturbation that changes nothing."""
@@ -117,7 +126,7 @@ class Problem:
     def linearise(self, z: Tensor) -> Linearised:
         """The logits at `z`, and the map from weights on them to a gradient in `z`."""
         points = self.points(z)
-        logits, pullback = self._linearise_points(points)
+        logits, pullback = self.gradients(self, points)
 
         def gradient_in_z(weights: Tensor) -> Tensor:
             gradient = self.threat.in_units(pullback(weights))
@@ -127,10 +136,6 @@ class Problem:
             return self.threat.subspace(gradient * is_unclipped)
 
         return logits, gradient_in_z
-
-    def _linearise_points(self, points: Tensor) -> Linearised:
-        """Where gradients come from. A subclass may get them otherwise than from the model."""
-        return self.context.linearise(points)
 
     def lead(self, logits: Tensor) -> Tensor:
         """How far each input is from flipping. It is negative once the attack has succeeded."""
@@ -184,6 +189,14 @@ class Problem:
         generators = [self.context.generators[row] for row in self.rows.tolist()]
         draws = [torch.randn(self.x.shape[1:], generator=source) for source in generators]
         return like(torch.stack(draws), self.x)
+
+
+Gradients = Callable[[Problem, Tensor], Linearised]
+"""From some inputs and a point for each, to the logits there and their pullback."""
+
+
+def _of_the_model(problem: Problem, points: Tensor) -> Linearised:
+    return problem.context.linearise(points)
 
 
 class Shortest:

@@ -10,14 +10,16 @@ inputs go on to each next step.
    hops, starts from other classes, and in L∞ a random search over squares. After a flip, the next
    smaller budget is tried.
 3. Where the gradient is zero, steps 1 and 2 run with rounding taken as the identity. Where it is
-   zero or understates the model's response, `best` and a start from another class run on estimated
-   gradients, and then the squares.
+   zero, is partly NaN or understates the model's response, `best` and a start from another class
+   run on estimated gradients, and then the squares.
 
-A random model gets descents towards its nearest rivals, and none of the rest.
+For a random model, descents towards the nearest rivals take the place of those searches, with each
+of the same three kinds of gradient.
 """
 
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -31,9 +33,10 @@ from rayprobe.attacks.rivals import nearest_rivals
 from rayprobe.attacks.squares import square_search
 from rayprobe.attacks.surrogates import (
     EstimatedGradients,
-    RoundingAsIdentity,
     gradient_at_start,
+    gradient_is_not_finite,
     gradient_understates,
+    through_rounding,
 )
 from rayprobe.attacks.turns import polish, schedule
 from rayprobe.graph.gradients import NoGradient
@@ -55,6 +58,8 @@ _ESTIMATED_RIVALS = 2
 # So does the mean of a random model's gradients cost dozens.
 _RIVALS_IF_RANDOM = 3
 _TURNS_IF_RANDOM = schedule(first=1, last=0.05, steps=20)
+_ESTIMATED_TURNS_IF_RANDOM = schedule(first=1, last=0.1, steps=8)
+_LEAST_PROGRESS = 0.9  # Of its lead. Estimates that leave more may have been nothing but noise.
 
 
 @dataclass
@@ -74,6 +79,7 @@ class Strong:
     attack = True
     minimises = True
     needs_gradient = False
+    reads_budgets = True
     includes = ("deepfool",)
     references = True
 
@@ -83,27 +89,78 @@ class Strong:
     @torch.no_grad()
     def __call__(self, x: Tensor, context: Context) -> Tensor:
         problem = Problem(x, context)
-        shortest = Shortest(problem)
+        search: _Search = _NearestFlips(problem, self)
         if context.random:
-            return problem.threat.in_units(_lowest_mean_lead(problem, shortest))
+            search = _LowestMeanLeads(problem)
         with suppress(NoGradient):
-            self._with_gradients(problem, shortest)
-        contested = _contested(problem, shortest)
+            search.with_gradients(problem)
+        contested = search.contested(problem)
         if len(contested):
-            self._past_masking(problem, contested, shortest)
-        return shortest.perturbation()
+            _past_masking(search, contested)
+        return search.perturbation()
 
-    def _with_gradients(self, problem: Problem, shortest: Shortest) -> None:
+
+class _Search(Protocol):
+    """What is sought, and the best that has been found. It takes any part of its problem."""
+
+    def contested(self, problem: Problem) -> Problem:
+        """The inputs on which more effort could change a table."""
+
+    def with_gradients(self, problem: Problem) -> None: ...
+
+    def with_estimates(self, problem: Problem) -> None:
+        """Where each gradient costs hundreds of passes."""
+
+    def perturbation(self) -> Tensor: ...
+
+
+def _past_masking(search: _Search, contested: Problem) -> None:
+    gradient = gradient_at_start(contested)
+    has_no_gradient = ~(norms(gradient) > 0)
+    is_doubted = has_no_gradient | gradient_understates(contested, gradient)
+    is_doubted |= gradient_is_not_finite(contested, gradient)
+
+    # A rounded branch may hide beside one that has a gradient.
+    unrounded = contested[is_doubted].with_gradients(through_rounding)
+    if len(unrounded):
+        unrounded = unrounded[norms(gradient_at_start(unrounded)) > norms(gradient[is_doubted])]
+    if len(unrounded):
+        search.with_gradients(unrounded)
+
+    estimates = EstimatedGradients(contested.context.seed)
+    doubted = search.contested(contested[is_doubted].with_gradients(estimates))
+    if len(doubted):
+        search.with_estimates(doubted)
+
+
+def first_steps(problem: Problem, shortest: Shortest) -> None:
+    """A few at the least budget, which is all that most inputs of an undefended model need."""
+    descent = Descent(problem, shortest, _each_given(problem, _least_budget(problem.context)))
+    descent.run(problem.each(), problem.origin(), None, _FIRST_TURNS)
+
+
+class _NearestFlips:
+    def __init__(self, whole: Problem, effort: Strong) -> None:
+        self._shortest = Shortest(whole)
+        self._effort = effort
+
+    def contested(self, problem: Problem) -> Problem:
+        return problem[places_of(_is_contested(problem, self._shortest))]
+
+    def perturbation(self) -> Tensor:
+        return self._shortest.perturbation()
+
+    def with_gradients(self, problem: Problem) -> None:
         context = problem.context
+        shortest = self._shortest
         if not context.curve:
-            descent = Descent(problem, shortest, _each_given(problem, _least_budget(context)))
-            descent.run(problem.each(), problem.origin(), None, _FIRST_TURNS)
-            problem = _contested(problem, shortest)
+            first_steps(problem, shortest)
+            problem = self.contested(problem)
         if not len(problem):
             return
-        rivals = nearest_rivals(problem, self.rivals)
+        rivals = nearest_rivals(problem, self._effort.rivals)
         if context.curve:
-            Best(self.steps).search(problem, shortest, rivals)
+            Best(self._effort.steps).search(problem, shortest, rivals)
 
         rows = places_of(_is_contested(problem, shortest))
         for _ in range(len(context.budgets) or _ROUNDS_WITHOUT_BUDGETS):
@@ -111,7 +168,7 @@ class Strong:
                 return
             part = problem[rows]
             budget = _next_budget(part, shortest)
-            Contest(part, shortest, budget, rivals[rows]).decide(self.queries)
+            Contest(part, shortest, budget, rivals[rows]).decide(self._effort.queries)
             # An input that survived this budget will survive every smaller one.
             rows = rows[places_of(shortest.length(part) <= budget)]
             fallen = problem[rows]
@@ -119,40 +176,48 @@ class Strong:
                 polish(fallen, shortest, shortest.z(fallen), None, _POLISHING_TURNS)
             rows = rows[places_of(_is_contested(fallen, shortest))]
 
-    def _past_masking(self, whole: Problem, contested: Problem, shortest: Shortest) -> None:
-        gradient = gradient_at_start(contested)
-        has_no_gradient = ~(norms(gradient) > 0)
-        is_doubted = has_no_gradient | gradient_understates(contested, gradient)
-
-        unrounded = RoundingAsIdentity(whole.x, whole.context)[contested.rows[has_no_gradient]]
-        if len(unrounded):
-            unrounded = unrounded[norms(gradient_at_start(unrounded)) > 0]
-        if len(unrounded):
-            self._with_gradients(unrounded, shortest)
-
-        estimated = EstimatedGradients(whole.x, whole.context)
-        doubted = _contested(estimated[contested.rows[is_doubted]], shortest)
-        if len(doubted):
-            self._with_estimates(doubted, shortest)
-
-    def _with_estimates(self, problem: Problem, shortest: Shortest) -> None:
-        Best(self.steps or _ESTIMATED_STEPS, _ESTIMATED_RIVALS).search(problem, shortest)
+    def with_estimates(self, problem: Problem) -> None:
+        shortest = self._shortest
+        Best(self._effort.steps or _ESTIMATED_STEPS, _ESTIMATED_RIVALS).search(problem, shortest)
         unflipped = problem[shortest.length(problem).isinf()]
         if len(unflipped):
             from_another_class(unflipped, shortest, attempt=0, steps=_ESTIMATED_STEPS)
-        problem = _contested(problem, shortest)
+        problem = self.contested(problem)
         if problem.norm.limits_each_feature and len(problem):
             radius = JUST_INSIDE * _next_budget(problem, shortest)
-            square_search(problem, shortest, shortest.z(problem), radius, self.queries)
+            square_search(problem, shortest, shortest.z(problem), radius, self._effort.queries)
 
 
-def _lowest_mean_lead(problem: Problem, shortest: Shortest) -> Tensor:
+class _LowestMeanLeads:
     """For a random model. Searches that compare single points would only pick lucky draws."""
-    descent = Descent(problem, shortest, _each_given(problem, problem.context.budgets[0]))
-    rivals = nearest_rivals(problem, _RIVALS_IF_RANDOM)
-    for rival in rivals.classes.T:
-        descent.run(problem.each(), problem.origin(), rival, _TURNS_IF_RANDOM)
-    return descent.z
+
+    def __init__(self, whole: Problem) -> None:
+        self._whole = whole
+        self._z = whole.origin()
+        self._shares_left = _each_given(whole, torch.inf)
+
+    def contested(self, problem: Problem) -> Problem:
+        """One whose mean lead is as far below zero as it was above errs in nearly all draws."""
+        return problem[places_of(self._shares_left[problem.rows] > -1)]
+
+    def perturbation(self) -> Tensor:
+        return self._whole.threat.in_units(self._z)
+
+    def with_gradients(self, problem: Problem) -> None:
+        self._descend(problem, _RIVALS_IF_RANDOM, _TURNS_IF_RANDOM, most_left=torch.inf)
+
+    def with_estimates(self, problem: Problem) -> None:
+        self._descend(problem, _ESTIMATED_RIVALS, _ESTIMATED_TURNS_IF_RANDOM, _LEAST_PROGRESS)
+
+    def _descend(self, problem: Problem, rivals: int, turns: list[float], most_left: float) -> None:
+        budget = _each_given(problem, problem.context.budgets[0])
+        descent = Descent(problem, Shortest(self._whole), budget)
+        for rival in nearest_rivals(problem, rivals).classes.T:
+            descent.run(problem.each(), problem.origin(), rival, turns)
+        shares = descent.shares_left()
+        is_lower = shares < self._shares_left[problem.rows].clamp(max=most_left)
+        self._z[problem.rows[is_lower]] = descent.z[is_lower]
+        self._shares_left[problem.rows[is_lower]] = shares[is_lower]
 
 
 def _each_given(problem: Problem, value: float) -> Tensor:
@@ -166,10 +231,6 @@ def _is_contested(problem: Problem, shortest: Shortest) -> Tensor:
 
 def _least_budget(context: Context) -> float:
     return min(context.budgets, default=0)
-
-
-def _contested(problem: Problem, shortest: Shortest) -> Problem:
-    return problem[places_of(_is_contested(problem, shortest))]
 
 
 def _next_budget(problem: Problem, shortest: Shortest) -> Tensor:

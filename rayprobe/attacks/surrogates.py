@@ -3,17 +3,18 @@
 The numbers here were tuned on models that round their inputs, or smooth them into a staircase.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from rayprobe.attacks.problem import Problem
+from rayprobe.attacks.problem import Problem, places_of
+from rayprobe.graph.expectation import Averaged
 from rayprobe.graph.gradients import Linearised, NoGradient, by_autograd
-from rayprobe.plugging.interfaces import Context
-from rayprobe.rays.vectors import dot, like, per_row
+from rayprobe.rays.vectors import as_matrix, dot, finite_rows, like, norms, per_row
 
 _ROUNDING_FUNCTIONS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn"}
 
@@ -40,66 +41,82 @@ class _PassThroughRounding(TorchFunctionMode):
         return result
 
 
-class RoundingAsIdentity(Problem):
-    """Rounding keeps its value, and passes gradients on unchanged (Athalye et al. 2018)."""
+class _StraightThrough(nn.Module):
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
 
-    def _linearise_points(self, points: Tensor) -> Linearised:
+    def forward(self, x: Tensor) -> Tensor:
         with _PassThroughRounding():
-            return by_autograd(self.context.module, points)
+            return self.module(x)
 
 
-class EstimatedGradients(Problem):
-    """Gradients come from central differences that are wide enough to see over a staircase."""
+def through_rounding(problem: Problem, points: Tensor) -> Linearised:
+    """Rounding keeps its value, and passes gradients on unchanged: BPDA (Athalye et al. 2018)."""
+    module = problem.context.module
+    if isinstance(module, Averaged):  # It is each draw that rounds, so the mean stays outermost.
+        return by_autograd(Averaged(_StraightThrough(module.module), module.draws), points)
+    return by_autograd(_StraightThrough(module), points)
 
-    def __init__(self, x: Tensor, context: Context) -> None:
-        super().__init__(x, context)
-        self._source = torch.Generator().manual_seed(context.seed)
+
+class EstimatedGradients:
+    """Gradients from central differences that are wide enough to see over a staircase."""
+
+    def __init__(self, seed: int) -> None:
+        self._source = torch.Generator().manual_seed(seed)
         self._amplitude_by_row: dict[int, float] = {}
 
-    def _linearise_points(self, points: Tensor) -> Linearised:
-        directions = _directions(self.x.shape[1:], self._source, _DIRECTIONS_PER_ESTIMATE)
-        by_input = []
-        for place, point in enumerate(points):
-            by_input.append(self._slopes(place, point, directions, self._amplitude(place)))
-        slopes = torch.stack(by_input)
+    def __call__(self, problem: Problem, points: Tensor) -> Linearised:
+        directions = _directions(problem.x.shape[1:], self._source, _DIRECTIONS_PER_ESTIMATE)
+        slopes = _slopes(problem, points, directions, self._amplitudes(problem))
         # This factor makes the sum over the directions an unbiased estimate.
-        factor = self.x[0].numel() / float(directions.square().sum())
+        factor = problem.x[0].numel() / float(directions.square().sum())
         # The slopes are per unit of z, and the gradient is wanted per unit of the input.
-        if self.threat.scale is not None:
-            directions = directions / self.threat.scale
+        if problem.threat.scale is not None:
+            directions = directions / problem.threat.scale
         directions = like(directions, points)
 
         def pullback(weights: Tensor) -> Tensor:
             along_each = _finite(slopes * weights[:, None]).sum(2)
             return factor * torch.tensordot(along_each, directions, 1)
 
-        logits, _ = self.context.linearise(points, gradient=False)
+        logits, _ = problem.context.linearise(points, gradient=False)
         return logits, pullback
 
-    def _slopes(self, place: int, point: Tensor, directions: Tensor, amplitude: float) -> Tensor:
-        """Of the logits of one input at one point, by direction and class."""
-        threat = self.threat[[place]]
-        steps = threat.in_units(amplitude * like(directions, point))
-        ahead, _ = self.context.linearise(threat.clip(point + steps), gradient=False)
-        behind, _ = self.context.linearise(threat.clip(point - steps), gradient=False)
-        return (ahead - behind) / (2 * amplitude)
+    def _amplitudes(self, problem: Problem) -> Tensor:
+        rows = problem.rows.tolist()
+        new = [place for place, row in enumerate(rows) if row not in self._amplitude_by_row]
+        if new:
+            found = _least_telling_amplitudes(problem[torch.tensor(new)])
+            for place, amplitude in zip(new, found.tolist(), strict=True):
+                self._amplitude_by_row[rows[place]] = amplitude
+        return problem.x.new_tensor([self._amplitude_by_row[row] for row in rows])
 
-    def _amplitude(self, place: int) -> float:
-        row = int(self.rows[place])
-        if row not in self._amplitude_by_row:
-            self._amplitude_by_row[row] = self._find_amplitude(place)
-        return self._amplitude_by_row[row]
 
-    def _find_amplitude(self, place: int) -> float:
-        source = torch.Generator().manual_seed(0)
-        directions = _directions(self.x.shape[1:], source, _DIRECTIONS_PER_AMPLITUDE)
-        spread = float(self.spreads()[place])
-        responses = {}
-        for share in _AMPLITUDES:
-            slopes = self._slopes(place, self.x[place], directions, share * spread)
-            responses[share * spread] = float(_finite(slopes).norm())
-        enough = _NEARLY_AS_STRONG * max(responses.values())
-        return min(amplitude for amplitude, response in responses.items() if response >= enough)
+def _least_telling_amplitudes(problem: Problem) -> Tensor:
+    source = torch.Generator().manual_seed(0)
+    directions = _directions(problem.x.shape[1:], source, _DIRECTIONS_PER_AMPLITUDE)
+    amplitudes = torch.stack([share * problem.spreads() for share in _AMPLITUDES])
+    responses = torch.stack(
+        [norms(_finite(_slopes(problem, problem.x, directions, own))) for own in amplitudes]
+    )
+    is_telling = responses >= _NEARLY_AS_STRONG * responses.amax(0)
+    return amplitudes.where(is_telling, torch.inf).amin(0)
+
+
+def _slopes(problem: Problem, points: Tensor, directions: Tensor, amplitudes: Tensor) -> Tensor:
+    """Of the logits at each input's point, by input, direction and class."""
+    count = len(directions)
+    slopes = []
+    for some in torch.arange(len(points)).split(max(1, problem.context.batch_size // count)):
+        places = some.repeat_interleave(count)
+        threat = problem.threat[places]
+        moves = like(directions[torch.arange(count).repeat(len(some))], points)
+        steps = threat.in_units(per_row(amplitudes[places], moves) * moves)
+        ahead, _ = problem.context.linearise(threat.clip(points[places] + steps), gradient=False)
+        behind, _ = problem.context.linearise(threat.clip(points[places] - steps), gradient=False)
+        slopes.append((ahead - behind) / (2 * amplitudes[places, None]))
+    return torch.cat(slopes).unflatten(0, (len(points), count))
 
 
 def _finite(values: Tensor) -> Tensor:
@@ -129,6 +146,18 @@ def gradient_at_start(problem: Problem) -> Tensor:
         return problem.origin()
 
 
+def gradient_is_not_finite(problem: Problem, gradient: Tensor) -> Tensor:
+    """Whether some of each `gradient` was NaN or infinite, and so was set to zero."""
+    is_spoilt = torch.zeros_like(problem.leader, dtype=torch.bool)
+    weights = problem.contrast(problem.clean, None)
+    suspects = places_of((as_matrix(gradient) == 0).any(1))
+    for rows in suspects.split(problem.context.batch_size) if len(suspects) else ():
+        with suppress(NoGradient):
+            _, pullback = by_autograd(problem.context.module, problem.x[rows], keeps_nan=True)
+            is_spoilt[rows] = ~finite_rows(pullback(weights[rows]))
+    return is_spoilt
+
+
 def gradient_understates(problem: Problem, gradient: Tensor) -> Tensor:
     """Whether the model responds to wide random moves far more than its `gradient` foretells."""
     weights = problem.contrast(problem.clean, None)
@@ -139,6 +168,9 @@ def gradient_understates(problem: Problem, gradient: Tensor) -> Tensor:
         move = amplitude * like(signs, gradient)
         ahead = problem.inside(move)
         behind = problem.inside(-move)
-        squared_rises += dot(weights, problem.logits(ahead) - problem.logits(behind)) ** 2
+        logits_ahead = problem.logits(ahead)
+        squared_rises += dot(weights, logits_ahead - problem.logits(behind)) ** 2
         squared_forecasts += dot(gradient, ahead - behind) ** 2
+        if problem.context.random:  # This much of a rise is only noise.
+            squared_forecasts += dot(weights, logits_ahead - problem.logits(ahead)) ** 2
     return squared_rises > _UNDERSTATEMENT**2 * squared_forecasts

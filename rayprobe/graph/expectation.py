@@ -1,4 +1,4 @@
-"""The mean of a random model's logits over several draws (Athalye et al. 2018)."""
+"""Expectation over transformation (EOT): a random model's mean logits (Athalye et al. 2018)."""
 
 from typing import Any
 
@@ -34,6 +34,6 @@ class _MeanOfDraws(torch.autograd.Function):
         (x,) = context.saved_tensors
         total = torch.zeros_like(x)
         for _ in range(context.averaged.draws):
-            _, pullback = by_autograd(context.averaged.module, x)
+            _, pullback = by_autograd(context.averaged.module, x, keeps_nan=True)
             total += pullback(gradients[0])
         return total / context.averaged.draws, None

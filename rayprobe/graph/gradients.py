@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from rayprobe.common.errors import RayprobeError, warn
+from rayprobe.common.errors import RayprobeError
 
 Pullback = Callable[[Tensor], Tensor]
 """From weights on the logits to the gradient of their weighted sum."""
@@ -36,7 +36,7 @@ def joined(groups: list[Linearised]) -> Linearised:
     return torch.cat([logits for logits, _ in groups]), pullback
 
 
-def by_autograd(module: nn.Module, x: Tensor) -> Linearised:
+def by_autograd(module: nn.Module, x: Tensor, keeps_nan: bool = False) -> Linearised:
     x = x.detach().requires_grad_()
     try:
         with torch.enable_grad():
@@ -53,18 +53,8 @@ def by_autograd(module: nn.Module, x: Tensor) -> Linearised:
         (gradient,) = torch.autograd.grad(logits, x, weights, retain_graph=True, allow_unused=True)
         if gradient is None:  # The model detaches its input, and only its weights have a gradient.
             raise NoGradient
-        return _finite_part(gradient, logits, weights)
+        if keeps_nan:
+            return gradient
+        return gradient.nan_to_num(nan=0, posinf=0, neginf=0)  # One would spoil every step.
 
     return logits.detach(), pullback
-
-
-def _finite_part(gradient: Tensor, logits: Tensor, weights: Tensor) -> Tensor:
-    """The gradient with 0 for NaN and infinity, since one such entry would spoil every step."""
-    is_asked_soundly = (logits.isfinite() & weights.isfinite()).all(1)
-    is_spoilt = ~gradient.isfinite().flatten(1).all(1)
-    if (is_spoilt & is_asked_soundly).any():
-        warn(
-            "Some entries of the model's gradient are NaN or infinite, as that of a square root is "
-            "at 0. They are taken as 0, and the other entries are used."
-        )
-    return gradient.nan_to_num(nan=0, posinf=0, neginf=0)
