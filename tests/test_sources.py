@@ -21,7 +21,7 @@ def test_an_existing_path_wins_over_options(table):
     assert as_data(table.with_name("t.csv:label=kind"), MODEL).analysed.labels.tolist() == [1]
     lookalike = table.with_name("t.csv:label=kind.csv")
     lookalike.write_text("a,kind\n7,0\n")
-    assert as_data(lookalike, MODEL).analysed.read(0).tolist() == [7, 0]
+    assert as_data(f"{lookalike}:label=none", MODEL).analysed.read(0).tolist() == [7, 0]
     assert as_data(f"{lookalike}:label=kind", MODEL).analysed.read(0).tolist() == [7]
 
 
@@ -63,8 +63,8 @@ def test_a_data_frame_names_its_features():
 
 
 def test_a_data_frames_other_columns_are_named():
-    notes = as_data(pd.DataFrame({"Unnamed: 0": [0], "acid": [1], "label": [1]}), MODEL).notes
-    assert "including 'Unnamed: 0', 'label'" in notes[0]
+    doubts = as_data(pd.DataFrame({"Unnamed: 0": [0], "acid": [1], "label": [1]}), MODEL).doubts
+    assert "including 'Unnamed: 0', 'label'" in doubts[0].text
     with pytest.raises(RayprobeError, match="not numbers: 'town'"):
         as_data(pd.DataFrame({"a": [1], "town": ["Ely"]}), MODEL)
 

@@ -17,7 +17,7 @@ from rayprobe.rays.measure import GridSearch, measure, with_faults
 from rayprobe.rays.provers.choice import Provers
 from rayprobe.rays.results import Margins
 from rayprobe.rays.threat import Threat
-from rayprobe.rays.threat_options import build_threat
+from rayprobe.rays.threat_options import build_threat, column_names
 from rayprobe.schema.defaults import PROOF_CELLS
 
 
@@ -58,13 +58,21 @@ def margin(
         require_exact: Refuses a model that is not verified piecewise linear.
     """
     model = as_model(module)
+    names = column_names(x)
     x, u = checked_rays(x, u)
     ends = inputs.as_ends(eps_max, len(x))
     effort = Effort.from_options(
         budget=budget, all_crossings=all_crossings, prove=prove, progress=True
     )
     threat = build_threat(
-        x.shape, model.bounds, norm=norm, clip=clip, scale=scale, mask=mask, target=target
+        x.shape,
+        model.bounds,
+        norm=norm,
+        clip=clip,
+        scale=scale,
+        mask=mask,
+        target=target,
+        names=names,
     )
     with network_for(model, x, threat) as network:
         inputs.warn_of_verdict(network.verdict, require_exact)

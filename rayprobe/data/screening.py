@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rayprobe.common.errors import RayprobeError, warn
+from rayprobe.common.doubts import Doubt, raise_doubt
+from rayprobe.common.errors import RayprobeError
 from rayprobe.data.sampling import Reader, shuffled
 from rayprobe.plugging.interfaces import Split
 from rayprobe.rays.threat import Threat, check_within
@@ -45,9 +46,17 @@ def require_within_bounds(threat: Threat, reader: Reader, samples: Sequence[int]
             row = next(row for row, x in enumerate(batch.x) if not _is_within(threat, x[None]))
             first = _stray_value(threat, reader.split, batch.readable[row], batch.x[row])
     if first is not None:
+        remedy = (
+            "Mend the value, give the right bounds (--bounds data takes each feature's own), or "
+            "use --no-clip."
+        )
+        if is_picture(reader.example.shape):
+            remedy = (
+                "If the pictures are normalised, give --mean and --std (in Python, mean= and "
+                "std=), so that ε is in pixels. Otherwise give their range with --bounds."
+            )
         raise RayprobeError(
-            f"{first} The analysed inputs run from {least:g} to {greatest:g}. Mend the value, "
-            "give the right bounds (--bounds data takes each feature's own), or use --no-clip."
+            f"{first} The analysed inputs run from {least:g} to {greatest:g}. {remedy}"
         )
 
 
@@ -79,7 +88,7 @@ def _stray_value(threat: Threat, split: Split, sample: int, x: Tensor) -> str:
     )
 
 
-def warn_of_whole_numbers(threat: Threat, reader: Reader, seed: int) -> None:
+def doubt_whole_numbers(threat: Threat, reader: Reader, seed: int) -> None:
     """A flag or a count is moved by fractions, to values that no real row has."""
     names = _column_names(reader)
     if not names:
@@ -104,10 +113,11 @@ def warn_of_whole_numbers(threat: Threat, reader: Reader, seed: int) -> None:
         remedy = "To hold them fixed, give --mask a .npy file with 1 for each other column."
     else:
         remedy = f"To hold them fixed: {_mask_option(others, _chosen(names, ~is_free | is_whole))}"
-    warn(
+    text = (
         "These columns hold only whole numbers, or true and false, but may move by fractions, so "
-        f"a witness may be no possible row: {listing}. {remedy}"
+        f"a witness may be no possible row: {listing}."
     )
+    raise_doubt(Doubt("whole-numbers", text, remedy, may_flatter=False))
 
 
 def movable(threat: Threat, shape: torch.Size) -> Tensor:
@@ -154,7 +164,9 @@ def require_something_free(is_stuck: Sequence[bool], samples: Sequence[int]) -> 
             "the rest instead, and a scale of 0 or equal bounds hold a feature fixed."
         )
     if stuck:
-        warn(
+        text = (
             f"The mask lets nothing change in {len(stuck):,} of {len(samples):,} inputs, so "
             f"nothing can flip them. The first is input {stuck[0]}."
         )
+        remedy = "If that is meant, say so with `--accept empty-masks`."
+        raise_doubt(Doubt("empty-masks", text, remedy))

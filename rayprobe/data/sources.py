@@ -11,21 +11,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from PIL.Image import Image
 from torch import Tensor
-from torch.utils import data as torch_data
-from torch.utils.data import DataLoader, IterableDataset
 
-from rayprobe.common.errors import RayprobeError, describe, suggest
+from rayprobe.common.doubts import Doubt
+from rayprobe.common.errors import RayprobeError, suggest
+from rayprobe.data.datasets import as_labels, split_of
 from rayprobe.plugging import choices, registry
-from rayprobe.plugging.interfaces import Data, Model, Split, digest
+from rayprobe.plugging.interfaces import Data, Model, Split
 from rayprobe.rays.inputs import as_batch
-from rayprobe.rays.vectors import as_tensor
 
 _Table = Tensor | np.ndarray | pd.DataFrame
 
-_MAX_ITERATED_BYTES = 2 * 2**30
 _MAX_CLASS_MAP_BYTES = 16 * 2**20
 _NO_FEATURE = re.compile(
     r"unnamed: \d+|index|level_0|label|class|target|split|(.*[ _.])?id|(?-i:.*[a-z]I[Dd])"
@@ -137,13 +133,18 @@ def _from_python(source: Any, model: Model) -> Data:
     if isinstance(frame.columns, pd.RangeIndex):
         return Data(split)
     names = [str(name) for name in frame.columns]
-    notes = []
-    if doubtful := ", ".join(repr(name) for name in names if _NO_FEATURE.fullmatch(name)):
-        notes.append(
-            f"Every column of the DataFrame is taken as a feature, including {doubtful}. Drop "
-            "those that are not, and give labels as (features, labels)."
+    doubts = []
+    doubtful = ", ".join(repr(name) for name in names if _NO_FEATURE.fullmatch(name))
+    if doubtful and model.feature_names is None:
+        doubts.append(
+            Doubt(
+                "features",
+                f"Every column of the DataFrame is taken as a feature, including {doubtful}.",
+                "Drop those that are not, and give labels as (features, labels). If all are, say "
+                'so with accept="features".',
+            )
         )
-    return Data(replace(split, feature_names=names), notes=notes)
+    return Data(replace(split, feature_names=names), doubts=doubts)
 
 
 def _frame_values(frame: pd.DataFrame) -> np.ndarray:
@@ -169,82 +170,10 @@ def _as_split(source: Any, model: Model) -> Split:
     if isinstance(source, _Table):
         return Split.of(as_batch(source, "x"))
     if isinstance(source, tuple | list) and len(source) == 2 and _is_inputs_and_labels(*source):
-        return Split.of(as_batch(source[0], "x"), None if source[1] is None else _labels(source[1]))
-    if isinstance(source, DataLoader):
-        source = _loaded_by(source)
-    if isinstance(source, IterableDataset):
-        source = _collected(source, model)
-    if not (hasattr(source, "__getitem__") and hasattr(source, "__len__")):
-        raise RayprobeError(
-            "Data must be a path, a tensor, (inputs, labels) or a Dataset, not "
-            f"{type(source).__name__}."
-        )
-    return _dataset_split(source, model)
-
-
-def _loaded_by(loader: DataLoader[Any]) -> Any:
-    """The inputs that a loader covers, in the order of its Dataset."""
-    if isinstance(loader.dataset, IterableDataset):
-        return loader.dataset
-    sampler = getattr(loader.batch_sampler or loader, "sampler", None)
-    if isinstance(sampler, torch_data.SubsetRandomSampler):
-        return torch_data.Subset(loader.dataset, sorted(map(int, sampler.indices)))
-    if not isinstance(sampler, torch_data.SequentialSampler | torch_data.RandomSampler):
-        raise RayprobeError("The DataLoader has a sampler of its own. Give a Dataset or a Subset.")
-    return loader.dataset
+        labels = None if source[1] is None else as_labels(source[1], model)
+        return Split.of(as_batch(source[0], "x"), labels)
+    return split_of(source, model)
 
 
 def _is_inputs_and_labels(x: Any, y: Any) -> bool:
     return isinstance(x, _Table) and getattr(y, "shape", None) != x.shape
-
-
-def _labels(values: Any) -> Tensor:
-    labels = as_tensor(values, "The labels").cpu()
-    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
-    if labels.is_floating_point() and not (labels == labels.round()).all():
-        raise RayprobeError("Labels must be whole class indices, with -1 for none.")
-    return labels.long()
-
-
-def _parts(item: Any, model: Model) -> tuple[Tensor, int]:
-    x, label = (*item, None)[:2] if isinstance(item, tuple | list) else (item, None)
-    if isinstance(x, Image):
-        if model.prepare_image is None:
-            raise RayprobeError("The Dataset gives PIL images. Give it a transform to tensors.")
-        x = model.prepare_image(x if x.mode == "L" else x.convert("RGB"))
-    x = as_batch(as_tensor(x, "Each input of a Dataset")[None], "x")[0]
-    return x, -1 if label is None else int(_labels(label))
-
-
-def _collected(source: IterableDataset[Any], model: Model) -> list[tuple[Tensor, int]]:
-    items = []
-    size = 0
-    for item in source:
-        items.append(_parts(item, model))
-        size += items[-1][0].nbytes
-        if size > _MAX_ITERATED_BYTES:
-            raise RayprobeError(
-                f"An IterableDataset is held in memory, up to {_MAX_ITERATED_BYTES >> 30} GiB. "
-                "Give a Dataset that can be indexed."
-            )
-    return items
-
-
-def _dataset_split(source: Any, model: Model) -> Split:
-    """One pass finds the labels and the fingerprint; no input is kept."""
-    labels = []
-    fingerprint = ""
-    errors = []
-    for index in range(len(source)):
-        try:
-            x, label = _parts(source[index], model)
-        except Exception as error:  # It fails again when it is analysed, and is named then.
-            x = torch.empty(0)
-            label = -1
-            errors.append(describe(error))
-        labels.append(label)
-        fingerprint = digest(fingerprint, x, label)
-    if errors and len(errors) == len(labels):
-        raise RayprobeError(f"No item of the Dataset can be read: {errors[0]}")
-    known = torch.tensor(labels) if max(labels, default=-1) >= 0 else None
-    return Split(len(labels), lambda index: _parts(source[index], model)[0], fingerprint, known)

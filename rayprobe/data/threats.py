@@ -17,7 +17,7 @@ from rayprobe.data.masks import feature_mask, folder_masks, listed_columns, pict
 from rayprobe.data.sampling import Reader, groups
 from rayprobe.plugging.interfaces import Model, Split, digest
 from rayprobe.rays.threat import Box, Threat
-from rayprobe.rays.threat_options import as_mask, build_threat
+from rayprobe.rays.threat_options import as_mask, build_threat, by_name
 from rayprobe.rays.vectors import finite_rows
 from rayprobe.schema.settings import Common
 
@@ -63,7 +63,8 @@ def run_threats(
     reader: Reader, model: Model, classes: Classes, samples: Sequence[int], options: Common
 ) -> Threats:
     shape = torch.Size([reader.split.size, *reader.example.shape])
-    mask = options.mask
+    names = reader.split.feature_names
+    mask = by_name(options.mask, names, "mask")
     mask_of = None
     files_fingerprint = None
     names_columns = _names_columns(mask, reader.split)
@@ -87,6 +88,7 @@ def run_threats(
         scale=_scale(options.scale, reader),
         mask=mask,
         target=_target(options.target, model),
+        names=names,
     )
     described = _described(whole, options, files_fingerprint or whole.mask, names_columns)
     if whole.target is not None:
@@ -95,7 +97,7 @@ def run_threats(
     if options.mask is not None:
         screening.require_something_free(_are_stuck(threats, reader, samples), samples)
     screening.require_within_bounds(whole, reader, samples)
-    screening.warn_of_whole_numbers(whole, reader, options.seed)
+    screening.doubt_whole_numbers(whole, reader, options.seed)
     return threats
 
 

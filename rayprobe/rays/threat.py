@@ -136,8 +136,8 @@ def check_within(threat: Threat, x: Tensor) -> None:
         values = x[x.isfinite()]
         found = f"the inputs run from {float(values.min()):g} to {float(values.max()):g}"
     raise RayprobeError(
-        f"Clipping holds points to [{low:g}, {high:g}], but {found}. Give the right bounds, or do "
-        "not clip."
+        f"Clipping holds points to [{low:g}, {high:g}], but {found}. If they are normalised, "
+        "move that into the model. Otherwise give the right bounds, or do not clip."
     )
 
 

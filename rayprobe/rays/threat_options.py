@@ -1,5 +1,6 @@
 """Checks a caller's threat options, and makes a `Threat` of them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -22,11 +23,14 @@ def build_threat(
     scale: Any = None,
     mask: Any = None,
     target: Any = None,
+    names: Sequence[str] | None = None,
 ) -> Threat:
-    """`shape` is that of the batch, and `bounds` is what `clip=True` means."""
+    """`shape` is the batch's, `bounds` is what `clip=True` means, and `names` are its columns'."""
     if not isinstance(norm, str) or norm.lower() not in NORMS:
         raise RayprobeError(f"There is no norm {norm!r}. {suggest(str(norm), NORMS)}")
-    box = _box(bounds if clip is True else clip, shape)
+    box = _box(by_name(bounds if clip is True else clip, names, "The bounds"), shape)
+    scale = by_name(scale, names, "scale")
+    mask = by_name(mask, names, "mask")
     if mask is not None:
         mask = as_mask(mask, shape)
     if scale is not None:
@@ -38,6 +42,24 @@ def build_threat(
     if target is not None:
         target = _target(target, inputs=shape[0])
     return Threat(norm.lower(), box, scale, mask, target)
+
+
+def column_names(x: Any) -> list[str] | None:
+    """Of a DataFrame that has some."""
+    columns = getattr(x, "columns", None)
+    return None if columns is None else [str(name) for name in columns]
+
+
+def by_name(values: Any, names: Sequence[str] | None, what: str) -> Any:
+    """A pandas Series or DataFrame whose labels are text, in the order of a table's columns."""
+    if isinstance(values, tuple | list):
+        return [by_name(one, names, what) for one in values]
+    axes = getattr(values, "axes", None)
+    if not names or axes is None or not all(isinstance(label, str) for label in axes[-1]):
+        return values
+    if missing := [repr(name) for name in names if name not in axes[-1]]:
+        raise RayprobeError(f"{what} has no value for the columns {', '.join(missing)}.")
+    return values[list(names)]
 
 
 def _box(clip: Any, shape: torch.Size) -> Box | None:

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from rayprobe.graph.randomness import global_seed
 
@@ -14,17 +15,21 @@ def seeded(seed: int = 0) -> AbstractContextManager[None]:
     return global_seed(seed)
 
 
-def normalise_inside(module: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
+def normalise_inside(
+    module: nn.Module, mean: Sequence[float], std: Sequence[float]
+) -> RemovableHandle | None:
     """Make `module` normalise its own input, by channel.
 
     A hook does it, because a wrapping module would put a prefix on every tap's name. The values are
     buffers, so that they follow the module's device and count towards the hash of its weights.
     """
+    hook = None
     if not hasattr(module, "rayprobe_mean"):
-        module.register_forward_pre_hook(_normalise, prepend=True)
+        hook = module.register_forward_pre_hook(_normalise, prepend=True)
     like = next(module.parameters(), torch.empty(0))
     module.register_buffer("rayprobe_mean", like.new_tensor(mean))
     module.register_buffer("rayprobe_std", like.new_tensor(std))
+    return hook
 
 
 def _normalise(module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

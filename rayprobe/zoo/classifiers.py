@@ -7,6 +7,7 @@ from pathlib import Path
 from PIL.Image import Image
 from torch import Tensor, nn
 
+from rayprobe.common.doubts import Doubt
 from rayprobe.common.errors import RayprobeError
 from rayprobe.plugging.interfaces import Model
 from rayprobe.zoo.building import normalise_inside
@@ -131,7 +132,8 @@ def _picture_model(
     taps, channels_last = choose_taps(module, preprocessing.input_shape)
     doubts = []
     if not trained:
-        doubts.append("The weights are random (pretrained=false), with a fixed seed.")
+        text = "The weights are random (pretrained=false), with a fixed seed."
+        doubts.append(Doubt("no-weights", text, "Give --weights, or take the pretrained ones."))
     return Model(
         module,
         name,

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +18,7 @@ from rayprobe.zoo.building import normalise_inside
 from rayprobe.zoo.classes import read_class_names
 from rayprobe.zoo.heads import with_named_head
 
-PerChannel = float | Sequence[float]
+PerChannel = float | Sequence[float] | str | Path
 
 
 def with_options(
@@ -30,13 +31,15 @@ def with_options(
     bounds: Sequence[Any] | str | None = None,
     class_names: str | Path | None = None,
     head: str | Path | None = None,
+    feature_names: str | Path | None = None,
 ) -> Model:
     """`model`, with the checked options of a user in place of its own fields.
 
     Args:
         model: Its module is changed in place by `mean` and `std`.
         input_shape: The shape of one input, without the batch axis.
-        mean: Subtracted inside the model: one value, or one per channel or tabular feature.
+        mean: Subtracted inside the model: one value, or one per channel or tabular feature, or a
+            .npy file of them.
         std: Divides inside the model, likewise.
         baseline: The input that shows nothing, likewise.
         bounds: The lowest and the highest input. Each is a number, one per channel or feature, or
@@ -44,6 +47,7 @@ def with_options(
         class_names: A text file with one name per line, in the order of the logits.
         head: For a module that gives features: `linear`, for a head that a run fits, or the file or
             run folder of a stored head.
+        feature_names: A text file with a table's column names, one per line, in the model's order.
     """
     if head is not None and class_names is not None:
         raise RayprobeError("A head brings its own classes. Leave out the option 'class_names'.")
@@ -53,25 +57,27 @@ def with_options(
         model = replace(model, bounds=_bounds(bounds, model.input_shape))
     if class_names is not None:
         model = replace(model, class_names=read_class_names(class_names))
+    if feature_names is not None:
+        model = replace(model, feature_names=read_class_names(feature_names))
     if baseline is not None:
         model = replace(model, baseline=_baseline(baseline, model))
     if mean is not None or std is not None:
-        _normalise(model, 0.0 if mean is None else mean, 1.0 if std is None else std)
+        normalise_inside(model.module, *means_and_stds(mean, std, model))
     if head is not None:
         model = with_named_head(model, head)
     return model
 
 
-def _normalise(model: Model, mean: object, std: object) -> None:
-    means = _per_channel("mean", mean, model)
-    stds = _per_channel("std", std, model)
+def means_and_stds(mean: object, std: object, model: Model) -> tuple[list[float], list[float]]:
+    means = _per_channel("mean", 0.0 if mean is None else mean, model)
+    stds = _per_channel("std", 1.0 if std is None else std, model)
     if min(stds) <= 0:
         raise RayprobeError(f"Option 'std' must be positive, not {std!r}.")
     if len({len(means), len(stds)} - {1}) > 1:
         raise RayprobeError(f"Option 'mean' has {len(means)} values, but 'std' has {len(stds)}.")
     if isinstance(model.module, torch.jit.ScriptModule):
         raise RayprobeError("'mean' and 'std' cannot go inside TorchScript. Give the plain module.")
-    normalise_inside(model.module, means, stds)
+    return means, stds
 
 
 def _baseline(value: object, model: Model) -> float | Tensor:
@@ -83,8 +89,22 @@ def _baseline(value: object, model: Model) -> float | Tensor:
     return torch.tensor(values).view(-1, *[1] * (len(model.input_shape) - 1))
 
 
+def _values_in(value: object) -> list[Any]:
+    """Of a number, several, an array, a .npy file, or text with commas between them."""
+    try:
+        if isinstance(value, str | Path) and str(value).lower().endswith(".npy"):
+            value = np.load(Path(value).expanduser(), allow_pickle=False)
+        elif isinstance(value, str):
+            value = [float(part) for part in value.strip("()[] ").split(",")]
+    except (OSError, ValueError, EOFError) as error:
+        raise RayprobeError(f"{value!r} gives no numbers: {error}") from error
+    if isinstance(value, Tensor | np.ndarray):
+        return list(value.flatten().tolist())
+    return _listed(value)
+
+
 def _per_channel(option: str, value: object, model: Model) -> list[float]:
-    values = _listed(value)
+    values = _values_in(value)
     if not values or not all(isinstance(v, int | float) and math.isfinite(v) for v in values):
         raise RayprobeError(f"Option {option!r} must be finite numbers, not {value!r}.")
     if model.input_shape and len(values) not in (1, model.input_shape[0]):
