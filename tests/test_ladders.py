@@ -8,6 +8,11 @@ from torch import nn
 import rayprobe
 from networks import Apply, linear, tent
 from rayprobe import Ladder
+from rayprobe.graph.network import open_network
+from rayprobe.rays.geometry import Rays
+from rayprobe.rays.provers.proof import Proof
+from rayprobe.rays.search import Search
+from rayprobe.rays.threat import Threat
 from studies import analyze, tabular
 
 
@@ -145,8 +150,7 @@ def test_a_scan_that_reveals_an_earlier_flip_moves_the_located_margin():
     def onwards(x, context):
         return torch.ones_like(x)
 
-    with pytest.warns(rayprobe.RayprobeWarning, match="one logit"):
-        run = analyze(Two(), torch.zeros(1, 1), directions=[onwards], budget=0)
+    run = analyze(Two(), torch.zeros(1, 1), directions=[onwards], budget=0)
     assert run.rays.margin[0] == pytest.approx(6.08, abs=1e-4)
     assert run.rays.guarantee[0] == "located"
 
@@ -164,3 +168,16 @@ def test_a_coarse_ladder_finds_the_early_flip_that_a_dense_one_does(monkeypatch)
     assert run.rays.margin[0] == pytest.approx(8, abs=1e-4)
     crossings = [eps for eps, _ in run.ladder(0).crossings]
     assert crossings == pytest.approx([8, 12, 62], rel=0.1)
+
+
+def test_a_proof_that_a_point_contradicts_is_withdrawn():
+    x = torch.zeros(1, 1)
+    with open_network(tent(centre=2, width=1), x[0]) as network:
+        rays = Rays(network, Threat(), x, torch.ones(1, 1), network.logits(x).double())
+        proof = Proof(rays)
+        proof.recall(0, reach=5, crossings=[])
+        search = Search(proof, torch.tensor([5.0], dtype=torch.float64))
+        eps = torch.tensor([2.0], dtype=torch.float64)
+        search.add(rays.rows, eps, rays.logits(rays.rows, eps))
+        search.narrow(all_crossings=False)
+        assert proof.reach == 0 and search.arrivals()[0] == pytest.approx(1.5, abs=1e-3)

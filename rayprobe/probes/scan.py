@@ -26,6 +26,7 @@ NEVER_LOCKS = -1
 NOT_SCANNED = -2
 
 _MOST_RESCANS = 6
+_ROUNDING = 1e-4  # Of the leading logit. Float32 may be off by this much in a deep network.
 
 
 @dataclass(frozen=True)
@@ -47,19 +48,26 @@ class Points:
         self._batches: list[tuple[Tensor, ...]] = []
 
     def evaluate(self, rows: Tensor, eps: Tensor, classes: Tensor | None = None) -> None:
-        """`classes` overrides float32's opinion, next to a crossing that is already settled."""
+        """`classes` are expected beside a crossing. They stand unless another is clearly ahead."""
         rays = self._search.rays
         seen = []
+        news = []
         size = rays.network.batch_size
         for first in range(0, len(rows), size):
             batch = slice(first, first + size)
             logits, scores = self._rungs.scores(rays.at(rows[batch], eps[batch]))
             seen.append(logits.cpu())
-            present = classify(seen[-1]) if classes is None else classes[batch]
+            present = classify(seen[-1])
+            is_news = torch.ones_like(present, dtype=torch.bool)
+            if classes is not None:
+                is_news = _clearly_trails(seen[-1], classes[batch])
+                present = present.where(is_news, classes[batch])
+            news.append(is_news)
             frozen, moving = gamma(scores, rays.prediction[rows[batch]], present)
             self._batches.append((rows[batch], eps[batch], present, frozen, moving))
-        if seen and classes is None:
-            self._search.add(rows, eps, torch.cat(seen))
+        if seen:
+            is_news = torch.cat(news)
+            self._search.add(rows[is_news], eps[is_news], torch.cat(seen)[is_news])
 
     def evaluate_table(self, eps: Tensor) -> None:
         """`eps` has a row for each ray. Entries that are NaN or past its end are left out."""
@@ -77,6 +85,11 @@ class Points:
         ]
 
 
+def _clearly_trails(logits: Tensor, classes: Tensor) -> Tensor:
+    best = logits.amax(1)
+    return logits.gather(1, classes[:, None])[:, 0] < best - _ROUNDING * (1 + best.abs())
+
+
 def scan(search: Search, rungs: Rungs) -> list[Ladder]:
     """Each ray's ladder. Its points go to the `search` too, so no flip that they show is lost."""
     points = Points(search, rungs)
@@ -89,6 +102,10 @@ def scan(search: Search, rungs: Rungs) -> list[Ladder]:
 
     crossings = search.crossings()
     _scan_flanks(search, points, crossings, of_every_stretch=is_dense)
+    if search.crossings() != crossings:  # Beside a loosely located crossing lay another class.
+        search.narrow(all_crossings=False)
+        search.solve()
+        crossings = search.crossings()
     names = (*rungs.taps, NETWORK_RUNG)
     first_classes = search.rays.prediction.tolist()
     return [

@@ -45,7 +45,6 @@ def as_ends(eps_max: Any, rays: int) -> Tensor:
 
 
 def _not_verified(verdict: Verdict, consequence: str) -> str:
-    """The consequence comes first, since a summary shortens a long warning."""
     reasons = "".join(f"\n  {_briefly(reason)}" for reason in verdict.reasons)
     return f"The model is not verified piecewise linear. {consequence} The reasons:{reasons}"
 
@@ -61,12 +60,15 @@ def _briefly(reason: str) -> str:
     return f"{text}."
 
 
-def warn_of_verdict(verdict: Verdict, require_exact: bool) -> None:
-    """Tells the user how the output was read, and what the verdict means for the margins."""
-    if require_exact and not verdict:
+def require_piecewise_linear(verdict: Verdict) -> None:
+    if not verdict:
         raise RayprobeError(_not_verified(verdict, "Exact results need one that is."))
-    for note in verdict.notes:
-        warn(note)
+
+
+def warn_of_verdict(verdict: Verdict, require_exact: bool) -> None:
+    """Tells the caller of a single function what the verdict means for its margins."""
+    if require_exact:
+        require_piecewise_linear(verdict)
     if verdict.random:
         consequence = "Its margins are single draws; another pass may not flip there."
     elif verdict.provable:

@@ -70,8 +70,15 @@ class Search:
 
     def follow_proof(self) -> None:
         """Starts each ray again from the end of its proof, which has moved on."""
+        self._withdraw_proofs_against(self._points)
         is_ahead = self._points.eps > self.proof.reach[self._points.row]
         self._points = self._points[is_ahead].merged(self._ends_of_proofs())
+
+    def _withdraw_proofs_against(self, points: _Points) -> bool:
+        """A proof that an evaluated point contradicts is wrong. Says whether there was any."""
+        wrong = self.proof.contradicted_rows(points.row, points.eps, points.classes)
+        self.proof.forget(wrong)
+        return bool(len(wrong))
 
     def recall_margins(self, rows: Tensor, eps: Tensor, before: Tensor, after: Tensor) -> None:
         """Takes up margins that an earlier search found, with the classes on either side.
@@ -90,9 +97,11 @@ class Search:
 
     def add(self, rows: Tensor, eps: Tensor, logits: Tensor) -> None:
         """Takes note of evaluated points. Those that are already settled tell nothing new."""
+        points = _Points(rows, eps, classify(logits), logits.double())
+        if self._withdraw_proofs_against(points):
+            self.follow_proof()
         is_new = (eps > self.proof.reach[rows]) & (eps <= self.eps_max[rows])
         is_new &= ~((eps >= self._settled_from[rows]) & (eps <= self._settled_to[rows]))
-        points = _Points(rows, eps, classify(logits), logits.double())
         self._points = self._points.merged(points[is_new])
 
     def sweep(self, fractions: Tensor, all_crossings: bool) -> None:

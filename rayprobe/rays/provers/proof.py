@@ -50,6 +50,21 @@ class Proof:
         self.leader[rows] = self.rays.prediction[rows]
         self.arrived[rows] = False
 
+    def contradicted_rows(self, rows: Tensor, eps: Tensor, classes: Tensor) -> Tensor:
+        """The rays on which one of these points breaks the invariant, in float64 too."""
+        claimed = self.rays.prediction[rows].clone()
+        is_claimed = (eps > 0) & (eps <= self.reach[rows]) & (classes >= 0)
+        leeway = 2 * self.rays.tolerance(rows, eps)
+        for place in range(max(map(len, self.crossings), default=0)):
+            nth = [own[place] if place < len(own) else (torch.inf, 0) for own in self.crossings]
+            at, after = torch.tensor(nth, dtype=torch.float64)[rows].T
+            claimed = claimed.where(eps < at, after.long())
+            is_claimed &= (eps - at).abs() > leeway
+        doubted = (is_claimed & (classes != claimed)).nonzero()[:, 0]
+        exact = self.rays.logits(rows[doubted], eps[doubted], torch.float64)
+        trails = exact.gather(1, claimed[doubted, None])[:, 0] < exact.amax(1)
+        return rows[doubted[trails]].unique()
+
     def recall(self, row: int, reach: float, crossings: Sequence[Crossing]) -> None:
         """Takes up what an earlier proof of the same ray established."""
         self.reach[row] = reach

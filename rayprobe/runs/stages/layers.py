@@ -85,14 +85,16 @@ def _scanned(
     aimed = [AimedRay.of(entry) for entry in entries]
     rays, eps_max = stacked_rays(bench, inputs, aimed)
     search = _search_so_far(rays, eps_max, records, bench.job.classes)
+    proved_to = search.proof.reach.clone()
     ladders = scan(search, bench.rungs)
 
     found: list[Entry[StageRecord]] = []
     margins, _ = search.arrivals()
-    is_earlier = margins < torch.tensor([record.margin for record in records], dtype=torch.float64)
-    if is_earlier.any():
+    is_outdated = margins < torch.tensor([record.margin for record in records], dtype=torch.float64)
+    is_outdated |= search.proof.reach < proved_to  # A point has contradicted its proof.
+    if is_outdated.any():
         anew = ray_records(bench, aimed, rays, conclude(search))
-        for row in is_earlier.nonzero()[:, 0].tolist():
+        for row in is_outdated.nonzero()[:, 0].tolist():
             records[row] = anew[row].having(proof_passes=records[row].proof_passes)
             found.append(aimed[row].entry(records[row], bench.network))
     for record, ladder in zip(records, ladders, strict=True):
