@@ -15,9 +15,11 @@ _MIXED = {"copy_", "_to_copy", "index", "index_put", "index_put_", "_index_put_i
 
 
 class Remote(torch.Tensor):
+    has_float64 = False  # As on MPS. CUDA has it.
+
     @staticmethod
     def __new__(cls, held):
-        if held.dtype == torch.float64:
+        if held.dtype == torch.float64 and not cls.has_float64:
             raise TypeError("The stand-in device has no float64.")
         layout = {"strides": held.stride(), "storage_offset": held.storage_offset()}
         tensor = torch.Tensor._make_wrapper_subclass(

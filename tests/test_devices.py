@@ -24,11 +24,13 @@ from tuned import FOLLOWING, PRECISIONS, margin_with
 pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
 
 
-@pytest.fixture(params=["stand-in", "cuda", "mps"])
-def device(request):
+@pytest.fixture(params=["stand-in", "stand-in with float64", "cuda", "mps"])
+def device(request, monkeypatch):
     """Gives a context in which the device exists."""
     devices.has_float64.cache_clear()
-    if request.param == "stand-in":
+    request.addfinalizer(devices.has_float64.cache_clear)
+    if request.param.startswith("stand-in"):
+        monkeypatch.setattr(Remote, "has_float64", request.param != "stand-in")
         return stand_in
     if not (torch.cuda if request.param == "cuda" else torch.backends.mps).is_available():
         pytest.skip(f"there is no {request.param} device")
@@ -193,7 +195,7 @@ def test_a_device_that_computes_something_else_is_caught_on_the_cpu():
     module, x = Apply(forward, Net(nn.ReLU())).eval(), torch.rand(3, 3, 16, 16)
     with stand_in() as name:
         run = analyze(module, x, attack=None, device=name)
-    assert "DISAGREES WITH THE CPU" in " ".join(run.summary().split())
+    assert "disagrees with the CPU" in " ".join(run.summary().split())
 
 
 def test_data_parallel_runs_on_one_device_and_keeps_its_own():

@@ -9,6 +9,7 @@ from rayprobe.common.errors import RayprobeError, describe
 
 # What a single file can be wrong with. Any other error number speaks of the machine.
 _OF_ONE_FILE = {errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ELOOP, errno.EINVAL, None}
+_MEMORY_WORDS = ("out of memory", "can't allocate memory", "invalid buffer size", "_alloc_failed")
 _DEVICE_WORDS = ("cuda error", "cudnn error", "cudnn_status", "cublas_status", "mps backend")
 
 
@@ -27,13 +28,10 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    # The CPU and MPS allocators raise a plain RuntimeError.
+    # The CPU, MPS, cuBLAS and cuDNN raise a plain RuntimeError.
     return any(
         isinstance(cause, MemoryError | torch.cuda.OutOfMemoryError)
-        or (
-            isinstance(cause, RuntimeError)
-            and _says(cause, "out of memory", "can't allocate memory")
-        )
+        or (isinstance(cause, RuntimeError) and _says(cause, *_MEMORY_WORDS))
         for cause in causes(error)
     )
 

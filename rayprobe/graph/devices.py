@@ -126,7 +126,8 @@ def make_cuda_repeatable(module: nn.Module, undo: ExitStack) -> None:
         undo.callback(torch.use_deterministic_algorithms, False)
         torch.use_deterministic_algorithms(True, warn_only=True)
         undo.enter_context(warnings.catch_warnings())
-        warnings.filterwarnings("ignore", ".*[Dd]eterministic", UserWarning, r"torch\b")
+        # They are raised in whichever module called the operation, and may span lines.
+        warnings.filterwarnings("ignore", "(?s).*use_deterministic_algorithms", UserWarning)
     # cuDNN refuses a recurrent layer's backward pass in eval mode.
     if any(isinstance(part, nn.RNNBase) for part in module.modules()):
         _set(undo, _backends.cudnn, "enabled", False)
