@@ -110,7 +110,7 @@ def test_a_run_in_format_2_keeps_its_points_planes_and_counts():
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [('{"format": 4}', "newer rayprobe"), ('{"format": 1', "damaged"), ("[]", "not written by")],
+    [('{"format": 5}', "newer rayprobe"), ('{"format": 1', "damaged"), ("[]", "not written by")],
 )
 def test_a_foreign_run_json_is_named_and_left_alone(tmp_path, content, message):
     (tmp_path / "run.json").write_text(content)

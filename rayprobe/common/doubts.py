@@ -33,16 +33,17 @@ _RAISED: ContextVar[list[Doubt]] = ContextVar("raised")
 
 
 def raise_doubt(doubt: Doubt) -> None:
-    """Warns of it now. If a run is being made, the run keeps it."""
-    raised = _RAISED.get([])
-    if doubt not in raised:
+    """Hands it to the run that is being made. Outside a run, it is a warning."""
+    raised = _RAISED.get(None)
+    if raised is None:
+        warn(str(doubt))
+    elif doubt not in raised:
         raised.append(doubt)
-    warn(str(doubt))
 
 
 @contextmanager
 def collecting_doubts() -> Iterator[list[Doubt]]:
-    """Gives those that are raised meanwhile, even if the user has silenced warnings."""
+    """Gives those that are raised meanwhile."""
     token = _RAISED.set([])
     try:
         yield _RAISED.get()

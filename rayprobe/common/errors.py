@@ -4,7 +4,6 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from difflib import get_close_matches
 
 
@@ -16,23 +15,9 @@ class RayprobeWarning(UserWarning):
     """Something that changes how the numbers should be read."""
 
 
-_NOTED: ContextVar[list[str]] = ContextVar("noted")
-
-
 def warn(message: str) -> None:
-    message = printable(message)
-    _NOTED.get([]).append(message)
-    warnings.warn(message, RayprobeWarning, stacklevel=3)
-
-
-@contextmanager
-def noting_warnings() -> Iterator[list[str]]:
-    """Collects warnings for the report, even those that the user has silenced."""
-    token = _NOTED.set([])
-    try:
-        yield _NOTED.get()
-    finally:
-        _NOTED.reset(token)
+    """Of a passing event. What bears on a run's figures is a `Doubt`, which the run keeps."""
+    warnings.warn(printable(message), RayprobeWarning, stacklevel=3)
 
 
 @contextmanager

@@ -250,6 +250,9 @@ class Direction(Protocol):
     - `needs_gradient = False` says that it allows for gradients that are missing or masked, and
       `True` that it cannot. Otherwise it is tried on a few inputs before a run starts.
     - `includes = ["deepfool"]` names attacks that run beside it, and whose flips count as its own.
+    - `reads_budgets = True` says of one that `minimises` that it tries harder at the run's budgets,
+      so that it runs again for a budget that is added later.
+    - `skips` holds the samples that it has nothing to try on. They do not count as robust.
     """
 
     def __call__(self, x: Tensor, context: Context, /) -> Tensor | Aim:

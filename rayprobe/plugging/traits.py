@@ -1,6 +1,6 @@
 """What a direction or an attack declares about itself, by optional attributes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 
 from rayprobe.plugging.choices import Choice
@@ -18,10 +18,12 @@ class Traits:
     needs_budgets: bool = False
     needs_gradient: bool | None = None
     includes: Sequence[str] = ()
+    reads_budgets: bool = False
+    skips: Collection[int] = ()
 
 
 # Any true value turns one of these on, such as the name that `frequency` holds in `attack`.
-_SWITCHES = {"random", "attack", "path", "minimises", "needs_budgets"}
+_SWITCHES = {"random", "attack", "path", "minimises", "needs_budgets", "reads_budgets"}
 
 
 def traits_of(choice: Choice) -> Traits:

@@ -4,7 +4,7 @@ Classes are the model's own indices, even where a run keeps only some of its log
 """
 
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
@@ -16,7 +16,7 @@ RayKey = tuple[int, str, int]
 
 
 class Stage(StrEnum):
-    """The stages of a run, in their order. `RunPlan.stages` says which of them a run has."""
+    """The stages of a run, in their order. `RunPlan.steps` says which of them a run has."""
 
     INPUTS = "inputs"
     MARGINS = "margins"
@@ -25,6 +25,18 @@ class Stage(StrEnum):
     GROWTH = "growth"
     LAYERS = "layers"
     CERTIFICATES = "certificates"
+
+
+class Step(NamedTuple):
+    """A stage in one round of a run. Only attacks and certificates come again in later rounds."""
+
+    stage: Stage
+    round: int = 0
+
+    def __str__(self) -> str:
+        if self.round == 0:
+            return self.stage
+        return f"{self.stage}-{self.round + 1}"
 
 
 class OfAnInput(Record):
@@ -100,15 +112,21 @@ class RayRecord(OfARay):
 
 
 class AttackRecord(OfAnInput):
-    """What one attack found from one input.
+    """That one attack tried one input, and what it found. Without a record, it did not try.
 
     Attributes:
+        budgets: Those at which it tried.
+        seeks_distance: Whether it sought the nearest flip, and so speaks of every budget.
+        is_audit: Whether it only checks the other attacks, and so counts towards no figure.
         distance: To its checked flip, or `None` if it found none.
         failed: Whether finding none was a failure, and so no sign of robustness.
     """
 
     kind: Literal["attack"] = "attack"
     attack: str
+    budgets: tuple[float, ...]
+    seeks_distance: bool
+    is_audit: bool = False
     distance: float | None = None
     failed: bool = False
 
@@ -133,7 +151,7 @@ class DrawsRecord(OfAnInput):
 
     Attributes:
         attack: The one whose point was judged, or `None` for the input as it is.
-        is_worst: Whether other draws showed this to be the worst of the points at this budget.
+        correct_in_trial: In other draws, by which the worst point at a budget is chosen.
     """
 
     kind: Literal["draws"] = "draws"
@@ -141,7 +159,8 @@ class DrawsRecord(OfAnInput):
     eps: float
     correct: int
     draws: int
-    is_worst: bool
+    correct_in_trial: int
+    is_audit: bool = False
 
 
 class LabelRecord(OfAnInput):

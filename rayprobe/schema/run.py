@@ -1,13 +1,15 @@
 """The content of `run.json`: all that is known about a run as a whole."""
 
+from enum import StrEnum
 from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
+from rayprobe.common.doubts import Doubt
 from rayprobe.schema.base import Record, plain
-from rayprobe.schema.records import Stage
+from rayprobe.schema.records import Stage, Step
 
-FORMAT = 3
+FORMAT = 4
 
 
 class Identity(Record):
@@ -61,7 +63,7 @@ class AboutModel(Record):
     classes: int
     class_names: list[str] | None
     notes: list[str]
-    doubts: list[str]
+    doubts: list[Doubt]
     facts: dict[str, Any]
 
 
@@ -80,6 +82,8 @@ class AboutData(Record):
     own: bool
     per_feature: PerFeature | None
     feature_names: list[str] | None
+    notes: list[str]
+    doubts: list[Doubt]
 
 
 class AboutAttack(Record):
@@ -129,6 +133,8 @@ class MaskingSigns(Record):
     zero_gradient: int
     restarts: int
     gradient_free: int
+    not_finite: int = 0
+    flat: int = 0  # Of those with a zero gradient, even with rounding taken as the identity.
 
     def __add__(self, other: "MaskingSigns") -> "MaskingSigns":
         return MaskingSigns(
@@ -136,6 +142,8 @@ class MaskingSigns(Record):
             zero_gradient=self.zero_gradient + other.zero_gradient,
             restarts=self.restarts + other.restarts,
             gradient_free=self.gradient_free + other.gradient_free,
+            not_finite=self.not_finite + other.not_finite,
+            flat=self.flat + other.flat,
         )
 
 
@@ -213,11 +221,43 @@ class GrowthPlan(Record):
     usual_distances: list[float] | None = None
 
 
+class Purpose(StrEnum):
+    """Why an attack runs."""
+
+    ASKED = "asked"
+    COMPANION = "companion"  # It runs beside those that were asked for, to give shorter distances.
+    AUDIT = "audit"  # It tries a sample of the inputs that the others left standing.
+
+
+class PlannedAttack(Record):
+    """An attack's work in one round. The other fields are those of the `AttackRecord`s it gives."""
+
+    attack: str
+    purpose: Purpose
+    budgets: list[float]
+    seeks_distance: bool
+
+
+class Round(Record):
+    """The work that one command gave a run, beyond what the run had already.
+
+    Attributes:
+        attacks: In the order in which they run.
+        seeks_labels: Whether it measures how far each misclassified input lies from its label.
+        certify_at: The budgets that it certifies; none for a radius; `None` for no certificates.
+    """
+
+    attacks: list[PlannedAttack]
+    seeks_labels: bool
+    certify_at: list[float] | None
+
+
 class RunPlan(Record):
     """The size of the run, and what its first few inputs decided.
 
     Attributes:
         seen_classes: The classes that the model gave those inputs.
+        rounds: The first is that of the command that began the run.
         certify_work: What a certificate may spend on one input, or `None` if there are none.
     """
 
@@ -228,6 +268,7 @@ class RunPlan(Record):
         validation_alias="courses", serialization_alias="courses"
     )
     seen_classes: list[int]
+    rounds: list[Round]
     growth: GrowthPlan | None = None
     certify_work: float | None = None
 
@@ -240,14 +281,25 @@ class RunPlan(Record):
         return self.certify_work is not None
 
     @property
-    def stages(self) -> list[Stage]:
-        """Those that this run has."""
+    def attacks(self) -> list[PlannedAttack]:
+        """Of all rounds."""
+        return [attack for one in self.rounds for attack in one.attacks]
+
+    @property
+    def steps(self) -> list[Step]:
+        """What each chunk goes through, in order."""
         has_stage = {
             Stage.WITNESS_RAYS: any(direction.through_witness for direction in self.directions),
             Stage.GROWTH: self.growth is not None,
-            Stage.CERTIFICATES: self.certifies,
+            Stage.CERTIFICATES: False,
         }
-        return [stage for stage in Stage if has_stage.get(stage, True)]
+        steps = [Step(stage) for stage in Stage if has_stage.get(stage, True)]
+        for number, one in enumerate(self.rounds):
+            if number > 0 and one.attacks:
+                steps.append(Step(Stage.ATTACKS, number))
+            if one.certify_at is not None:
+                steps.append(Step(Stage.CERTIFICATES, number))
+        return steps
 
 
 class Signatures(Record):
@@ -277,7 +329,10 @@ class RunRecord(Record):
     """The whole of `run.json`. What is `None` has not been measured, or not yet.
 
     Attributes:
-        is_model_checked: Whether its Jacobian and its gradients have been looked at.
+        doubts: Those that were raised about the run as a whole. `Run.doubts` has all.
+        warnings: The text of every doubt, for other programs. It is derived, as `summary` is.
+        accepted: The kinds of doubt that the user has settled.
+        is_model_checked: Whether it has been through `stages/model_checks.py`.
         written_as: The format that the folder is in, if that is an earlier one.
     """
 
@@ -294,7 +349,9 @@ class RunRecord(Record):
     verdict: Verification
     plan: RunPlan
     signatures: Signatures
-    warnings: list[str]
+    doubts: list[Doubt]
+    accepted: list[str]
+    warnings: list[str] = Field(default_factory=list)
     is_model_checked: bool = False
     jacobian_error: JacobianError | None = None
     masking: MaskingSigns | None = None
@@ -303,3 +360,16 @@ class RunRecord(Record):
     summary: dict[str, Any] = Field(default_factory=dict)
     sections: list[StoredSection] = Field(default_factory=list)
     written_as: int | None = None
+
+    def has_work_in(self, stage: Stage) -> bool:
+        """Every run goes through the first stages, but may have nothing to do in some."""
+        if stage is Stage.ATTACKS:
+            return self.attack is not None
+        if stage in (Stage.MARGINS, Stage.LAYERS):
+            return bool(self.plan.directions)
+        return True
+
+    @property
+    def has_flat_chunks(self) -> bool:
+        """Whether it is in format 1 or 2, which kept a row for each ray, and no stages."""
+        return self.written_as in (1, 2)

@@ -25,6 +25,9 @@ NEAREST_RAY = "nearest"
 BASELINE_ATTACK = "deepfool"
 """It runs beside every attack, so that runs with different attacks can be compared."""
 
+AUDITING_ATTACK = "strong"
+"""It tries a sample of the inputs that any other attack leaves standing."""
+
 Path = str | os.PathLike[str]
 Command = Literal["analyze", "evaluate"]
 
@@ -64,6 +67,15 @@ class Common:
     _: KW_ONLY
     class_map: Path | Mapping[str, int | str] | None = _data(
         "JSON that maps the data's class names to the model's classes.", "FILE", key="labels"
+    ).default(None)
+    mean: Any = _data(
+        "For data that is normalised already: the mean that was subtracted, by channel. It is "
+        "undone and moved into the model, so that ε is in pixels.",
+        "NUMBERS",
+        identifies=False,  # The data's fingerprint and the weights' hash take it in.
+    ).default(None)
+    std: Any = _data(
+        "Likewise, the deviation that it was divided by.", "NUMBERS", identifies=False
     ).default(None)
     restrict_classes: bool = _data(
         "Keep only the logits of the data's classes.",
@@ -117,6 +129,19 @@ class Common:
     at: Any = _attack(
         "A budget for the table of robust accuracy, such as 0.5 or 8/255.", "EPS", repeats=True
     ).default(None)
+    audit: bool = _attack(
+        "Whether strong tries a sample of the inputs that survive another attack's budgets. "
+        "Without that, such a run passes no gate.",
+        flags=("--audit/--no-audit",),
+        identifies=False,
+    ).default(True)
+    accept: Any = _attack(
+        "Settle a doubt that you know the answer to, by its kind, such as no-labels. It is still "
+        "stated with the figures.",
+        "KIND",
+        repeats=True,
+        identifies=False,
+    ).default(None)
     certify: bool = _attack(
         "Also certify each input of a small model, within a radius that no change can flip. It can "
         "be added to a finished run.",
@@ -167,7 +192,8 @@ class Common:
         requires=values.DURATION,
     ).default(None)
     out: Path | None = _running(
-        "The run folder. A run of the same settings there is resumed, or grown to more samples.",
+        "The run folder. A run of the same settings there is resumed, and takes any more samples, "
+        "attacks and budgets.",
         "DIR",
     ).default(None)
     name: str | None = _running(

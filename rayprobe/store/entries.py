@@ -6,7 +6,8 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from numpy.typing import NDArray
 
-from rayprobe.schema.records import Stage, StageRecord
+from rayprobe.common.doubts import Doubt
+from rayprobe.schema.records import StageRecord, Step
 
 Arrays = dict[str, NDArray[Any]]
 R_co = TypeVar("R_co", bound=StageRecord, covariant=True)
@@ -42,7 +43,7 @@ class Part:
 
     Attributes:
         samples: The chunk's inputs, including those that the stage had nothing to say about.
-        warnings: Those that were given meanwhile.
+        doubts: Those that were raised meanwhile.
         was_stopped: Whether the user stopped its proofs.
         lacks_points: Whether its points were asked for, and their file is missing or damaged.
         lacks_pending: The same for what is pending.
@@ -50,7 +51,7 @@ class Part:
 
     samples: list[int]
     entries: Entries
-    warnings: list[str] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
     was_stopped: bool = False
     lacks_points: bool = False
     lacks_pending: bool = False
@@ -65,8 +66,8 @@ class Part:
 class Parts(Protocol):
     """The parts of a run, whatever format they are stored in."""
 
-    def numbers(self, stage: Stage) -> list[int]:
-        """Those of the stage's parts, in rising order."""
+    def numbers(self, step: Step) -> list[int]:
+        """Those of the step's parts, in rising order."""
 
-    def read(self, stage: Stage, number: int, *, with_points: bool = False) -> Part | None:
+    def read(self, step: Step, number: int, *, with_points: bool = False) -> Part | None:
         """`None`, with a warning, if the part is damaged."""

@@ -106,13 +106,13 @@ class Store:
 
     def parts(self, record: RunRecord) -> Parts:
         """The stages' results, to read."""
-        if record.written_as is not None:
+        if record.has_flat_chunks:
             return OldChunks(self.folder, record)
         return self.part_files(record)
 
     def part_files(self, record: RunRecord) -> PartFiles:
-        """The stages' results of a run in today's format, to read and write."""
-        return PartFiles(self.folder, record.id, self.write)
+        """The stages' results of a run that has stages, to read and write."""
+        return PartFiles(self.folder, record, self.write)
 
     def write_planes(self, record: RunRecord, planes: list[PlaneRecord]) -> None:
         self.write(PLANES, json.dumps(plain(Planes(id=record.id, planes=planes))).encode())
@@ -136,7 +136,7 @@ class Store:
             return None
         if stored.id != record.id:
             return None
-        if record.written_as is not None:
+        if record.has_flat_chunks:
             return list(map(without_proofs, stored.planes))
         return stored.planes
 
@@ -149,7 +149,10 @@ class Store:
         return None if arrays is None else arrays.get("scores")
 
     def same_run(self, identity: Identity) -> RunRecord | None:
-        """The run in this folder, if there is one. Anything else that is in the way is refused."""
+        """The run in this folder, if there is one. Anything else that is in the way is refused.
+
+        It may have other attacks and budgets, since a run takes more of those.
+        """
         if not (self.folder / INFO).exists():
             ours = TABLE, REPORT, STAGES, CHUNKS
             if taken := [name for name in ours if (self.folder / name).exists()]:
@@ -159,10 +162,6 @@ class Store:
                 )
             return None
         record = self.read_record()
-        if record.written_as is not None and record.settings != identity:
-            raise self.different_run(
-                "it is from an earlier release, whose results open but are not carried on"
-            )
         if changes := _changes(record.settings, identity):
             raise self.different_run(*changes)
         return record
@@ -209,7 +208,7 @@ def _changes(stored: Identity, wanted: Identity) -> list[str]:
     before = stored.by_key()
     changes = []
     for key, value in wanted.by_key().items():
-        if key != "plugin_code" and before.get(key) != value:
+        if key not in ("plugin_code", "isotropic", "at") and before.get(key) != value:
             name = key.replace("_", " ")
             changes.append(f"{name}: {_brief(before.get(key))} there, {_brief(value)} now")
     for name, code in wanted.plugin_code.items():

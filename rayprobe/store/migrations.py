@@ -1,12 +1,17 @@
-"""Brings `run.json` from any released format to today's. The folder itself is left as it is."""
+"""Brings `run.json` and the parts from any released format to today's, as they are read."""
 
 from collections.abc import Callable
 from typing import Any
 
-from rayprobe.schema.run import FORMAT, RunRecord
+from rayprobe.common.doubts import Doubt
+from rayprobe.schema.records import AttackRecord
+from rayprobe.schema.run import FORMAT, PlannedAttack, Purpose, Round, RunRecord
 from rayprobe.schema.settings import NEAREST_RAY
 
 Json = dict[str, Any]
+
+# What these said now follows from the verdict and the accuracy that a run has stored.
+_DERIVED_WARNINGS = ("The model is not verified piecewise linear", "CLEAN ACCURACY IS")
 
 
 def _to_format_2(info: Json) -> None:
@@ -51,7 +56,69 @@ def _to_format_3(info: Json) -> None:
     info["signatures"] |= {"logits": logits, "probes": probes}
 
 
-_STEP_FROM: dict[int, Callable[[Json], None]] = {1: _to_format_2, 2: _to_format_3}
+def _to_format_4(info: Json) -> None:
+    """Format 3 had one round of work, and sentences where there are now typed doubts."""
+    info["accepted"] = []
+    info["model"]["doubts"] = [Doubt("model", text) for text in info["model"]["doubts"]]
+    info["data"] |= {"notes": [], "doubts": []}
+    facts = info["verdict"]["notes"]
+    info["doubts"] = _as_doubts([text for text in info["warnings"] if text not in facts])
+
+    settings = info["settings"]
+    budgets = [eps for eps in settings["at"] if eps > 0]
+    has_curve = settings.get("curve", True)
+    attacks = []
+    for label in info["attack"]["includes"] if info["attack"] else ():
+        attacks.append(
+            PlannedAttack(
+                attack=label,
+                purpose=Purpose.ASKED,
+                budgets=budgets,
+                seeks_distance=has_curve and _is_minimising(label, budgets),
+            )
+        )
+    certify_at = None if info["plan"].get("certify_work") is None else budgets
+    info["plan"]["rounds"] = [Round(attacks=attacks, seeks_labels=False, certify_at=certify_at)]
+
+
+def _as_doubts(warnings: list[str]) -> list[Doubt]:
+    """Of the warnings that were kept, only the device's bore on the gate, and is not derived."""
+    doubts = []
+    for text in warnings:
+        if not text.startswith(_DERIVED_WARNINGS):
+            doubts.append(Doubt("warning", text, may_flatter=text.startswith("THE DEVICE")))
+    return doubts
+
+
+def _is_minimising(label: str, budgets: list[float]) -> bool:
+    """Format 3 did not say. An attack that is not known is taken to speak of its budgets alone."""
+    return not budgets or label.partition(":")[0] in ("deepfool", "ddn", "best", "strong")
+
+
+def migrated_part(contents: Json, run: RunRecord) -> Json:
+    """What a part's first archive says. Records keep their places, by which arrays are found."""
+    if run.written_as is None:
+        return contents
+    contents["doubts"] = _as_doubts(contents.pop("warnings"))
+    budgets = [eps for eps in run.settings.at if eps > 0]
+    tries = []
+    for record in contents["records"]:
+        if record["kind"] == "attack":
+            record["budgets"] = budgets
+            is_minimising = _is_minimising(record["attack"], budgets)
+            record["seeks_distance"] = run.settings.curve and is_minimising
+        if record["kind"] == "draws":
+            # Only the order of the trials counts. The worst point was marked at each budget.
+            is_worst = record.pop("is_worst") and record["eps"] > 0
+            record["correct_in_trial"] = 0 if is_worst else 1
+            if record["attack"] is not None:  # It kept no record of such a try.
+                tried = {"sample": record["sample"], "attack": record["attack"]}
+                tries.append(AttackRecord(**tried, budgets=(record["eps"],), seeks_distance=False))
+    contents["records"] += tries
+    return contents
+
+
+_STEP_FROM: dict[int, Callable[[Json], None]] = {1: _to_format_2, 2: _to_format_3, 3: _to_format_4}
 
 
 def migrated(info: Json) -> RunRecord:

@@ -20,6 +20,7 @@ from rayprobe.schema.records import (
     RayRecord,
     Stage,
     StageRecord,
+    Step,
     WitnessRecord,
 )
 from rayprobe.schema.run import RunRecord
@@ -43,10 +44,10 @@ class OldChunks:
         self._folder = folder
         self._record = record
 
-    def numbers(self, stage: Stage) -> list[int]:
+    def numbers(self, step: Step) -> list[int]:
         return list(range(self._record.plan.chunks))
 
-    def read(self, stage: Stage, number: int, *, with_points: bool = False) -> Part | None:
+    def read(self, step: Step, number: int, *, with_points: bool = False) -> Part | None:
         arrays = self._archive(CHUNKS, number)
         if arrays is None:
             return None
@@ -60,7 +61,7 @@ class OldChunks:
             stored = zip(rows, archives.unpacked(arrays | (points or {}), len(rows)), strict=True)
             for sample, of_input in groupby(stored, key=lambda pair: pair[0]["sample"]):
                 samples.append(sample)
-                entries += self._entries(stage, list(of_input))
+                entries += self._entries(step.stage, list(of_input))
         except (KeyError, ValueError):
             archives.warn_of_damage(self._path(CHUNKS, number))
             return None
@@ -102,14 +103,17 @@ class OldChunks:
         own = AttackRecord(
             sample=row["sample"],
             attack=label,
+            budgets=(),
+            seeks_distance=True,
             distance=row.get("attack_margin"),
             failed=has_failed,
             error=reasons[0] if has_failed and reasons else None,
         )
         if label == BASELINE_ATTACK:
             return [Entry(own)]
-        distance = row.get("deepfool_margin")
-        baseline = AttackRecord(sample=row["sample"], attack=BASELINE_ATTACK, distance=distance)
+        baseline = own.having(
+            attack=BASELINE_ATTACK, distance=row.get("deepfool_margin"), failed=False, error=None
+        )
         return [Entry(baseline), Entry(own)]
 
     def _layers(self, of_input: list[Stored]) -> list[Entry[StageRecord]]:
