@@ -60,10 +60,10 @@ def test_a_run_stopped_in_each_stage_ends_with_the_same_rows(tmp_path, monkeypat
     write = Ledger.write
     for fatal in Stage:
 
-        def dying(self, stage, number, part, fatal=fatal):
-            if stage is fatal and number == 1:
+        def dying(self, step, number, part, fatal=fatal):
+            if step.stage is fatal and number == 1:
                 raise SystemExit
-            write(self, stage, number, part)
+            write(self, step, number, part)
 
         with monkeypatch.context() as patch, pytest.raises(SystemExit):
             patch.setattr(Ledger, "write", dying)
@@ -112,7 +112,7 @@ def test_growing_into_the_probes_inputs_fits_them_again(tmp_path):
 def test_saving_never_replaces_a_larger_run(tmp_path):
     study = tabular()[:2]
     analyze(*study, attack=None, out=tmp_path)
-    with pytest.raises(RayprobeError, match="more inputs done"):
+    with pytest.raises(RayprobeError, match="work that this one lacks"):
         analyze(*study, attack=None, samples=5).save(tmp_path)
 
 

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from rayprobe.common.doubts import Doubt, raise_doubt
 from rayprobe.common.errors import RayprobeError, blamed, describe, warn
 from rayprobe.common.faults import PassingFault
 from rayprobe.common.progress import track
@@ -49,6 +50,11 @@ class ProbeSet:
         return digest(self.hashes)[:16]
 
 
+def doubt_the_probes(text: str) -> None:
+    """They bear only on the findings about layers."""
+    raise_doubt(Doubt("probes", text, may_flatter=False))
+
+
 def gather(
     reader: Reader,
     order: Sequence[int],
@@ -76,7 +82,7 @@ def gather(
     if unreadable and len(found.samples) < 2:
         raise RayprobeError(f"The probe data cannot be read: {unreadable[0]}")
     if unreadable:
-        warn(
+        doubt_the_probes(
             f"{len(unreadable)} probe inputs are unreadable and skipped: "
             f"{'; '.join(unreadable[:3])}"
         )
@@ -185,7 +191,7 @@ class Fitter:
         if len(kept) < 2:
             raise RayprobeError(f"The model fails on the probe data: {failure}")
         if len(kept) < count:
-            warn(f"The model fails on {count - len(kept)} probe inputs: {failure}")
+            doubt_the_probes(f"The model fails on {count - len(kept)} probe inputs: {failure}")
         logits, *matrices = (table[: len(kept)] for table in tables)
         columns = torch.tensor(data.columns + [-1] * self.made)
         return logits, matrices, columns[kept], kept % len(data.samples) % GROUPS

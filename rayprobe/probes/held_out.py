@@ -6,19 +6,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rayprobe.common.errors import RayprobeError, describe, warn
+from rayprobe.common.errors import RayprobeError, describe
 from rayprobe.common.progress import track
 from rayprobe.data.classes import NO_LABEL, Classes
 from rayprobe.data.sampling import Reader, groups, input_hash
 from rayprobe.graph.isolation import isolated
 from rayprobe.plugging.choices import Choice
-from rayprobe.probes.fitting import ProbeSet
+from rayprobe.probes.fitting import ProbeSet, doubt_the_probes
 from rayprobe.probes.readability import centred
 from rayprobe.probes.rungs import Rungs, gamma, scores_of
 from rayprobe.rays.vectors import finite_rows
 from rayprobe.schema.run import Accuracy, TapScores
 
-_WEAK_AGREEMENT = 0.6
 _MOST_PROBED = 2000  # Past so many inputs, only the model is scored.
 # The scores that are kept to judge readability: of this many inputs, if there is room.
 _MOST_KEPT = 500
@@ -26,9 +25,6 @@ _LEAST_KEPT = 50
 _MOST_KEPT_SCORES = 4_000_000
 _MOST_AT_ONCE = 250
 
-# An accuracy is very low within this share of the way from chance to perfect.
-_LOW_SHARE = 0.3
-_LEAST_FOR_A_WARNING = 10
 _CLASSES_LISTED = 10
 
 
@@ -99,7 +95,6 @@ class HeldOut:
             errors += [error for _, error in outcomes if error]
         if errors and not self._has_run:
             raise RayprobeError(f"The model or its probes fail on the data: {describe(errors[0])}")
-        _warn_if_near_chance(self.accuracy, self._network.classes)
 
     @property
     def _wants_probes(self) -> bool:
@@ -134,43 +129,18 @@ class HeldOut:
         return logits
 
 
-def _warn_if_near_chance(found: Accuracy, classes: int) -> None:
-    if found.accuracy is None or found.n < _LEAST_FOR_A_WARNING:
-        return
-    chance = 1 / classes
-    if found.accuracy > chance + _LOW_SHARE * (1 - chance):
-        return
-    how = "NEAR CHANCE" if found.accuracy < 3 * chance + 0.05 else "VERY LOW"
-    warn(
-        f"CLEAN ACCURACY IS {how}: {found.accuracy:.1%} of {found.n:,} inputs, where guessing "
-        f"gives {chance:.1%}. Likely causes: inverted polarity (dark on light, or light on "
-        "dark); the wrong scale (0 to 255, or 0 to 1); normalisation missing or applied "
-        "twice; labels numbered differently from the model's classes; unloaded weights."
-    )
-
-
-def warn_about_probes(
+def raise_doubts_about_probes(
     probe: Choice, data: ProbeSet, taps: Sequence[TapScores], classes: Classes
 ) -> None:
     if getattr(probe.value, "uses_labels", True):
-        _warn_of_missing_classes(data, classes)
-    weak = [
-        f"{tap.tap} {tap.agreement:.0%}"
-        for tap in taps
-        if tap.agreement is not None and tap.agreement < _WEAK_AGREEMENT
-    ]
-    if weak:
-        warn(
-            "Some probes, which read a class from one layer, seldom agree with the model on "
-            f"held-out inputs ({', '.join(weak)}). Those layers may not hold the class yet, or "
-            f"{len(data.samples):,} inputs are too little data to find it. This weakens only the "
-            "findings about layers."
-        )
+        _doubt_missing_classes(data, classes)
     if stopped := [tap.tap for tap in taps if tap.converged is False]:
-        warn(f"The probes of {', '.join(stopped)} did not converge. Raise the option max_iter.")
+        doubt_the_probes(
+            f"The probes of {', '.join(stopped)} did not converge. Raise the option max_iter."
+        )
 
 
-def _warn_of_missing_classes(data: ProbeSet, classes: Classes) -> None:
+def _doubt_missing_classes(data: ProbeSet, classes: Classes) -> None:
     present = set(data.columns)
     missing = [k for column, k in enumerate(classes.kept) if column not in present]
     if not missing or NO_LABEL in present:  # Without a label, an input takes the model's class.
@@ -178,7 +148,7 @@ def _warn_of_missing_classes(data: ProbeSet, classes: Classes) -> None:
     listed = ", ".join(map(str, missing[:_CLASSES_LISTED]))
     if len(missing) > _CLASSES_LISTED:
         listed += ", …"
-    warn(
+    doubt_the_probes(
         f"The probe data lacks {len(missing)} of the model's {len(classes.kept)} classes "
         f"({listed}). No fitted probe can name them. Use "
         "--restrict-classes, or --probe logit."

@@ -1,22 +1,18 @@
 """Takes a run's chunks through its stages, skipping what is already done.
 
 Chunks go in waves. A whole wave goes through one stage before any of it goes on to the next, so
-margins come first, while what waits between the stages stays bounded. Checks on the model, and the
-probes, come just before the first stage that needs them.
+margins come first, while what waits between the stages stays bounded. The checks on the model, and
+the probes, come just before the first stage that needs them.
 """
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 
-import torch
-from torch import Tensor
-
-from rayprobe.common.errors import noting_warnings
+from rayprobe.common.doubts import collecting_doubts
 from rayprobe.common.progress import bar, say
-from rayprobe.probes.rungs import Rungs
 from rayprobe.rays.threat import check_within
 from rayprobe.results.reading import Results
 from rayprobe.runs.execution.announcements import first_results
@@ -25,29 +21,28 @@ from rayprobe.runs.execution.executors import Executor
 from rayprobe.runs.execution.job import Bench, Chunk, Task
 from rayprobe.runs.execution.ledger import Ledger
 from rayprobe.runs.execution.waves import Waves
-from rayprobe.runs.planning import signatures
+from rayprobe.runs.planning.jobs import read_chunk
 from rayprobe.runs.planning.pilot import Pilot
 from rayprobe.runs.planning.plan import Plan
-from rayprobe.runs.planning.run_record import read_chunk
 from rayprobe.runs.stages.attacks import attack_inputs
 from rayprobe.runs.stages.certificates import certify_inputs
 from rayprobe.runs.stages.growth import measure_growth
-from rayprobe.runs.stages.inputs import Inputs, classify
+from rayprobe.runs.stages.inputs import LOGITS, Inputs, classify
 from rayprobe.runs.stages.layers import read_layers
 from rayprobe.runs.stages.margins import find_margins, follow_witnesses
+from rayprobe.runs.stages.model_checks import with_model_checked
 from rayprobe.runs.stages.planes import map_planes
 from rayprobe.runs.stages.probes import (
-    FittedProbes,
-    clean_accuracy,
     seconds_for_probes,
-    usual_distances,
+    with_probes,
+    with_usual_distances,
 )
 from rayprobe.schema.records import (
-    AttackRecord,
     InputRecord,
     RayRecord,
     Stage,
     StageRecord,
+    Step,
     WitnessRecord,
 )
 from rayprobe.schema.run import RunRecord
@@ -80,33 +75,39 @@ class _OutOfTime(Exception):
     pass
 
 
-def _task(plan: Plan, stage: Stage, pool: Sequence[_InFlight]) -> Task:
+def _for_later_stages(entry: Entry[StageRecord]) -> Entry[StageRecord]:
+    """They need no previews, ladders or points, so those are let go."""
+    logits = {name: array for name, array in entry.arrays.items() if name == LOGITS}
+    return Entry(entry.record, arrays=logits, pending=entry.pending)
+
+
+def _task(plan: Plan, step: Step, pool: Sequence[_InFlight]) -> Task:
     samples = [sample for one in pool for sample in one.chunk.batch.samples]
     earlier = [entry for one in pool for entry in one.entries]
     chunk = pool[0].chunk if len(pool) == 1 else read_chunk(plan, samples)
-    return Task(samples, _work_of(stage, chunk, earlier))
+    return Task(samples, _work_of(step, chunk, earlier))
 
 
-def _work_of(stage: Stage, chunk: Chunk, earlier: Entries) -> Callable[[Bench], Entries]:
+def _work_of(step: Step, chunk: Chunk, earlier: Entries) -> Callable[[Bench], Entries]:
     """The function of a stage, given the records that it takes from the earlier ones."""
-    if stage is Stage.INPUTS:
-        return partial(classify, chunk=chunk)
-    if stage is Stage.CERTIFICATES:
-        return partial(certify_inputs, chunk=chunk, records=[entry.record for entry in earlier])
     inputs = Inputs(chunk, of_kind(earlier, InputRecord))
     rays = of_kind(earlier, RayRecord)
     witnesses = of_kind(earlier, WitnessRecord)
-    match stage:
+    match step.stage:
+        case Stage.INPUTS:
+            return partial(classify, chunk=chunk)
         case Stage.MARGINS:
             return partial(find_margins, inputs=inputs)
         case Stage.ATTACKS:
-            return partial(attack_inputs, inputs=inputs, rays=rays)
+            return partial(attack_inputs, inputs=inputs, number=step.round, earlier=earlier)
         case Stage.WITNESS_RAYS:
             return partial(follow_witnesses, inputs=inputs, witnesses=witnesses)
         case Stage.GROWTH:
             return partial(measure_growth, inputs=inputs, rays=rays)
         case Stage.LAYERS:
             return partial(read_layers, inputs=inputs, rays=rays, witnesses=witnesses)
+        case Stage.CERTIFICATES:
+            return partial(certify_inputs, inputs=inputs, number=step.round, earlier=earlier)
 
 
 class Pipeline:
@@ -126,19 +127,18 @@ class Pipeline:
         self._bench = bench
         self._store = store
         self._record = record
-        if plan.settings.name is not None:
-            self._update([], model=record.model.having(name=plan.settings.name))
         self._executor = executor
-        self._ledger = Ledger(store.part_files(record), record.plan.stages)
+        self._ledger = Ledger(store.part_files(record), record.plan.steps)
         self._ledger.add_missing(plan.samples, record.plan.chunk_size)
         self._waves = Waves(plan, record.plan, executor.workers)
         self._has_added_results = False
-        self._announced: set[Stage] = set()
+        self._announced: set[Step] = set()
+        self._said: set[str] = set()
 
     def run(self, deadline: Deadline) -> None:
         """Stops early once the `deadline` has passed, but never before it has added a result."""
         unfinished = self._ledger.unfinished()
-        has_new_rays = self._ledger.inputs_done(Stage.LAYERS) < len(self._plan.samples)
+        has_new_rays = self._ledger.inputs_done(Step(Stage.LAYERS)) < len(self._plan.samples)
         try:
             if unfinished:
                 with self._progress_bars() as advance:
@@ -150,15 +150,16 @@ class Pipeline:
         self._add_planes(has_new_rays)
 
     @contextmanager
-    def _progress_bars(self) -> Iterator[dict[Stage, Callable[[float], None]]]:
+    def _progress_bars(self) -> Iterator[dict[Step, Callable[[float], None]]]:
         total = len(self._plan.samples)
         is_shown = self._plan.settings.progress
         with ExitStack() as bars:
             advance = {}
-            for stage in self._record.plan.stages:
-                done = self._ledger.inputs_done(stage)
-                one = bar(_TITLES[stage], total, is_shown, done, stays=True)
-                advance[stage] = bars.enter_context(one)
+            for step in self._record.plan.steps:
+                done = self._ledger.inputs_done(step)
+                has_bar = is_shown and self._record.has_work_in(step.stage)
+                one = bar(_TITLES[step.stage], total, has_bar, done, stays=True)
+                advance[step] = bars.enter_context(one)
             yield advance
 
     def _read(self, number: int) -> _InFlight:
@@ -169,68 +170,81 @@ class Pipeline:
     def _run_wave(
         self,
         wave: list[_InFlight],
-        advance: dict[Stage, Callable[[float], None]],
+        advance: dict[Step, Callable[[float], None]],
         deadline: Deadline,
     ) -> None:
-        for stage in self._record.plan.stages:
-            waiting = self._waiting_for(stage, wave)
+        for step in self._record.plan.steps:
+            waiting = self._waiting_for(step, wave)
             if not waiting:
                 continue
             self._stop_if(deadline.left <= 0)
-            if stage is Stage.ATTACKS:
-                self._check_model()
-            if stage is Stage.GROWTH:
-                self._find_usual_distances()
-            if stage is Stage.LAYERS:
-                self._check_gradients(wave)
+            if step.stage is Stage.LAYERS:
                 self._stop_if(self._probes_would_overrun(deadline))
-                self._fit_probes()
-            with closing(self._run_stage(stage, waiting)) as counts:
+            self._prepare(step.stage)
+            with closing(self._run_step(step, waiting)) as counts:
                 for count in counts:
-                    advance[stage](count)
+                    advance[step](count)
                     self._stop_if(deadline.left <= 0 and bool(self._ledger.unfinished()))
-            self._announce(stage)
+            self._announce(step)
+
+    def _prepare(self, stage: Stage) -> None:
+        """Finds out what the stage needs of the run as a whole, unless that is known already."""
+        plan = self._plan
+        record = self._record
+        with collecting_doubts() as raised:
+            if stage is Stage.ATTACKS and not record.is_model_checked:
+                record = with_model_checked(plan, self._pilot, self._bench.aimer, record)
+            if stage is Stage.GROWTH:
+                record = with_usual_distances(plan, record)
+            if stage is Stage.LAYERS and plan.probe and self._bench.job.probe_scores is None:
+                record, job = with_probes(plan, self._store, record, self._bench.job)
+                self._bench = Bench(job, self._bench.network)
+        record = record.having(doubts=list(dict.fromkeys([*record.doubts, *raised])))
+        if record != self._record:
+            self._record = record
+            self._store.write_record(record)
 
     def _stop_if(self, is_out_of_time: bool) -> None:
         """Work in hand is always finished, so that slow inputs are no less likely to count."""
         if is_out_of_time and self._has_added_results:
             raise _OutOfTime
 
-    def _waiting_for(self, stage: Stage, wave: list[_InFlight]) -> list[_InFlight]:
-        """The chunks that lack this stage. The others get its stored records."""
+    def _waiting_for(self, step: Step, wave: list[_InFlight]) -> list[_InFlight]:
+        """The chunks that lack this step. The others get its stored records."""
         waiting = []
         for one in wave:
-            if self._ledger.has_done(stage, one.number):
-                one.entries += self._ledger.read(stage, one.number).entries
+            if self._ledger.has_done(step, one.number):
+                one.entries += map(_for_later_stages, self._ledger.read(step, one.number).entries)
             else:
                 waiting.append(one)
         return waiting
 
-    def _run_stage(self, stage: Stage, waiting: list[_InFlight]) -> Generator[int, None, None]:
+    def _run_step(self, step: Step, waiting: list[_InFlight]) -> Generator[int, None, None]:
         """Stores each task's results as they come, and then yields how many inputs it had."""
-        size = self._waves.chunks_per_pool if stage is Stage.ATTACKS else 1
+        size = self._waves.chunks_per_pool if step.stage is Stage.ATTACKS else 1
         # By number, so that a resumed run pools the same inputs as an unbroken one.
         pools = [list(pool) for _, pool in groupby(waiting, lambda one: one.number // size)]
-        tasks = (_task(self._plan, stage, pool) for pool in pools)
+        tasks = (_task(self._plan, step, pool) for pool in pools)
         with closing(self._executor.carry_out(self._bench, tasks)) as parts:
             for pool, whole in zip(pools, parts, strict=True):
                 for one in pool:
                     part = whole.about(one.chunk.batch.samples)
-                    self._ledger.write(stage, one.number, part)
-                    # Later stages need no previews or points, so those are let go.
-                    one.entries += [Entry(own.record, pending=own.pending) for own in part.entries]
+                    self._ledger.write(step, one.number, part)
+                    one.entries += map(_for_later_stages, part.entries)
                 if whole.was_stopped:
                     raise KeyboardInterrupt
-                self._has_added_results |= stage is not Stage.INPUTS
+                self._has_added_results |= step.stage is not Stage.INPUTS
                 yield len(whole.samples)
 
-    def _announce(self, stage: Stage) -> None:
-        """The first time that a stage ends. The run's summary follows the last."""
-        if stage in self._announced or not self._plan.settings.progress:
+    def _announce(self, step: Step) -> None:
+        """What the first wave shows. The run's summary follows the last."""
+        if step in self._announced or not self._plan.settings.progress:
             return
-        self._announced.add(stage)
-        for line in first_results(self._store, stage):
-            say(line, shown=True)
+        self._announced.add(step)
+        for line in first_results(self._store, step):
+            if line not in self._said:
+                self._said.add(line)
+                say(line, shown=True)
 
     def _probes_would_overrun(self, deadline: Deadline) -> bool:
         """Fitting cannot be stopped halfway, so it is left for an attempt that it suits."""
@@ -238,84 +252,6 @@ class Pipeline:
             return False
         overrun = seconds_for_probes(self._plan) - deadline.left
         return overrun > _MOST_OVERRUN * deadline.allowed
-
-    def _update(self, warnings: list[str], **fields: object) -> None:
-        """Adds to `run.json` what has been found out about the run as a whole."""
-        all_warnings = list(dict.fromkeys([*self._record.warnings, *warnings]))
-        self._record = self._record.having(warnings=all_warnings, **fields)
-        self._store.write_record(self._record)
-
-    def _check_model(self) -> None:
-        """Once for a run: its Jacobian, its gradients, and without probes its clean accuracy."""
-        if self._record.is_model_checked:
-            return
-        plan = self._plan
-        with noting_warnings() as warnings:
-            held_out = clean_accuracy(plan) if plan.probe is None else None
-            jacobian_error = self._pilot.jacobian_error() if plan.has_curve else None
-        if plan.has_curve:
-            self._look_for_masking()
-        self._update(
-            warnings, held_out=held_out, jacobian_error=jacobian_error, is_model_checked=True
-        )
-
-    def _check_gradients(self, wave: list[_InFlight]) -> None:
-        """Where only budgets are decided, masking matters only once an input has survived one."""
-        if self._plan.has_curve or self._plan.judges_by_draws or self._record.masking is not None:
-            return
-        entries = [entry for one in wave for entry in one.entries]
-        attacked = {entry.record.sample for entry in of_kind(entries, AttackRecord)}
-        witnesses = [entry.record for entry in of_kind(entries, WitnessRecord)]
-        least_budget = min(self._bench.job.budgets)
-        if attacked - {witness.sample for witness in witnesses if witness.distance <= least_budget}:
-            self._look_for_masking()
-
-    def _look_for_masking(self) -> None:
-        if self._plan.attacks:
-            with noting_warnings() as warnings:
-                masking = self._pilot.masking()
-            self._update(warnings, masking=masking)
-
-    def _find_usual_distances(self) -> None:
-        growth = self._record.plan.growth
-        if growth is not None and growth.usual_distances is None:
-            growth = growth.having(usual_distances=usual_distances(self._plan))
-            self._update([], plan=self._record.plan.having(growth=growth))
-
-    def _fit_probes(self) -> None:
-        """Once for each attempt, as a rule from the cache after the first."""
-        job = self._bench.job
-        if self._plan.probe is None or job.probe_scores is not None:
-            return
-        with noting_warnings() as warnings:
-            fitted = FittedProbes(self._plan, self._record.settings)
-            signature = signatures.of_probes(Rungs(self._plan.network, fitted.probes))
-            scores = self._stored_scores(signature)
-            if scores is None:
-                scored = fitted.score()
-                scores = scored.scores
-                self._store.write_held_out(self._record, scores.numpy())
-                self._update(
-                    warnings,
-                    held_out=scored.accuracy,
-                    probes=scored.probes,
-                    signatures=self._record.signatures.having(
-                        probes=signature, probe_inputs=fitted.data.fingerprint
-                    ),
-                )
-        self._bench = Bench(
-            replace(job, probes=fitted.probes, probe_scores=scores), self._bench.network
-        )
-
-    def _stored_scores(self, signature: list[list[float]]) -> Tensor | None:
-        """The probes' scores on held-out inputs, if an earlier attempt has measured them."""
-        stored = self._record.signatures.probes
-        if stored is None:
-            return None
-        if not self._plan.network.verdict.random and not signatures.same_probes(stored, signature):
-            raise self._store.different_run("probes: the same names, but other scores")
-        scores = self._store.read_held_out(self._record)
-        return None if scores is None else torch.from_numpy(scores)
 
     def _add_planes(self, has_new_rays: bool) -> None:
         settings = self._plan.settings

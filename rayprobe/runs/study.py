@@ -3,25 +3,28 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from rayprobe.common.errors import RayprobeError, noting_warnings, warn
+from rayprobe.common.doubts import collecting_doubts, raise_doubt
+from rayprobe.common.errors import RayprobeError
 from rayprobe.common.faults import PassingFault
 from rayprobe.common.progress import say
-from rayprobe.data import sampling
+from rayprobe.data import columns, sampling
 from rayprobe.data.classes import check_classes, classes_of
+from rayprobe.data.normalisation import Normalisation
 from rayprobe.data.sources import as_data, with_class_map
 from rayprobe.graph.devices import resolve_device, unused_accelerator
-from rayprobe.plugging.interfaces import Model
+from rayprobe.plugging.interfaces import Data, Model
 from rayprobe.plugging.models import open_model
-from rayprobe.rays.inputs import warn_of_verdict
+from rayprobe.rays.inputs import require_piecewise_linear
 from rayprobe.runs.execution.deadline import Deadline
 from rayprobe.runs.execution.executors import Executor, executor_for
 from rayprobe.runs.execution.job import Bench
 from rayprobe.runs.pipeline import Pipeline
-from rayprobe.runs.planning import additions, heads, refusals, run_record
+from rayprobe.runs.planning import additions, heads, jobs, refusals, run_record
 from rayprobe.runs.planning.directions import choose_directions
 from rayprobe.runs.planning.identity import identity_of
 from rayprobe.runs.planning.model_defaults import completed
@@ -31,6 +34,7 @@ from rayprobe.schema.run import Identity
 from rayprobe.schema.settings import Settings
 from rayprobe.store.folder import Store
 from rayprobe.zoo.heads import HEAD_FILE, head_of
+from rayprobe.zoo.options import means_and_stds
 
 _LONGEST_NAME = 60
 
@@ -48,39 +52,42 @@ def executed(
     choose_directions(settings)  # A misspelt name is found before any data is read.
     with ExitStack() as lock:
         with ExitStack() as working:
-            warnings = working.enter_context(noting_warnings())
+            raised = working.enter_context(collecting_doubts())
             plan = _plan(model, settings, parent, working)
             identity = identity_of(plan)
             store = _store_for(plan, identity, parent)
             record = store.same_run(identity)
             if record is not None:  # A second process is turned away before the slow part.
                 lock.enter_context(store.locked())
-                additions.refuse_if_fewer(plan, store, record)
+                additions.join(plan, store, record)
+            refusals.refuse_if_misleading(plan)
             if executor is None:
                 executor = working.enter_context(executor_for(settings))
 
-            aimer = run_record.aimer_for(plan)
+            aimer = jobs.aimer_for(plan)
             pilot = Pilot(plan, aimer)
+            tried = [] if record is None or record.attack is None else record.attack.labels
+            for attack in plan.attacks:
+                if attack.label not in tried:
+                    pilot.check_attack(attack)
             is_new = record is None
             if record is None:
                 refusals.check_order_of_labels(plan)
                 record = run_record.first_record(plan, identity, pilot)
-                record = record.having(warnings=list(dict.fromkeys(warnings)))
                 lock.enter_context(store.locked())
                 # Another process may have begun the same run meanwhile.
                 record = store.same_run(identity) or record
-                additions.refuse_if_fewer(plan, store, record)
-
-            record = additions.with_certificates(plan, store, record)
-            job = run_record.job_for(plan, record, aimer)
-            if not is_new and (change := run_record.change_of_behaviour(record, job, aimer)):
+                additions.join(plan, store, record)
+            if not is_new and (change := jobs.change_of_behaviour(plan, record, aimer)):
                 raise store.different_run(change)
-            record = additions.grown(plan, store, record)
+
+            record = run_record.as_declared(record, plan, raised)
+            record = additions.with_additions(plan, store, record)
             if head := head_of(plan.model):
                 store.write(HEAD_FILE, head.as_bytes())
             store.write_record(record)
             with _saying_where_work_is_kept(store):
-                bench = Bench(job, plan.network)
+                bench = Bench(jobs.job_for(plan, record, aimer), plan.network)
                 Pipeline(plan, pilot, bench, store, record, executor).run(deadline)
         yield store
 
@@ -123,13 +130,7 @@ def _stored_heads(model: Model, settings: Settings, parent: Path) -> list[Path]:
 def _plan(model: Model, settings: Settings, parent: Path, stack: ExitStack) -> Plan:
     """Reads the data, fits any head, and opens the model for as long as `stack` lasts."""
     model = with_class_map(model, settings.class_map)
-    data = as_data(settings.data, model)
-    notes = list(data.notes)
-    probe_data = None
-    if settings.probe_data is not None and (settings.probe is not None or model.needs_head):
-        probe_data = as_data(settings.probe_data, model)
-        notes += probe_data.notes
-
+    data, probe_data = _data(model, settings, stack)
     example = sampling.first_input(data.analysed, model)
     device = _local_device(settings)
     if model.needs_head:
@@ -149,13 +150,33 @@ def _plan(model: Model, settings: Settings, parent: Path, stack: ExitStack) -> P
     head = head_of(model)
     seen = set() if head is None else set(head.about.seen)
     plan = Plan(network, model, settings, data, probe_data, example, kept, seen_by_head=seen)
-    refusals.refuse_if_misleading(plan)
-    for note in notes:
-        warn(note)
-    warn_of_verdict(network.verdict, settings.require_exact)
+    if settings.require_exact:
+        require_piecewise_linear(network.verdict)
     if settings.device is None and (unused := unused_accelerator(network.device)):
         say(f"A GPU is available, and is not used. To use it: --device {unused}", settings.progress)
     return plan
+
+
+def _data(model: Model, settings: Settings, stack: ExitStack) -> tuple[Data, Data | None]:
+    """What is analysed, and any probe data, as the model is to get them."""
+    data = as_data(settings.data, model)
+    for doubt in data.doubts:
+        raise_doubt(doubt)
+    probe_data = None
+    if settings.probe_data is not None and (settings.probe is not None or model.needs_head):
+        probe_data = as_data(settings.probe_data, model)
+        for doubt in probe_data.doubts:
+            if doubt.kind != "no-labels":  # Only through a head does it bear on an accuracy.
+                raise_doubt(replace(doubt, may_flatter=doubt.may_flatter and model.needs_head))
+
+    names = columns.known_order(model, data, probe_data)
+    data = columns.in_order(data, names)
+    probe_data = probe_data and columns.in_order(probe_data, names)
+    if settings.mean is None and settings.std is None:
+        return data, probe_data
+    normalisation = Normalisation(*means_and_stds(settings.mean, settings.std, model))
+    stack.enter_context(normalisation.inside(model))
+    return normalisation.undone(data), probe_data and normalisation.undone(probe_data)
 
 
 def _local_device(settings: Settings) -> torch.device | None:

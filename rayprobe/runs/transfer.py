@@ -24,6 +24,7 @@ class Transfer:
 
     Attributes:
         fingerprint: Changes with that run, so that this one is then another too.
+        skips: The samples that it found no change for, or got wrong as they were.
     """
 
     attack = True
@@ -33,10 +34,12 @@ class Transfer:
         self._folder = Path(str(run)).expanduser()
         self._source = Results(Store(self._folder))
         require_points(self._source)
-        self.fingerprint = digest(self._source.record.id)
+        self.fingerprint = digest(self._source.record.id, self._source.record.plan.attacks)
+        inputs = self._source.inputs
+        self.skips = set(inputs["sample"][~(inputs.witness_distance > 0)].tolist())
 
     def require_inputs(self, reader: Reader, samples: Sequence[int]) -> None:
-        """An input that the other run lacks would pass for robust."""
+        """Refuses a run of other inputs."""
         inputs = self._source.inputs
         hashes = inputs.input_hash[inputs.is_attacked].to_dict()
         if missing := [sample for sample in samples if sample not in hashes]:
@@ -53,8 +56,7 @@ class Transfer:
                     )
 
     def __call__(self, x: Tensor, context: Context) -> Tensor:
-        distances = self._source.inputs.witness_distance
-        flipped = [sample for sample in context.samples if distances[sample] > 0]
+        flipped = [sample for sample in context.samples if sample not in self.skips]
         witnesses = dict(self._source.arrays.points(flipped, "witness"))
         changes = torch.zeros_like(x)
         for row, sample in enumerate(context.samples):

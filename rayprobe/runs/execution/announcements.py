@@ -3,23 +3,26 @@
 import math
 
 from rayprobe.common.wording import count
-from rayprobe.results.doubts import doubts_about_the_model
+from rayprobe.results.doubts import doubts_about
 from rayprobe.results.reading import Results
 from rayprobe.results.statistics import Statistics
-from rayprobe.schema.records import Stage
+from rayprobe.schema.records import Stage, Step
 from rayprobe.store.folder import Store
 
 
-def first_results(store: Store, stage: Stage) -> list[str]:
-    """Lines for the terminal, from what the folder holds now."""
-    if stage not in (Stage.MARGINS, Stage.ATTACKS) or not store.read_record().settings.curve:
+def first_results(store: Store, step: Step) -> list[str]:
+    """Lines for the terminal, from what the folder holds now. Doubts are best learnt early."""
+    if step not in (Step(Stage.MARGINS), Step(Stage.ATTACKS)):
         return []
     results = Results(store)
-    lines = _margins(results) if stage is Stage.MARGINS else _nearest_boundary(results)
-    return [*lines, *(doubt.text for doubt in doubts_about_the_model(results))]
+    lines = _margins(results) if step.stage is Stage.MARGINS else _nearest_boundary(results)
+    doubts = [doubt for doubt in doubts_about(results) if doubt.kind != "partial"]
+    return [*lines, *(doubt.text for doubt in doubts if doubt.may_flatter)]
 
 
 def _margins(results: Results) -> list[str]:
+    if not results.directions:
+        return []
     lines = []
     for row in Statistics(results).by_direction.to_dict("records"):
         if not row["rays"]:

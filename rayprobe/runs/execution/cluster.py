@@ -20,7 +20,7 @@ from unittest import mock
 import torch
 
 import rayprobe
-from rayprobe.common.errors import RayprobeError, describe, warn
+from rayprobe.common.errors import RayprobeError, describe
 from rayprobe.common.faults import PassingFault
 from rayprobe.graph.borrow import borrowed
 from rayprobe.graph.devices import resolve_device
@@ -223,10 +223,7 @@ class OnWorkers:
             one_has_ended.wait(timeout=_SECONDS_BETWEEN_LOOKS)
             one_has_ended.clear()
             while in_flight and in_flight[0].done():
-                part: Part = in_flight.popleft().result()
-                for message in part.warnings:
-                    warn(message)
-                yield part
+                yield in_flight.popleft().result()
 
     def _send_job(self, job: Job) -> None:
         if job is self._job:

@@ -7,9 +7,9 @@ from functools import cached_property
 from torch import Tensor
 
 from rayprobe.attacks.aimer import Aimer
-from rayprobe.certificates.layers import Layered
-from rayprobe.certificates.lowering import lowered
-from rayprobe.common.errors import noting_warnings
+from rayprobe.certificates.bounds import ByBounds
+from rayprobe.certificates.certifier import Certifier
+from rayprobe.common.doubts import collecting_doubts
 from rayprobe.data.classes import Classes
 from rayprobe.data.sampling import Batch
 from rayprobe.graph.network import Network
@@ -19,7 +19,7 @@ from rayprobe.probes.rungs import Probes, Rungs
 from rayprobe.rays.effort import Effort
 from rayprobe.rays.provers.choice import Provers
 from rayprobe.rays.threat import Threat
-from rayprobe.schema.defaults import AVERAGED_DRAWS, Defaults
+from rayprobe.schema.defaults import Defaults
 from rayprobe.schema.run import RunPlan
 from rayprobe.store.entries import Entries, Part
 
@@ -40,7 +40,10 @@ class Job:
         example: One input, on which that process opens the model.
         kept: The model's classes that the run is restricted to, if it is.
         controls: For each direction, an input on which it has worked.
-        has_curve: As in `Plan`, like `judges_by_draws`.
+        attacks: By label, all that its rounds name.
+        audited: The samples that an audit tries, if they survive.
+        has_curve: Whether distances are wanted, and not only the budgets decided.
+        averaged_draws: For a random model that is evaluated, the draws whose mean is attacked.
         probes: They have no taps until they are fitted.
         probe_scores: The probes' scores on clean inputs, by which a ray's readable taps are known.
         keeps_points: Whether witnesses and full-size pictures are stored.
@@ -54,9 +57,10 @@ class Job:
     plan: RunPlan
     directions: Mapping[str, Choice]
     controls: Mapping[str, Chunk]
-    attacks: Sequence[Choice]
+    attacks: Mapping[str, Choice]
+    audited: frozenset[int]
     has_curve: bool
-    judges_by_draws: bool
+    averaged_draws: int | None
     references: References | None
     budgets: Sequence[float]
     effort: Effort
@@ -74,8 +78,8 @@ class Bench:
     def __init__(self, job: Job, network: Network) -> None:
         self.job = job
         network.defaults = job.defaults  # A worker opens the model itself, and must work alike.
-        if job.judges_by_draws:
-            network = network.averaged(AVERAGED_DRAWS)
+        if job.averaged_draws is not None:
+            network = network.averaged(job.averaged_draws)
         self.network = network
         self.aimer = Aimer(network, job.model, job.seed, job.references, job.budgets, job.has_curve)
         self.provers = Provers(network, job.effort)
@@ -86,8 +90,9 @@ class Bench:
         return Rungs(self.network, self.job.probes)
 
     @cached_property
-    def layered(self) -> Layered:
-        return lowered(self.network)
+    def certifier(self) -> Certifier:
+        assert self.job.plan.certify_work is not None
+        return ByBounds(self.network, self.job.plan.certify_work)
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,6 @@ class Task:
     work: Callable[[Bench], Entries]
 
     def carry_out(self, bench: Bench) -> Part:
-        with noting_warnings() as warnings:
+        with collecting_doubts() as doubts:
             entries = self.work(bench)
-        return Part(self.samples, entries, list(dict.fromkeys(warnings)), bench.provers.stopped)
+        return Part(self.samples, entries, doubts, bench.provers.stopped)

@@ -184,18 +184,20 @@ def _fitted(
         if failures:
             message += f" {len(failures):,} failed, such as {failures[0]}"
         raise RayprobeError(message)
+    notes = [f"The linear head was fitted on {len(rows):,} inputs of {reserved.origin}."]
     if failures:
-        warn(f"{len(failures):,} inputs for the head are skipped: {'; '.join(failures[:3])}")
+        skipped = f"{len(failures):,} inputs for the head are skipped: {'; '.join(failures[:3])}"
+        notes.append(skipped)
+        warn(skipped)
 
     features = torch.stack([row.features for row in rows])
     labels = torch.tensor([row.label for row in rows])
     weight, bias = logistic_regression(features, labels, reserved.classes)
 
-    notes = [f"The linear head was fitted on {len(rows):,} inputs of {reserved.origin}."]
     names = reserved.class_names or [str(label) for label in range(reserved.classes)]
     if absent := [name for label, name in enumerate(names) if label not in present]:
         notes.append(f"It saw no input of these classes, and never answers them: {_some(absent)}.")
-        warn(" ".join(notes))
+        warn(notes[-1])
     seen = [row.input_hash for row in rows]
     return Head(weight, bias, about.model_copy(update={"notes": notes, "seen": seen}))
 

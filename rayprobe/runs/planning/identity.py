@@ -56,6 +56,7 @@ def _resolved_options(plan: Plan) -> dict[str, object]:
         "samples": _selection(plan),
         **asdict(plan.threats.described),
         "isotropic": " + ".join(attack.label for attack in plan.attacks) or None,
+        "at": plan.at,
         "curve": plan.has_curve,
         "directions": list(plan.directions),
         "draws": settings.draws if has_draws else 1,

@@ -45,6 +45,7 @@ def completed(settings: Settings, model: Model) -> Settings:
         eps_max=None if settings.eps_max == AUTO else settings.eps_max,
         attack=_attacks(settings),
         isotropic=...,
+        accept=[] if settings.accept is None else _several(settings.accept),
         at=[] if settings.at is None else values.budgets(settings.at),
     )
 

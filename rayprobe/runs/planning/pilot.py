@@ -3,25 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from operator import add
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from rayprobe.attacks.aimer import Aimer
-from rayprobe.attacks.masking import masking_signs
 from rayprobe.common.errors import RayprobeError, blamed, describe
 from rayprobe.common.faults import stop_if_of_the_machine
 from rayprobe.data.classes import NO_LABEL
-from rayprobe.data.references import draw_references
 from rayprobe.graph.gradients import NoGradient
 from rayprobe.graph.isolation import isolated
 from rayprobe.plugging.choices import Choice
 from rayprobe.plugging.traits import traits_of
 from rayprobe.rays.faults import clean_logits, direction_faults, input_faults
 from rayprobe.rays.geometry import Rays
-from rayprobe.rays.jacobian import jacobian_errors
 from rayprobe.rays.measure import GridSearch, measure
 from rayprobe.rays.provers.choice import Provers
 from rayprobe.rays.threat import allowed, check_within
@@ -30,10 +26,9 @@ from rayprobe.runs.planning.directions import is_nearest
 from rayprobe.runs.planning.plan import Plan
 from rayprobe.runs.stages.inputs import Stacked
 from rayprobe.schema.outcomes import Status
-from rayprobe.schema.run import DirectionPlan, JacobianError, MaskingSigns
+from rayprobe.schema.run import DirectionPlan
 
 _MOST_INPUTS_TRIED = 2000
-_REFERENCES_PER_INPUT = 4
 
 # A rough margin is sought up to this many of the ray's natural lengths, in steps of about 2.
 _ROUGH_REACH = 1000
@@ -72,7 +67,7 @@ class Pilot:
         self._network = plan.network
 
     @cached_property
-    def _inputs(self) -> Stacked:
+    def inputs(self) -> Stacked:
         plan = self._plan
         defaults = self._network.defaults
         wanted = max(defaults.range_inputs, defaults.masking_inputs)
@@ -102,29 +97,27 @@ class Pilot:
             stop_if_of_the_machine(error)
             return None
 
-    def _some(self, rows: Sequence[int]) -> Stacked:
-        whole = self._inputs
+    def some(self, rows: Sequence[int]) -> Stacked:
+        whole = self.inputs
         rows = list(rows)
         samples = [whole.samples[row] for row in rows]
         return Stacked(samples, whole.threat[rows], whole.x[rows], whole.clean[rows])
 
-    def _first_rows(self, count: int) -> range:
-        return range(min(count, len(self._inputs.samples)))
+    def first_rows(self, count: int) -> range:
+        return range(min(count, len(self.inputs.samples)))
 
     def seen_classes(self) -> list[int]:
-        columns = self._inputs.clean.argmax(1).unique().tolist()
+        columns = self.inputs.clean.argmax(1).unique().tolist()
         return [self._plan.classes.kept[column] for column in columns]
 
     def check_attack(self, attack: Choice) -> None:
         """An attack that cannot work stops the run now."""
         needs_gradient = traits_of(attack).needs_gradient
-        if self._plan.judges_by_draws and needs_gradient is False:
-            needs_gradient = True  # Differences between single draws are all noise.
-        if needs_gradient is False or not self._inputs.samples:
+        if needs_gradient is False or not self.inputs.samples:
             return
         try:
             if needs_gradient:
-                self._network.responds(self._inputs.x[:1])
+                self._network.responds(self.inputs.x[:1])
             else:
                 self._vectors(attack, attack.label)
         except (NoGradient, RuntimeError) as error:
@@ -133,31 +126,6 @@ class Pilot:
                 f"The attack {attack.label!r} cannot search for flips. {describe(error)} Use "
                 "--attack strong, or none to go without one."
             ) from error
-
-    def jacobian_error(self) -> JacobianError | None:
-        x = self._inputs.x[: self._network.defaults.jacobian_inputs]
-        if self._network.graph is None or not len(x):
-            return None
-        return jacobian_errors(self._network, x)
-
-    def masking(self) -> MaskingSigns | None:
-        """The signs of masked gradients; `None` if there was no input to try."""
-        plan = self._plan
-        aimer = self._aimer
-        if aimer.references is None:
-            count = _REFERENCES_PER_INPUT * len(self._inputs.samples)
-            count = min(count, self._network.defaults.references)
-            references = draw_references(self._network, plan.reader, plan.settings.seed, count)
-            aimer = replace(aimer, references=references)
-
-        def signs_on(rows: Sequence[int]) -> MaskingSigns:
-            some = self._some(rows)
-            return masking_signs(aimer, some.threat, some.x, some.samples)
-
-        rows = self._first_rows(self._network.defaults.masking_inputs)
-        outcomes = isolated(self._network, signs_on, rows)
-        found = [signs for _, signs in outcomes if not isinstance(signs, Exception)]
-        return reduce(add, found) if found else None
 
     def trial(self, label: str, direction: Choice, provers: Provers) -> Trial:
         """Finds the direction's range, and what proving its rays would cost."""
@@ -202,13 +170,13 @@ class Pilot:
             aimer = replace(aimer, budgets=aimer.budgets[:1])
 
         def vectors_of(rows: Sequence[int]) -> Tensor:
-            some = self._some(rows)
+            some = self.some(rows)
             return aimer.aim(some.threat, direction, some.x, some.samples, clean=some.clean).u
 
         rows: list[int] = []
-        vectors = [self._inputs.x[:0].double()]
+        vectors = [self.inputs.x[:0].double()]
         errors = []
-        tried = self._first_rows(self._network.defaults.range_inputs)
+        tried = self.first_rows(self._network.defaults.range_inputs)
         for some, result in isolated(self._network, vectors_of, tried):
             if isinstance(result, Exception):
                 errors.append(result)
@@ -222,13 +190,13 @@ class Pilot:
 
     def _usable_vectors(self, direction: Choice, label: str) -> tuple[Stacked, Tensor]:
         rows, u = self._vectors(direction, label)
-        faults = direction_faults(u, self._some(rows).threat) if rows else []
+        faults = direction_faults(u, self.some(rows).threat) if rows else []
         traits = traits_of(direction)
         may_find_nothing = traits.attack or traits.references
         if set(faults) == {Status.NO_DIRECTION} and not may_find_nothing:
             raise RayprobeError(f"The direction {label!r} returns NaN or infinity.")
         usable = [place for place, fault in enumerate(faults) if fault is None]
-        return self._some([rows[place] for place in usable]), u[usable]
+        return self.some([rows[place] for place in usable]), u[usable]
 
 
 def _rough_margins(rays: Rays, ends: Tensor) -> Tensor:

@@ -6,17 +6,19 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from rayprobe.common.errors import RayprobeError, warn
+from rayprobe.common.errors import RayprobeError
 from rayprobe.data import sampling
 from rayprobe.data.classes import Classes, check_classes
 from rayprobe.data.threats import run_threats
 from rayprobe.graph.network import Network
 from rayprobe.plugging.choices import Choice, choose
-from rayprobe.plugging.interfaces import Data, Model, Split
+from rayprobe.plugging.interfaces import Data, Model
+from rayprobe.plugging.traits import traits_of
 from rayprobe.probes.taps import choose_taps
 from rayprobe.runs.planning.directions import Given, choose_directions
 from rayprobe.schema.defaults import for_a_table
-from rayprobe.schema.settings import Evaluating, Settings
+from rayprobe.schema.run import Purpose
+from rayprobe.schema.settings import AUDITING_ATTACK, BASELINE_ATTACK, Evaluating, Settings
 from rayprobe.schema.values import AUTO
 
 _INPUTS_AT_ONCE = 32
@@ -28,10 +30,13 @@ class Plan:
 
     Attributes:
         split: The data that is analysed.
+        notes: Facts about how the data was read.
         training: The data that probes are fitted on, if it is other data.
         kept: The model's classes that the run is restricted to, if it is.
         judges_by_draws: Whether it is the evaluation of a random model.
         has_curve: Whether it seeks distances. If not, it has no rays, and only decides budgets.
+        attacks: Those that were asked for, now or when the run was begun.
+        at: Likewise, the budgets of its tables.
         taps: The layers that are probed.
         growth_taps: Those whose growth is measured.
         samples: The inputs to analyse, in the order in which they are taken.
@@ -58,11 +63,11 @@ class Plan:
         self.seen_by_head = seen_by_head
         self.classes = Classes(kept or list(range(network.classes)))
         self.split = data.analysed
+        self.notes = list(dict.fromkeys([*data.notes, *(probe_data.notes if probe_data else ())]))
         self.training = data.training
         if probe_data is not None:
             self.training = probe_data.training or probe_data.analysed
         check_classes(model, network.module.width, [self.split, self.training])
-        _check_columns(self.split, self.training)
         # Inputs are read at float32 or better, so that their hashes do not depend on the model.
         example = example.to(torch.promote_types(network.dtype, torch.float32))
         self.reader = sampling.Reader(self.split, example)
@@ -76,6 +81,7 @@ class Plan:
             if isinstance(direction.value, Given):
                 direction.value.check(self.split.size, example.shape)
         self.attacks = _choose_attacks(settings)
+        self.at: list[float] = list(settings.at)
         self.features = choose("tap", settings.features)
         self.probe = self._choose_probe()
         self.model = replace(model, taps=choose_taps(network, model, settings.taps))
@@ -99,6 +105,29 @@ class Plan:
         # A folder of masks need only have those of the analysed inputs, and is known by them.
         self.can_grow = settings.indices is None and self.threats.mask_of is None
 
+    @property
+    def budgets(self) -> list[float]:
+        """Those at which there is something to try."""
+        return [eps for eps in self.at if eps > 0]
+
+    @property
+    def attacks_by_purpose(self) -> dict[Purpose, list[Choice]]:
+        """All that run, in their order."""
+        asked = [attack.label for attack in self.attacks]
+        companions = []
+        if self.attacks and self.has_curve:
+            included = [name for attack in self.attacks for name in traits_of(attack).includes]
+            names = dict.fromkeys([BASELINE_ATTACK, *included])
+            companions = [choose("attack", name) for name in names if name not in asked]
+        audits = []
+        if self.attacks and self.budgets and self.settings.audit and AUDITING_ATTACK not in asked:
+            audits = [choose("attack", AUDITING_ATTACK)]
+        return {Purpose.COMPANION: companions, Purpose.ASKED: self.attacks, Purpose.AUDIT: audits}
+
+    @property
+    def all_attacks(self) -> list[Choice]:
+        return [attack for some in self.attacks_by_purpose.values() for attack in some]
+
     def all_in_order(self) -> list[int]:
         """The samples, and after them all that the run could grow to."""
         if not self.can_grow:
@@ -117,7 +146,9 @@ class Plan:
         if len(seen) == len(self.samples):
             raise RayprobeError("The head was fitted on every chosen input. Choose others.")
         if seen:
-            warn(f"The head was fitted on {len(seen):,} of the chosen inputs, which are left out.")
+            self.notes.append(
+                f"The head was fitted on {len(seen):,} of the chosen inputs, which are left out."
+            )
         return [sample for sample in self.samples if sample not in seen]
 
     def _choose_probe(self) -> Choice | None:
@@ -153,16 +184,8 @@ def _choose_attacks(settings: Settings) -> list[Choice]:
     attacks: dict[str, Choice] = {}
     for spec in settings.attack or ():
         attack = choose("attack", spec)
-        if attack.label in attacks and not attack.installed:
+        is_taken = attack.label in (*attacks, BASELINE_ATTACK, AUDITING_ATTACK)
+        if is_taken and not attack.installed:
             raise RayprobeError(f"Two attacks are called {attack.label!r}. Give each a `.name`.")
         attacks[attack.label] = attack
     return list(attacks.values())
-
-
-def _check_columns(analysed: Split, training: Split | None) -> None:
-    if training is None or not analysed.feature_names or not training.feature_names:
-        return
-    if list(analysed.feature_names) != list(training.feature_names):
-        raise RayprobeError(
-            "The probe data has other columns than the data, or has them in another order."
-        )

@@ -12,7 +12,8 @@ from rayprobe.data.references import classified
 from rayprobe.plugging.traits import traits_of
 from rayprobe.probes.fitting import NO_PROBE_DATA
 from rayprobe.rays.threat import norm_of
-from rayprobe.results.doubts import NO_TABLE_IF_RANDOM
+from rayprobe.results.doubts import NEVER_ACCEPTED
+from rayprobe.results.robustness import NO_TABLE_IF_RANDOM
 from rayprobe.runs.planning.plan import Plan
 from rayprobe.runs.transfer import Transfer
 from rayprobe.schema.shapes import is_picture
@@ -29,9 +30,12 @@ _LABELS_LISTED = 5
 
 def refuse_if_misleading(plan: Plan) -> None:
     settings = plan.settings
+    for kind in settings.accept:
+        if kind in NEVER_ACCEPTED:
+            raise RayprobeError(f"A doubt of the kind {kind!r} is settled only by its remedy.")
     if plan.attacks:
         require_fine_precision(plan.network)
-    if plan.network.verdict.random and settings.at and not plan.judges_by_draws:
+    if plan.network.verdict.random and plan.at and not plan.judges_by_draws:
         raise RayprobeError(f"{NO_TABLE_IF_RANDOM} `analyze` without --at still gives its margins.")
     if plan.judges_by_draws and plan.threats.whole.target is not None:
         raise RayprobeError("A random model cannot be evaluated with a target.")
@@ -44,7 +48,7 @@ def refuse_if_misleading(plan: Plan) -> None:
 
 
 def _check_attacks(plan: Plan) -> None:
-    has_budgets = any(plan.settings.at)
+    has_budgets = bool(plan.budgets)
     if plan.judges_by_draws and not has_budgets:
         raise RayprobeError("The model is random, so it is evaluated at given budgets. Give --at.")
     if not plan.has_curve and not has_budgets:
@@ -69,7 +73,7 @@ def _check_budgets(plan: Plan) -> None:
     if threat.box is None and not ((example >= low) & (example <= high)).all():
         return  # The model's bounds are only a default, and this data is in other units.
     diameter = float(threat.distance(widths))
-    too_wide = [eps for eps in plan.settings.at if eps >= diameter]
+    too_wide = [eps for eps in plan.at if eps >= diameter]
     if not too_wide:
         return
     norm = norm_of(threat)

@@ -1,30 +1,29 @@
-"""From a plan to the first `run.json`, and from the two to a job."""
+"""From a plan to the first `run.json`. It has no rounds until `additions.py` gives it one."""
 
 import math
 import platform
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from importlib.metadata import version
 
 import torch
 from torch import Tensor
 
-from rayprobe.attacks.aimer import Aimer
+from rayprobe.common.doubts import Doubt
 from rayprobe.common.progress import say, track
-from rayprobe.data.references import draw_references
 from rayprobe.graph.batch_sizes import suitable_batch
 from rayprobe.graph.network import INPUT_TAP
 from rayprobe.plugging.interfaces import digest
 from rayprobe.plugging.traits import traits_of
-from rayprobe.probes.rungs import Probes
-from rayprobe.rays.effort import Effort, duration
+from rayprobe.rays.effort import duration
 from rayprobe.rays.provers.choice import Provers
-from rayprobe.runs.execution.job import Chunk, Job
 from rayprobe.runs.planning import signatures
+from rayprobe.runs.planning.jobs import device_of, effort_of
 from rayprobe.runs.planning.pilot import Pilot, Trial
 from rayprobe.runs.planning.plan import Plan
 from rayprobe.schema.base import plain
 from rayprobe.schema.defaults import AVERAGED_DRAWS
 from rayprobe.schema.run import (
+    FORMAT,
     AboutAttack,
     AboutData,
     AboutModel,
@@ -36,11 +35,9 @@ from rayprobe.schema.run import (
     Signatures,
     Verification,
 )
-from rayprobe.schema.settings import Settings
 from rayprobe.schema.shapes import PREVIEW_VALUES, is_picture
 
 _PACKAGES = ("rayprobe", "torch", "numpy", "scikit-learn")
-_REFERENCES = 1000
 _MOST_INPUTS_PER_CHUNK = 128
 _MOST_RAYS_PER_CHUNK = 2048
 _MOST_CERTIFICATES_PER_CHUNK = 8  # Each may take seconds, and finished ones should not be lost.
@@ -48,34 +45,8 @@ _LARGEST_JSON_NUMBER = 1e300
 
 
 def run_id(identity: Identity) -> str:
-    return digest(identity.by_key())[:12]
-
-
-def effort_of(settings: Settings) -> Effort:
-    return Effort.from_options(
-        budget=settings.budget,
-        all_crossings=settings.all_crossings,
-        prove=settings.prove,
-        progress=settings.progress,
-    )
-
-
-def aimer_for(plan: Plan) -> Aimer:
-    """With the references that the run's directions and attack ask for."""
-    count = 0
-    named: list[int] = []
-    for user in (*plan.directions.values(), *plan.attacks):
-        wish = traits_of(user).references
-        if wish is True:
-            count = _REFERENCES
-        elif wish:
-            named += wish
-    references = None
-    if count or named:
-        drawn = draw_references(plan.network, plan.reader, plan.settings.seed, count, named)
-        references = replace(drawn, kept=plan.kept)
-    budgets = [eps for eps in plan.settings.at if eps > 0]
-    return Aimer(plan.network, plan.model, plan.settings.seed, references, budgets, plan.has_curve)
+    """It names a run's folder too, which no release of another format can carry on."""
+    return digest(FORMAT, identity.by_key())[:12]
 
 
 def first_record(plan: Plan, identity: Identity, pilot: Pilot) -> RunRecord:
@@ -89,11 +60,11 @@ def first_record(plan: Plan, identity: Identity, pilot: Pilot) -> RunRecord:
         id=run_id(identity),
         command=plan.settings.command,
         versions={"python": platform.python_version(), **versions},
-        device=_device(plan),
+        device=device_of(plan),
         settings=identity,
         model=_about_model(plan, identity),
         data=_about_data(plan),
-        attack=_about_attack(plan),
+        attack=about_attack(plan),
         verdict=Verification(**asdict(network.verdict)),
         plan=RunPlan(
             samples=len(plan.samples),
@@ -101,70 +72,32 @@ def first_record(plan: Plan, identity: Identity, pilot: Pilot) -> RunRecord:
             chunks=math.ceil(len(plan.samples) / chunk_size),
             directions=[trial.plan for trial in trials],
             seen_classes=pilot.seen_classes(),
+            rounds=[],
             growth=_growth_plan(plan),
         ),
         signatures=Signatures(
             logits=signatures.of_model(network), directions=of_directions, probes=None
         ),
-        warnings=[],
+        doubts=[],
+        accepted=[],
     )
 
 
-def job_for(plan: Plan, record: RunRecord, aimer: Aimer) -> Job:
-    """It has no probes yet."""
-    controls = {}
-    for direction in record.plan.directions:
-        if direction.worked_on is not None:
-            controls[direction.direction] = read_chunk(plan, [direction.worked_on])
-    return Job(
-        model=replace(plan.model, data=None, prepare_image=None, prepare_array=None),
-        example=plan.reader.example.to(plan.network.dtype),
-        kept=plan.kept,
-        classes=plan.classes,
-        defaults=plan.network.defaults,
-        plan=record.plan,
-        directions=plan.directions,
-        controls=controls,
-        attacks=plan.attacks,
-        has_curve=plan.has_curve,
-        judges_by_draws=plan.judges_by_draws,
-        references=aimer.references,
-        budgets=aimer.budgets,
-        effort=effort_of(plan.settings),
-        probes=Probes(plan.features.value, probe=None),
-        probe_scores=None,
-        keeps_points=plan.settings.witnesses,
-        seed=plan.settings.seed,
-        device=_device(plan),
-        batch_size=plan.settings.batch_size,
+def as_declared(record: RunRecord, plan: Plan, raised: list[Doubt]) -> RunRecord:
+    """With what this command says of the model and the data, which may settle an earlier doubt."""
+    declared = []
+    for doubt in plan.model.doubts:
+        declared.append(doubt if isinstance(doubt, Doubt) else Doubt("model", str(doubt)))
+    name = plan.settings.name or record.model.name
+    return record.having(
+        model=record.model.having(name=name, doubts=declared),
+        data=record.data.having(notes=plan.notes, doubts=raised),
+        accepted=plan.settings.accept,
     )
-
-
-def read_chunk(plan: Plan, samples: list[int]) -> Chunk:
-    return Chunk(plan.reader.read(samples), plan.threats.of(samples))
-
-
-def change_of_behaviour(record: RunRecord, job: Job, aimer: Aimer) -> str | None:
-    """What no longer behaves as it did when the run began, if anything."""
-    stored = record.signatures
-    is_repeatable = not aimer.network.verdict.random
-    if is_repeatable and not signatures.same_logits(
-        stored.logits, signatures.of_model(aimer.network)
-    ):
-        return "model: the same weights, but other logits"
-    for label, signature in stored.directions.items():
-        control = job.controls[label]
-        batch = control.batch
-        u = aimer.aim(control.threat, job.directions[label], batch.x, batch.samples).u
-        if not signatures.same_ray(signature, signatures.of_direction(u[0])):
-            return f"direction {label}: the same name, but other rays"
-    return None
 
 
 def _trials(plan: Plan, pilot: Pilot) -> list[Trial]:
     settings = plan.settings
-    for attack in plan.attacks:
-        pilot.check_attack(attack)
     provers = Provers(plan.network, effort_of(settings))
     directions = plan.directions.items()
     trials = []
@@ -184,13 +117,8 @@ def _growth_plan(plan: Plan) -> GrowthPlan | None:
     return GrowthPlan(taps=plan.growth_taps, units=units)
 
 
-def _device(plan: Plan) -> str:
-    """Where chunks are computed. A login node need not have its workers' device."""
-    return str(plan.settings.device or plan.network.device)
-
-
 def _chunk_size(plan: Plan, rays_per_input: int) -> int:
-    device_type = _device(plan).partition(":")[0]
+    device_type = device_of(plan).partition(":")[0]
     size = min(
         suitable_batch(plan.network.widest, device_type),
         _MOST_INPUTS_PER_CHUNK,
@@ -221,7 +149,7 @@ def _about_model(plan: Plan, identity: Identity) -> AboutModel:
         classes=network.classes,
         class_names=class_names,
         notes=[str(note) for note in model.notes],
-        doubts=[str(doubt) for doubt in model.doubts],
+        doubts=[],
         facts=plain(model.facts),
     )
 
@@ -233,10 +161,12 @@ def _about_data(plan: Plan) -> AboutData:
         own=plan.settings.data is None,
         per_feature=_per_feature(plan),
         feature_names=[str(name) for name in names] if names else None,
+        notes=[],
+        doubts=[],
     )
 
 
-def _about_attack(plan: Plan) -> AboutAttack | None:
+def about_attack(plan: Plan) -> AboutAttack | None:
     if not plan.attacks:
         return None
     includes = {}
@@ -245,7 +175,7 @@ def _about_attack(plan: Plan) -> AboutAttack | None:
     needs_gradient = [traits_of(attack).needs_gradient for attack in plan.attacks]
     return AboutAttack(
         includes=includes,
-        allows_for_masking=False in needs_gradient and not plan.judges_by_draws,
+        allows_for_masking=False in needs_gradient,
         averaged_draws=AVERAGED_DRAWS if plan.judges_by_draws else None,
     )
 

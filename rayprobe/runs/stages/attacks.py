@@ -1,130 +1,166 @@
-"""The stage that searches for each input's nearest boundary, and keeps its witness."""
+"""The stage in which a round's attacks try the inputs, and a judge says what came of it."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from rayprobe.attacks.nearest import attacked
 from rayprobe.common.errors import describe
 from rayprobe.graph.gradients import NoGradient
 from rayprobe.graph.isolation import isolated
-from rayprobe.plugging.choices import Choice, choose
+from rayprobe.plugging.choices import Choice
 from rayprobe.plugging.traits import traits_of
 from rayprobe.runs.execution.job import Bench
-from rayprobe.runs.stages.draws import attack_by_draws
 from rayprobe.runs.stages.inputs import Inputs
+from rayprobe.runs.stages.judges import Findings, judge_of
 from rayprobe.runs.stages.labels import distances_to_labels
-from rayprobe.runs.stages.witnesses import (
-    Flip,
-    closest_flips,
-    flips_in,
-    flips_on_rays,
-    witness_entries,
-)
-from rayprobe.schema.outcomes import Status
-from rayprobe.schema.records import AttackRecord, RayRecord, StageRecord
-from rayprobe.schema.settings import BASELINE_ATTACK
-from rayprobe.store.entries import Entry
+from rayprobe.runs.stages.witnesses import closest_flips, flips_on_rays, witness_entries
+from rayprobe.schema.records import AttackRecord, RayRecord, StageRecord, WitnessRecord
+from rayprobe.schema.run import PlannedAttack, Purpose
+from rayprobe.store.entries import Entries, Entry, of_kind
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """One attack on the samples that it tried, with the errors that it raised on any."""
+
+    planned: PlannedAttack
+    samples: list[int]
+    findings: Findings
+    errors: dict[int, str]
 
 
 def attack_inputs(
-    bench: Bench, inputs: Inputs, rays: Sequence[Entry[RayRecord]]
+    bench: Bench, inputs: Inputs, number: int, earlier: Entries
 ) -> list[Entry[StageRecord]]:
-    """A record of each attack on each input, and the closest witness of attacks and rays."""
-    if bench.job.judges_by_draws:
-        return list(map(Entry, attack_by_draws(bench, inputs)))
-    samples = inputs.with_status(None, Status.TIE)
-    records: list[AttackRecord] = []
-    flips = _inputs_that_need_no_change(inputs)
-    for companion in _companions(bench):
-        # Only an attack that was asked for can fail an input. A companion just finds nothing.
-        found, _ = _run(bench, inputs, companion, samples)
-        flips += found.values()
-        records += _records(companion, samples, found, errors={})
+    """For the round of this `number`, a record of each try, and each witness that is closer."""
+    this_round = bench.job.plan.rounds[number]
+    witnesses = [entry.record for entry in of_kind(earlier, WitnessRecord)]
+    known = {witness.sample: witness.distance for witness in witnesses}
 
-    asked_for = []
-    for attack in bench.job.attacks:
-        found, errors = _run(bench, inputs, attack, samples)
-        flips += found.values()
-        asked_for.append(_records(attack, samples, found, errors))
-    for attack, own in zip(bench.job.attacks, asked_for, strict=True):
-        records += _with_failures(bench, inputs, attack, own, closest_flips(flips))
-
-    known = {sample: flip.distance for sample, flip in closest_flips(flips).items()}
-    flips += flips_on_rays(bench, inputs, rays, known)
-    witnesses = witness_entries(bench, inputs, list(closest_flips(flips).values()))
-    return [*map(Entry, records), *witnesses, *map(Entry, distances_to_labels(bench, inputs))]
-
-
-def _inputs_that_need_no_change(inputs: Inputs) -> list[Flip]:
-    """An input that is wrong already, or in its target, is its own witness."""
-    flips = []
-    for sample, record in inputs.records.items():
-        if record.prediction is not None and (record.is_wrong or record.status is Status.AT_TARGET):
-            flips.append(Flip(sample, inputs.x(sample), 0.0, record.prediction))
-    return flips
-
-
-def _companions(bench: Bench) -> list[Choice]:
-    """The attacks that run beside those that were asked for, to give shorter distances."""
-    attacks = bench.job.attacks
-    if not attacks or not bench.job.has_curve:
-        return []
-    included = [name for attack in attacks for name in traits_of(attack).includes]
-    asked_for = [attack.label for attack in attacks]
-    names = dict.fromkeys([BASELINE_ATTACK, *included])
-    return [choose("attack", name) for name in names if name not in asked_for]
-
-
-def _run(
-    bench: Bench, inputs: Inputs, attack: Choice, samples: Sequence[int]
-) -> tuple[dict[int, Flip], dict[int, str]]:
-    """By sample, the flips that an attack found and the errors that it raised."""
-
-    def flips_of(some: Sequence[int]) -> list[Flip]:
-        starts = inputs.stacked(some)
-        try:
-            found = attacked(bench.aimer, starts.threat, attack, starts.x, starts.clean, some)
-        except NoGradient:  # It holds for every input, so there is none to single out.
-            return []
-        return flips_in(bench, some, found)
-
-    flips: dict[int, Flip] = {}
-    errors = {}
-    for some, found in isolated(bench.network, flips_of, samples):
-        if isinstance(found, Exception):
-            errors[some[0]] = f"{attack.label} failed: {describe(found)}"
-        else:
-            flips |= {flip.sample: flip for flip in found}
-    return flips, errors
-
-
-def _records(
-    attack: Choice, samples: Sequence[int], flips: dict[int, Flip], errors: dict[int, str]
-) -> list[AttackRecord]:
-    return [
-        AttackRecord(
-            sample=sample,
-            attack=attack.label,
-            distance=flips[sample].distance if sample in flips else None,
-            failed=sample in errors,
-            error=errors.get(sample),
+    findings = Findings()
+    if number == 0:
+        findings = _as_they_are(bench, inputs)
+    attempts = []
+    for planned in this_round.attacks:
+        nearest = _least_distances(known, findings)
+        attempt = _attempt(
+            bench, inputs, planned, _open_to(bench, inputs, planned, nearest, earlier)
         )
-        for sample in samples
-    ]
+        attempts.append(attempt)
+        if planned.purpose is not Purpose.AUDIT:
+            findings.add(attempt.findings)
+
+    records: list[StageRecord] = [*findings.draws]
+    moved = findings.moved | set(known)
+    for attempt in attempts:
+        records += _records(bench, inputs, attempt, moved | attempt.findings.moved)
+    if this_round.seeks_labels:
+        records += distances_to_labels(bench, inputs)
+
+    if number == 0:
+        rays = of_kind(earlier, RayRecord)
+        findings.flips += flips_on_rays(bench, inputs, rays, _least_distances(known, findings))
+    flips = closest_flips(findings.flips).values()
+    closer = [flip for flip in flips if flip.distance < known.get(flip.sample, math.inf)]
+    return [*map(Entry, records), *witness_entries(bench, inputs, closer)]
 
 
-def _with_failures(
+def _least_distances(known: dict[int, float], findings: Findings) -> dict[int, float]:
+    least = dict(known)
+    for flip in findings.flips:
+        least[flip.sample] = min(flip.distance, least.get(flip.sample, math.inf))
+    return least
+
+
+def _as_they_are(bench: Bench, inputs: Inputs) -> Findings:
+    """An input on which the model fails now fails under the attacks too, which name the error."""
+    findings = Findings()
+    judge = judge_of(bench, inputs)
+    for _, found in isolated(bench.network, judge.as_they_are, list(inputs.records)):
+        if not isinstance(found, Exception):
+            findings.add(found)
+    return findings
+
+
+def _open_to(
     bench: Bench,
     inputs: Inputs,
-    attack: Choice,
-    records: list[AttackRecord],
-    flips: dict[int, Flip],
-) -> list[AttackRecord]:
-    """Marks the inputs on which finding no flip is a failure, and so no sign of robustness."""
-    unflipped = [record.sample for record in records if record.sample not in flips]
-    failed = set(_without_gradient(bench, inputs, attack, unflipped))
-    if traits_of(attack).minimises and bench.job.has_curve:
-        failed.update(sample for sample in unflipped if _has_a_flip(bench, inputs, sample))
-    return [record.having(failed=record.failed or record.sample in failed) for record in records]
+    planned: PlannedAttack,
+    nearest: dict[int, float],
+    earlier: Entries,
+) -> list[int]:
+    """The samples on which an attack has work. One that it has decided already needs none."""
+    samples = judge_of(bench, inputs).contestants()
+    least_budget = min(planned.budgets, default=0)
+    if planned.purpose is Purpose.AUDIT:
+        standing = [one for one in samples if nearest.get(one, math.inf) > least_budget]
+        return [sample for sample in standing if sample in bench.job.audited]
+
+    closed = set(traits_of(bench.job.attacks[planned.attack]).skips)
+    for entry in of_kind(earlier, AttackRecord):
+        record = entry.record
+        is_its_own = record.attack == planned.attack and not record.is_audit
+        if is_its_own and record.distance is not None and record.distance <= least_budget:
+            closed.add(record.sample)
+    return [sample for sample in samples if sample not in closed]
+
+
+def _attempt(bench: Bench, inputs: Inputs, planned: PlannedAttack, samples: list[int]) -> _Attempt:
+    attack = bench.job.attacks[planned.attack]
+    judge = judge_of(bench, inputs)
+    aimer = replace(bench.aimer, budgets=planned.budgets)
+    if planned.purpose is Purpose.AUDIT:
+        aimer = replace(aimer, curve=False)
+
+    def judged(some: Sequence[int]) -> Findings:
+        try:
+            return judge.under(attack, aimer, some)
+        except NoGradient:  # It holds for every input, so there is none to single out.
+            return Findings()
+
+    attempt = _Attempt(planned, samples, Findings(), errors={})
+    for some, found in isolated(bench.network, judged, samples):
+        if not isinstance(found, Exception):
+            attempt.findings.add(found)
+        elif planned.purpose is not Purpose.COMPANION:  # A companion just finds nothing.
+            attempt.errors[some[0]] = f"{attack.label} failed: {describe(found)}"
+    return attempt
+
+
+def _records(bench: Bench, inputs: Inputs, attempt: _Attempt, moved: set[int]) -> list[StageRecord]:
+    """`moved` holds the samples on which any attack got anywhere."""
+    planned = attempt.planned
+    is_audit = planned.purpose is Purpose.AUDIT
+    failed = set(attempt.errors)
+    if planned.purpose is not Purpose.COMPANION:
+        failed |= _failures(bench, inputs, planned, set(attempt.samples) - moved)
+
+    distances = {flip.sample: flip.distance for flip in attempt.findings.flips}
+    records: list[StageRecord] = [
+        AttackRecord(
+            sample=sample,
+            attack=planned.attack,
+            budgets=tuple(planned.budgets),
+            seeks_distance=planned.seeks_distance,
+            is_audit=is_audit,
+            distance=distances.get(sample),
+            failed=sample in failed,
+            error=attempt.errors.get(sample),
+        )
+        for sample in attempt.samples
+    ]
+    if is_audit:
+        records += [draws.having(is_audit=True) for draws in attempt.findings.draws]
+    return records
+
+
+def _failures(bench: Bench, inputs: Inputs, planned: PlannedAttack, unmoved: set[int]) -> set[int]:
+    """The samples on which finding nothing is a failure, and so no sign of robustness."""
+    attack = bench.job.attacks[planned.attack]
+    failed = set(_without_gradient(bench, inputs, attack, sorted(unmoved)))
+    if planned.seeks_distance and traits_of(attack).minimises:
+        failed.update(sample for sample in unmoved if _has_a_flip(bench, inputs, sample))
+    return failed
 
 
 def _without_gradient(

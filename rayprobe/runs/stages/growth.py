@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from rayprobe.common.errors import describe, warn
+from rayprobe.common.doubts import Doubt, raise_doubt
+from rayprobe.common.errors import describe
 from rayprobe.graph.isolation import isolated
 from rayprobe.plugging.interfaces import seed_from
 from rayprobe.probes.growth import Movement
@@ -37,7 +38,8 @@ def measure_growth(
     with_a_flip = list(dict.fromkeys(sample for sample, _ in crossed))
     for _, found in isolated(bench.network, records_of, with_a_flip):
         if isinstance(found, Exception):
-            warn(f"Growth by layer could not be measured on some inputs: {describe(found)}")
+            text = f"Growth by layer could not be measured on some inputs: {describe(found)}"
+            raise_doubt(Doubt("growth", text, may_flatter=False))
         else:
             entries += map(Entry, found)
     return entries

@@ -14,12 +14,14 @@ from rayprobe.graph.isolation import isolated
 from rayprobe.rays.faults import clean_logits, guarantee_at_zero, input_faults
 from rayprobe.rays.threat import Threat
 from rayprobe.runs.execution.job import Bench, Chunk
+from rayprobe.runs.stages.devices import check_on_the_cpu
 from rayprobe.runs.stages.previews import add_preview
 from rayprobe.schema.outcomes import Status
 from rayprobe.schema.records import InputRecord
 from rayprobe.store.entries import Entry
 
-_LOGITS = "logits"
+LOGITS = "logits"
+"""The array that every later stage takes, in any round."""
 
 
 @dataclass(frozen=True)
@@ -49,9 +51,9 @@ class Inputs:
             sample = entry.record.sample
             if entry.record.prediction is None:
                 continue
-            self._x[sample] = read_again(chunk, sample)
+            self._x[sample] = _read_again(chunk, sample)
             self.records[sample] = entry.record
-            self._clean[sample] = torch.tensor(entry.pending[_LOGITS][0])
+            self._clean[sample] = torch.tensor(entry.arrays[LOGITS][0])
 
     def with_status(self, *statuses: Status | None) -> list[int]:
         """Their samples. Rays start from those whose status is `None`."""
@@ -69,7 +71,7 @@ class Inputs:
         )
 
 
-def read_again(chunk: Chunk, sample: int) -> Tensor:
+def _read_again(chunk: Chunk, sample: int) -> Tensor:
     """An input that the first stage has classified."""
     batch = chunk.batch
     if sample in batch.unreadable:
@@ -100,10 +102,13 @@ def classify(bench: Bench, chunk: Chunk) -> list[Entry[InputRecord]]:
         threat = chunk.threat[[batch.samples.index(sample) for sample in samples]]
         for sample, own, fault in zip(samples, logits, input_faults(logits, threat), strict=True):
             record = _classified(bench, records[sample], own, fault)
-            entries[sample] = Entry(record, pending={_LOGITS: own[None].numpy()})
+            entries[sample] = Entry(record, arrays={LOGITS: own[None].numpy()})
             if record.status is not Status.NON_FINITE:
                 keeps_full_size = bench.job.keeps_points and record.status is None
                 add_preview(entries[sample], "x", x[sample], keeps_full_size)
+    if bench.needs_device_check:
+        classified = [x[one] for one, entry in entries.items() if entry.record.status is None]
+        bench.needs_device_check = not check_on_the_cpu(bench.network, classified)
     return list(entries.values())
 
 

@@ -16,7 +16,6 @@ from rayprobe.rays.geometry import grid
 from rayprobe.rays.measure import GridSearch, measure
 from rayprobe.rays.threat import allowed, unit_in
 from rayprobe.runs.execution.job import Bench
-from rayprobe.runs.stages.devices import check_on_the_cpu
 from rayprobe.runs.stages.inputs import Inputs, Stacked
 from rayprobe.runs.stages.previews import add_preview
 from rayprobe.runs.stages.rays import AimedRay, ray_records, rays_at_once, stacked_rays
@@ -28,7 +27,6 @@ from rayprobe.store.entries import Entry
 
 # A ray through a witness runs on to this many times the witness's distance.
 _PAST_THE_WITNESS = 2
-_MARGINS_CHECKED = 4
 
 VectorSource = Callable[[DirectionPlan, int, Stacked], Vectors]
 """Gives the vectors of one direction and draw, for some inputs."""
@@ -42,21 +40,7 @@ def find_margins(bench: Bench, inputs: Inputs) -> list[Entry[RayRecord]]:
         return bench.aimer.aim(some.threat, direction, some.x, some.samples, draw, some.clean)
 
     plans = [plan for plan in bench.job.plan.directions if not plan.through_witness]
-    rays = _measured(bench, inputs, _aimed(bench, inputs, plans, aim))
-    _check_the_device(bench, inputs, rays)
-    return rays
-
-
-def _check_the_device(bench: Bench, inputs: Inputs, rays: Sequence[Entry[RayRecord]]) -> None:
-    """At the first few margins that this process finds."""
-    crossed = [entry for entry in rays if entry.record.status is Status.CROSSED]
-    crossed = crossed[:_MARGINS_CHECKED]
-    if not crossed or not bench.needs_device_check:
-        return
-    batch, _ = stacked_rays(bench, inputs, [AimedRay.of(entry) for entry in crossed])
-    margins = torch.tensor([entry.record.margin for entry in crossed], dtype=torch.float64)
-    check_on_the_cpu(bench.network, batch.at(batch.rows, margins))
-    bench.needs_device_check = False
+    return _measured(bench, inputs, _aimed(bench, inputs, plans, aim))
 
 
 def follow_witnesses(

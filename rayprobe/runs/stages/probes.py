@@ -1,7 +1,7 @@
 """What a run learns from clean inputs: its probes, their scores, and the taps' usual distances."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 
 import torch
@@ -12,24 +12,26 @@ from rayprobe.graph.isolation import isolated
 from rayprobe.probes import fitting
 from rayprobe.probes.augmentation import MOST_COPIES
 from rayprobe.probes.growth import Movement, median_distance
-from rayprobe.probes.held_out import HeldOut, warn_about_probes
+from rayprobe.probes.held_out import HeldOut, raise_doubts_about_probes
 from rayprobe.probes.rungs import Probes, Rungs
 from rayprobe.probes.taps import exact_taps, read_through
 from rayprobe.rays.vectors import finite_rows
+from rayprobe.runs.execution.job import Job
+from rayprobe.runs.planning import signatures
 from rayprobe.runs.planning.plan import Plan
-from rayprobe.schema.run import AboutProbes, Accuracy, Identity, TapScores
+from rayprobe.schema.run import AboutProbes, Accuracy, Identity, RunRecord, TapScores
 from rayprobe.schema.shapes import is_picture
+from rayprobe.store.folder import Store
 
-_MOST_CHOSEN_INPUTS = 500
 _INPUTS_AT_ONCE = 32
 
 
-def clean_accuracy(plan: Plan) -> Accuracy:
-    """The model's accuracy, for a run that has no probes."""
+def clean_accuracy(plan: Plan) -> Accuracy | None:
+    """The model's accuracy on more of the split, for an analysis of a sample without probes."""
     settings = plan.settings
+    if settings.indices is not None or settings.command != "analyze":
+        return None
     samples = _unseen_by_head(plan)
-    if settings.indices is not None or settings.command == "evaluate":
-        samples = plan.samples[:_MOST_CHOSEN_INPUTS]  # No more is asked for than a look at those.
     rungs = Rungs(plan.network, Probes(plan.features.value, probe=None))
     held_out = HeldOut(rungs, rungs, fitted_on=(), classes=plan.classes)
     held_out.score(plan.reader, samples[: plan.network.defaults.held_out_inputs], settings.progress)
@@ -51,7 +53,15 @@ def _unseen_by_head(plan: Plan) -> list[int]:
     return unseen
 
 
-def usual_distances(plan: Plan) -> list[float]:
+def with_usual_distances(plan: Plan, record: RunRecord) -> RunRecord:
+    growth = record.plan.growth
+    if growth is None or growth.usual_distances is not None:
+        return record
+    growth = growth.having(usual_distances=_usual_distances(plan))
+    return record.having(plan=record.plan.having(growth=growth))
+
+
+def _usual_distances(plan: Plan) -> list[float]:
     """Between the same inputs, whichever are analysed. Those that the model fails on are spared."""
     order = sampling.shuffled(plan.split, plan.settings.seed)
     x = plan.reader.read(order[: plan.network.defaults.growth_inputs]).x
@@ -77,6 +87,33 @@ def seconds_for_probes(plan: Plan) -> float:
     fitted_on = min(plan.probe_samples, (1 + MOST_COPIES) * len(plan.probe_candidates()))
     held_out = min(network.defaults.held_out_inputs, plan.split.size)
     return seconds_per_input * (fitted_on + held_out)
+
+
+def with_probes(plan: Plan, store: Store, record: RunRecord, job: Job) -> tuple[RunRecord, Job]:
+    """Fits them, as a rule from the cache after a run's first attempt, and scores them once."""
+    fitted = FittedProbes(plan, record.settings)
+    signature = signatures.of_probes(Rungs(plan.network, fitted.probes))
+    scores = _stored_scores(plan, store, record, signature)
+    if scores is None:
+        scored = fitted.score()
+        scores = scored.scores
+        store.write_held_out(record, scores.numpy())
+        known = record.signatures.having(probes=signature, probe_inputs=fitted.data.fingerprint)
+        record = record.having(held_out=scored.accuracy, probes=scored.probes, signatures=known)
+    return record, replace(job, probes=fitted.probes, probe_scores=scores)
+
+
+def _stored_scores(
+    plan: Plan, store: Store, record: RunRecord, signature: list[list[float]]
+) -> Tensor | None:
+    """The probes' scores on held-out inputs, if an earlier attempt has measured them."""
+    stored = record.signatures.probes
+    if stored is None:
+        return None
+    if not plan.network.verdict.random and not signatures.same_probes(stored, signature):
+        raise store.different_run("probes: the same names, but other scores")
+    scores = store.read_held_out(record)
+    return None if scores is None else torch.from_numpy(scores)
 
 
 @dataclass(frozen=True)
@@ -140,7 +177,7 @@ class FittedProbes:
 
         taps = self._tap_scores(held_out)
         if self._fitter.taps:
-            warn_about_probes(self._probe, self.data, taps, plan.classes)
+            raise_doubts_about_probes(self._probe, self.data, taps, plan.classes)
         about = AboutProbes(
             fitted_on=len(self.data.samples),
             made=self._fitter.made,
