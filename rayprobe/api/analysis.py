@@ -8,6 +8,7 @@ from pathlib import Path
 from torch import nn
 
 from rayprobe.api.run import Run, finish
+from rayprobe.common.errors import warn
 from rayprobe.graph.devices import cpu_by_default
 from rayprobe.plugging.interfaces import Model
 from rayprobe.plugging.models import as_model
@@ -45,11 +46,21 @@ def evaluate(module: nn.Module | Model, settings: Evaluation) -> Run:
     return _run(as_model(module), settings.as_settings())
 
 
-@cpu_by_default()
 def _run(model: Model, settings: Settings) -> Run:
-    """Without `out`, a finished run's folder lasts as long as the run. An unfinished one stays."""
-    if settings.out is not None:
-        return analyze_into(model, settings)
+    """Python prints no summary, so doubts are warned of. Whether it gave labels, it knows."""
+    if settings.out is None:
+        run = _in_a_temporary_folder(model, settings)
+    else:
+        run = analyze_into(model, settings)
+    for doubt in run.doubts:
+        if doubt.kind not in ("no-labels", *run._results.record.accepted):
+            warn(str(doubt))
+    return run
+
+
+@cpu_by_default()
+def _in_a_temporary_folder(model: Model, settings: Settings) -> Run:
+    """A finished run's folder lasts as long as the run. An unfinished one stays."""
     temporary = Path(tempfile.mkdtemp(prefix="rayprobe-"))
     try:
         with executed(model, settings, temporary) as store:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from rayprobe.api.planes import Plane, stored_plane
+from rayprobe.common.doubts import Doubt
 from rayprobe.common.errors import describe, warn
 from rayprobe.common.faults import PassingFault
 from rayprobe.plugging import registry
@@ -22,6 +23,7 @@ from rayprobe.report.ray_figure import ray_figure
 from rayprobe.report.subject import Reported
 from rayprobe.results import exports
 from rayprobe.results.added_rays import read_added, rows_to_show, write_added
+from rayprobe.results.gate import reasons_to_fail
 from rayprobe.results.reading import Results
 from rayprobe.results.showcase import most_fragile
 from rayprobe.results.tables import named_table
@@ -65,6 +67,18 @@ class Run:
     def rays(self) -> pd.DataFrame:
         """One row per ray, as in `rays.csv`."""
         return self._results.rays.copy()
+
+    @property
+    def doubts(self) -> list[Doubt]:
+        """All that changes how the figures must be read. A sound run has none."""
+        return list(self._reported.doubts)
+
+    def passes(self, share: float) -> bool:
+        """Whether robust accuracy reaches `share` at every budget, with no doubt that may flatter.
+
+        It is what `--fail-under` decides.
+        """
+        return not reasons_to_fail(self._results, share, self._results.settings.at)
 
     def table(self, name: str, at: Any = None) -> pd.DataFrame:
         """Statistics, with the threat and the attack that they hold for, and any doubts about them.
@@ -178,7 +192,7 @@ class Run:
             with target.locked():
                 there = target.same_run(self._results.settings)
                 if there is not None and _holds_more(Results(target), self._results):
-                    raise target.different_run("it has more inputs done than this one")
+                    raise target.different_run("it has work that this one lacks")
                 source.copy_to(target, also=list(files.NAMES))
                 run_id = self._results.record.id
                 if added := [*read_added(source, run_id), *read_added(target, run_id)]:
@@ -190,7 +204,10 @@ class Run:
 
 
 def _holds_more(first: Results, second: Results) -> bool:
-    return any(done > second.inputs_done.get(stage, 0) for stage, done in first.inputs_done.items())
+    rounds = first.record.plan.rounds
+    if first.record.id != second.record.id or rounds != second.record.plan.rounds[: len(rounds)]:
+        return True
+    return any(done > second.inputs_done[step] for step, done in first.inputs_done.items())
 
 
 def finish(store: Store) -> Run:
@@ -202,7 +219,10 @@ def finish(store: Store) -> Run:
         store.write(name, content)
 
     summary = plain(reported.statistics.summary())
-    results.record = results.record.having(complete=results.complete, summary=summary)
+    warnings = [doubt.text for doubt in run.doubts]
+    results.record = results.record.having(
+        complete=results.complete, summary=summary, warnings=warnings
+    )
     # Each section gets a copy, so that none can change what the next one or the user sees.
     sections = [_section(copy.copy(run), name) for name in registry.names("section")]
     results.record = results.record.having(sections=list(filter(None, sections)))

@@ -8,6 +8,7 @@ import rayprobe
 from rayprobe.cli.shared import RUNS, ModelName, Plugin, option, with_flags
 from rayprobe.cli.tables import Format
 from rayprobe.common.errors import RayprobeError, printable
+from rayprobe.schema import values
 from rayprobe.schema.settings import Evaluation, Settings
 
 if TYPE_CHECKING:
@@ -78,27 +79,21 @@ def evaluate(
     else:
         _print_table(runs, form)
     if fail_under is not None:
-        _check(runs, fail_under)
+        _check(runs, fail_under, values.budgets(settings.at))
 
 
-def _check(runs: "list[Run]", least_share: float) -> None:
+def _check(runs: "list[Run]", least_share: float, budgets: list[float]) -> None:
     """Exits with 1 unless every run is known to reach this robust accuracy at every budget."""
-    from rayprobe.results.doubts import doubts_about
+    from rayprobe.results.gate import reasons_to_fail
 
+    has_failed = False
     for run in runs:
-        name = run._results.record.model.name
-        worst = run.table("robust_accuracy").iloc[-1]
-        failures = [doubt.text for doubt in doubts_about(run._results) if doubt.is_unresolved]
-        if not run.complete:
-            failures.append("The run is partial. The same command carries on.")
-        if not worst.accuracy >= least_share or not worst.correct:
-            failures = [
-                f"{worst.robust} of {worst.n} inputs are robust at ε = {worst.eps:.4g}, which is "
-                f"under {least_share:g}."
-            ]
-        if failures:
-            typer.echo(printable(f"{name} fails the check: {' '.join(failures)}"), err=True)
-            raise typer.Exit(1)
+        if reasons := reasons_to_fail(run._results, least_share, budgets):
+            name = run._results.record.model.name
+            typer.echo(printable(f"{name} fails the check: {' '.join(reasons)}"), err=True)
+            has_failed = True
+    if has_failed:
+        raise typer.Exit(1)
 
 
 def _runs(
@@ -143,12 +138,12 @@ def _show(runs: "list[Run]", settings: Settings) -> None:
 
 def _print_table(runs: "list[Run]", form: Format) -> None:
     from rayprobe.report import papers
-    from rayprobe.results.doubts import doubts_about
 
     write = papers.models_as_csv if form is Format.CSV else papers.models_as_latex
     content = write([run._reported for run in runs])
     typer.echo("\n".join(content.decode().splitlines()))
     for run in runs:
         name = run._results.record.model.name
-        for doubt in doubts_about(run._results):
-            typer.echo(printable(f"Warning: {name}: {doubt.text}"), err=True)
+        for doubt in run.doubts:
+            mark = "Warning" if doubt.may_flatter else "Note"
+            typer.echo(printable(f"{mark}: {name}: {doubt.text}"), err=True)

@@ -19,7 +19,6 @@ from rayprobe.report.numbers import (
 )
 from rayprobe.report.units import Units, meanings_of
 from rayprobe.results.differences import Differences
-from rayprobe.results.doubts import searches
 from rayprobe.results.reading import NEAREST
 
 _MOST_WORSE = 200
@@ -78,7 +77,7 @@ def accuracy_table(differences: Differences) -> pd.DataFrame:
 def note_on_accuracy(differences: Differences) -> str:
     if not differences.budgets:
         return ""
-    by_run = {name: listed(searches(run)) for name, run in differences.runs.items()}
+    by_run = {name: listed(run.searches) for name, run in differences.runs.items()}
     if len(set(by_run.values())) == 1:
         return f"Flips were sought by {by_run[differences.baseline]}."
     return " ".join(f"In {name}, flips were sought by {means}." for name, means in by_run.items())

@@ -173,7 +173,7 @@ def method(differences: Differences) -> str:
     )
     if differences.attack is not None:
         text += (
-            f" The nearest boundary is the closest flip of the attack `{differences.attack}` and "
-            "of the shared rays."
+            " The nearest boundary is the closest flip that the searches which all share have "
+            "found."
         )
     return text

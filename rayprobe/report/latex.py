@@ -1,11 +1,12 @@
 """Writes a grid of robust accuracy as a LaTeX table. It needs the package booktabs."""
 
+import math
 import unicodedata
 from itertools import groupby
 
 from rayprobe.report import notes
 from rayprobe.report.grids import Column, Grid, GridLine
-from rayprobe.report.numbers import Row, accuracy_ends, has_both_bounds
+from rayprobe.report.numbers import Row, accuracy_ends, has_both_bounds, is_exact
 
 _SPELT_OUT = {
     "\\": r"\textbackslash{}",
@@ -116,8 +117,10 @@ def _cells(grid: Grid, line: GridLine) -> list[str]:
 
 
 def _cell(grid: Grid, row: Row) -> str:
+    if math.isnan(row["accuracy"]):
+        return "--"
     text = _percent(row["accuracy"])
-    if has_both_bounds(row):
+    if has_both_bounds(row) and not is_exact(row):
         text = f"{_percent(row['certified_accuracy'])}--{text}"
     if _has_intervals(grid):
         low, high = accuracy_ends(row)

@@ -24,7 +24,7 @@ class Listing:
 
 def most_fragile(run: Reported) -> Listing | None:
     inputs = run.results.inputs
-    return _listing(run, inputs[inputs.correct & (inputs.signed_margin >= 0)])
+    return _listing(run, inputs[inputs.correct & inputs.has_distance & (inputs.signed_margin >= 0)])
 
 
 def most_suspect(run: Reported) -> Listing | None:
@@ -33,7 +33,7 @@ def most_suspect(run: Reported) -> Listing | None:
 
 
 def _listing(run: Reported, inputs: pd.DataFrame) -> Listing | None:
-    if not len(inputs) or not run.settings.curve:
+    if not len(inputs):
         return None
     tiles = []
     rows = []

@@ -7,7 +7,7 @@ from rayprobe.common.wording import count, listed
 from rayprobe.report.findings import margins
 from rayprobe.report.grids import Grid
 from rayprobe.report.subject import Reported
-from rayprobe.results.doubts import doubts_in_words, searches
+from rayprobe.results.doubts import doubts_in_words
 
 _HASH = re.compile(r" \([0-9a-f]{8}\)")
 
@@ -60,7 +60,7 @@ def on_population(run: Reported) -> str:
 
 def on_searches(run: Reported) -> str:
     """An attack is never credited with flips that something else found."""
-    text = f"Flips were sought by {listed(searches(run.results))}."
+    text = f"Flips were sought by {listed(run.results.searches)}."
     nearest = run.statistics.nearest
     if found_by_others := nearest.missed_by_attack - nearest.missed_by_all:
         text += (

@@ -56,11 +56,13 @@ def percent_range(low: float, high: float, digits: int = 1) -> str:
 
 def accuracy(row: Row) -> str:
     """Under an attack, it is an upper bound. Certificates give it a lower one."""
+    if row["untried"] and math.isnan(row["accuracy"]):
+        return MISSING
     if is_exact(row):
         return f"exactly {percent(row['accuracy'])}"
     if has_both_bounds(row):
         return percent_range(row["certified_accuracy"], row["accuracy"])
-    if row["eps"] and row["n"]:
+    if row["eps"] and row["n"] and row["accuracy"] and not row["untried"]:
         return f"≤ {percent(row['accuracy'])}"
     return percent(row["accuracy"])
 
@@ -71,7 +73,7 @@ def has_both_bounds(row: Row) -> bool:
 
 def is_exact(row: Row) -> bool:
     """Whether every input is either certified or flipped."""
-    if not has_both_bounds(row) or not row["n"] or row["failed"]:
+    if not has_both_bounds(row) or not row["n"] or row["failed"] or row["untried"]:
         return False
     return bool(row["certified"] == row["robust"])
 

@@ -4,9 +4,11 @@ from functools import cached_property
 
 import pandas as pd
 
+from rayprobe.common.doubts import Doubt
 from rayprobe.report.numbers import Row
 from rayprobe.report.units import Units
 from rayprobe.results import robustness
+from rayprobe.results.doubts import doubts_about
 from rayprobe.results.growth import growth_table
 from rayprobe.results.inputs import consistency
 from rayprobe.results.reading import Results
@@ -24,6 +26,10 @@ class Reported:
         self.statistics = Statistics(results)
         self.units = Units(results)
         self.is_evaluation = self.record.command == "evaluate"
+
+    @cached_property
+    def doubts(self) -> list[Doubt]:
+        return doubts_about(self.results)
 
     @cached_property
     def ranked(self) -> list[Row]:

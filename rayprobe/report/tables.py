@@ -74,7 +74,7 @@ def robust_accuracy(run: Reported) -> pd.DataFrame:
         row = run.robust_row(eps)
         cells = {
             f"ε ({run.units.symbol})": run.units.budget(eps) if eps else "0 (clean)",
-            "robust": f"{row['robust']:,} of {row['n']:,}",
+            "robust": f"{row['robust']:,} of {row['n']:,}" if row["robust"] >= 0 else MISSING,
             "accuracy": accuracy(row),
             "95% interval": percent_range(*accuracy_ends(row)),
         }
@@ -83,10 +83,11 @@ def robust_accuracy(run: Reported) -> pd.DataFrame:
         if len(labels) > 1:
             for label in labels:
                 cells[f"by {label}"] = accuracy(run.robust_row(eps, label)) if eps else ""
-        if row["failed"]:
-            cells["failed"] = f"{row['failed']:,}"
+        for column in ("failed", "untried"):
+            if row[column]:
+                cells[column] = f"{row[column]:,}"
         rows.append(cells)
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows).fillna("")
 
 
 def classes(run: Reported) -> pd.DataFrame:
@@ -103,7 +104,7 @@ def classes(run: Reported) -> pd.DataFrame:
             "inputs": f"{row['n']:,}",
             "correct": percent(row["accuracy"], 0),
         }
-        if run.settings.curve:
+        if nearest:
             rows[k]["median ε"] = number(nearest[k]["median"]) if k in nearest else ""
             rows[k]["95% interval"] = interval(nearest[k], "median") if k in nearest else ""
     order = sorted(rows, key=lambda k: nearest[k]["median"] if k in nearest else 0)

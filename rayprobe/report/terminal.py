@@ -12,8 +12,8 @@ from rayprobe.report.findings import sentences
 from rayprobe.report.subject import Reported
 
 _WIDTH = 100
-_MOST_WARNINGS = 4
-_LONGEST_WARNING = 380
+_MOST_NOTES = 4
+_LONGEST_NOTE = 380
 WARNING = "Warning: "
 
 
@@ -54,15 +54,15 @@ def blocks(texts: Iterable[str]) -> str:
 
 
 def run_text(run: Reported, sections: Sequence[Section]) -> str:
-    model = run.record.model
+    threat = [run.units.definition(), *sentences(run, findings.THREAT)]
     brief = findings.BRIEF_EVALUATION if run.is_evaluation else findings.BRIEF_ANALYSIS
     return blocks(
         [
-            paragraphs(sentences(run, findings.ALARMS), WARNING),
-            paragraphs([model.name, *model.notes, run.units.definition()]),
+            paragraphs(sentences(run, findings.WARNINGS), WARNING),
+            paragraphs([run.record.model.name, *sentences(run, findings.FACTS), " ".join(threat)]),
             *_tables(run),
             bullets(sentences(run, brief)),
-            paragraphs(_first_warnings(run), WARNING),
+            paragraphs(_first_notes(run), "Note: "),
             *(_section_text(section) for section in sections if section.in_summary),
         ]
     )
@@ -77,14 +77,11 @@ def _tables(run: Reported) -> list[str]:
     return shown
 
 
-def _first_warnings(run: Reported) -> list[str]:
-    warnings = sentences(run, findings.WARNINGS)
-    shown = [
-        textwrap.shorten(warning, _LONGEST_WARNING, placeholder=" …")
-        for warning in warnings[:_MOST_WARNINGS]
-    ]
-    if len(warnings) > len(shown):
-        shown.append(f"{len(warnings) - len(shown)} more are in the report.")
+def _first_notes(run: Reported) -> list[str]:
+    every = sentences(run, findings.NOTES)
+    shown = [textwrap.shorten(one, _LONGEST_NOTE, placeholder=" …") for one in every[:_MOST_NOTES]]
+    if len(every) > len(shown):
+        shown.append(f"{len(every) - len(shown)} more are in the report.")
     return shown
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rayprobe.common.errors import RayprobeError
 from rayprobe.probes.ladder import Ladder
 from rayprobe.probes.rungs import NETWORK_RUNG
-from rayprobe.schema.records import InputRecord, OfARay, RayKey, Stage, WitnessRecord
+from rayprobe.schema.records import InputRecord, OfARay, RayKey, Step, WitnessRecord
 from rayprobe.schema.run import RunRecord
 from rayprobe.store.entries import Arrays, Entry, of_kind
 from rayprobe.store.folder import Store
@@ -18,10 +18,10 @@ from rayprobe.store.folder import Store
 
 @dataclass(frozen=True)
 class ChunkPlace:
-    """The number of a chunk's parts, and the stages that have one."""
+    """The number of a chunk's parts, and the steps that have one."""
 
     number: int
-    stages: Sequence[Stage]
+    steps: Sequence[Step]
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,8 @@ class StoredArrays:
             return self._last_read[2]
         parts = self._store.parts(self._record)
         entries: list[Entry[Any]] = []
-        for stage in place.stages:
-            part = parts.read(stage, place.number, with_points=with_points)
+        for step in place.steps:
+            part = parts.read(step, place.number, with_points=with_points)
             if part is None:
                 raise self._damaged("ladders")
             entries += part.entries

@@ -29,20 +29,45 @@ class Evidence:
 
     Attributes:
         stages: Those that it has been through.
-        attacks: By the attack's name, in the order in which they ran.
+        attacks: Each try of an attack, in the order in which they ran.
         witness: The closest.
+        certificate: The widest.
     """
 
     input: InputRecord
     stages: list[Stage]
     rays: dict[RayKey, RayRecord] = field(default_factory=dict)
-    attacks: dict[str, AttackRecord] = field(default_factory=dict)
+    attacks: list[AttackRecord] = field(default_factory=list)
     witness: WitnessRecord | None = None
     draws: list[DrawsRecord] = field(default_factory=list)
     to_label: LabelRecord | None = None
     depth: DepthRecord | None = None
     ladders: dict[RayKey, LadderRecord] = field(default_factory=dict)
     certificate: CertificateRecord | None = None
+
+    @property
+    def tries(self) -> list[AttackRecord]:
+        """Those that count towards the figures."""
+        return [attack for attack in self.attacks if not attack.is_audit]
+
+    @property
+    def is_contradicted(self) -> bool:
+        """Whether any flip, of any round or of an audit, lies within its certificate."""
+        if self.certificate is None:
+            return False
+        distances = [attack.distance for attack in self.attacks if attack.distance is not None]
+        if self.witness is not None:
+            distances.append(self.witness.distance)
+        return min(distances, default=math.inf) < self.certificate.radius
+
+    @property
+    def certified_radius(self) -> float | None:
+        """`None` until it has been through that stage."""
+        if Stage.CERTIFICATES not in self.stages:
+            return None
+        if self.certificate is None or self.is_contradicted:
+            return 0.0
+        return self.certificate.radius
 
 
 def gathered(records: Iterable[StageRecord], stages: list[Stage]) -> list[Evidence]:
@@ -58,7 +83,7 @@ def gathered(records: Iterable[StageRecord], stages: list[Stage]) -> list[Eviden
             case RayRecord():
                 by_sample[record.sample].rays[record.key] = record
             case AttackRecord():
-                by_sample[record.sample].attacks[record.attack] = record
+                by_sample[record.sample].attacks.append(record)
             case WitnessRecord():
                 by_sample[record.sample].witness = record
             case DrawsRecord():
@@ -70,7 +95,9 @@ def gathered(records: Iterable[StageRecord], stages: list[Stage]) -> list[Eviden
             case LadderRecord():
                 by_sample[record.sample].ladders[record.key] = record
             case CertificateRecord():
-                by_sample[record.sample].certificate = record
+                held = by_sample[record.sample].certificate
+                if held is None or record.radius > held.radius:
+                    by_sample[record.sample].certificate = record
     return list(by_sample.values())
 
 
@@ -98,11 +125,10 @@ def nearest_known(evidence: Evidence, run: RunRecord) -> NearestBoundary:
     if Stage.ATTACKS not in evidence.stages:
         return NearestBoundary()
 
-    by_name = {
-        name: attack.distance
-        for name, attack in evidence.attacks.items()
-        if attack.distance is not None
-    }
+    by_name: dict[str, float] = {}
+    for attack in evidence.tries:
+        if attack.distance is not None:
+            by_name[attack.attack] = min(attack.distance, by_name.get(attack.attack, math.inf))
     own_names = run.attack.with_included
     own_distances = [distance for name, distance in by_name.items() if name in own_names]
 

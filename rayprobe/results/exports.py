@@ -62,8 +62,8 @@ def select_points(
     results: Results, eps: float, quantise: bool, full_budget: bool = False
 ) -> ExportedPoints:
     require_points(results)
-    if not results.settings.curve:
-        robustness.require_robust_accuracy(results, [eps])
+    if eps not in results.settings.at and not results.directions:
+        robustness.require_curve(results)
     is_in_levels = results.settings.common_box and is_picture(results.record.model.input_shape)
     if quantise and not is_in_levels:
         raise RayprobeError(
@@ -71,7 +71,8 @@ def select_points(
             "--clip, or export arrays that are not quantised."
         )
     for doubt in doubts_about(results):
-        warn(doubt.text)
+        if doubt.may_flatter:
+            warn(doubt.text)
 
     counted = robustness.attacked_population(results).counted
     flipped = counted[counted.witness_distance <= eps]

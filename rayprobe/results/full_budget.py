@@ -20,7 +20,7 @@ def stretched_points(
     results: Results, samples: Sequence[int], budget: float, in_levels: bool
 ) -> Iterator[tuple[int, NDArray[Any]]]:
     """Each sample with its point. Clipping may leave that short of the budget."""
-    if results.record.written_as is not None:
+    if results.record.has_flat_chunks:
         raise RayprobeError("An earlier release kept too little to stretch points. Run it again.")
     low, high = _bounds(results)
     witnesses = results.arrays.points(samples, "witness")

@@ -43,11 +43,7 @@ def input_table(results: Results) -> pd.DataFrame:
 
 def consistency(results: Results, budgets: Sequence[float]) -> pd.DataFrame:
     """Margin consistency (Ngnawé et al. 2024), over the correct inputs that were attacked."""
-    inputs = results.inputs
-    was_searched = inputs.is_attacked & inputs.status.isna() & ~inputs.failed
-    if results.record.attack is None or not results.settings.curve:
-        was_searched[:] = False
-    inputs = inputs[was_searched].dropna(subset="logit_gap")
+    inputs = results.searched[~results.searched.failed].dropna(subset="logit_gap")
     tau = _kendalls_tau(inputs.logit_gap, inputs.flips_at).columns("tau")
     rows = []
     for eps in budgets:

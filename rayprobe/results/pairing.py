@@ -13,7 +13,7 @@ from rayprobe.results.comparability import refusal
 from rayprobe.results.measures import measured
 from rayprobe.results.reading import Results
 from rayprobe.schema.outcomes import Guarantee, Status
-from rayprobe.schema.settings import BASELINE_ATTACK, NEAREST_RAY
+from rayprobe.schema.settings import NEAREST_RAY
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Pairing:
         self.attack = comparability.common_attack(all_runs)
 
         self.caveats = comparability.caveats_about_options(all_runs)
-        shared = _in_common([run.inputs for run in all_runs], ["sample"])
+        shared = _in_common([self._done(run) for run in all_runs], ["sample"])
         self.shared = dict(zip(runs, shared, strict=True))
         if not len(shared[0]):
             raise refusal("they share no sample. Use the same data, selection and seed.")
@@ -68,11 +68,20 @@ class Pairing:
         self._pair_baseline_with_itself()
         self.caveats += self._caveats_about_guarantees()
 
+    def _done(self, run: Results) -> pd.DataFrame:
+        """Of a partial run, the inputs that have all that is compared, so that counts agree."""
+        if self.attack is None:
+            return run.inputs
+        return run.inputs[run.inputs.is_attacked]
+
     def by_attack(self, rows: pd.DataFrame) -> "pd.Series[float]":
-        """The distances that the shared attack found."""
-        if self.attack == BASELINE_ATTACK:
+        """The nearest boundaries by those searches that all the runs made."""
+        runs = self.runs.values()
+        if len({run.settings.attack for run in runs}) > 1:
             return rows.deepfool_margin
-        return rows.attack_margin
+        if any(run.directions != self.directions for run in runs):
+            return _least(rows.attack_margin, rows.deepfool_margin)
+        return rows.isotropic_margin
 
     def _caps_with(self, run: Results) -> dict[str, float]:
         """Rays that have ends of their own are not capped."""
@@ -83,8 +92,11 @@ class Pairing:
         return caps
 
     def _paired_rays(self, name: str) -> Pair:
-        tables = [measured(run.rays) for run in (self.runs[name], self.base)]
-        tables = [rays[rays.direction.isin(self.directions)] for rays in tables]
+        tables = []
+        for run in (self.runs[name], self.base):
+            rays = measured(run.rays)
+            is_done = rays["sample"].isin(self._done(run)["sample"])
+            tables.append(rays[rays.direction.isin(self.directions) & is_done])
         own, base = _in_common(tables, ["sample", "direction", "draw", "prediction"])
         return Pair(self._capped(own, self.caps[name]), self._capped(base, self.caps[name]))
 

@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from rayprobe.common.doubts import Doubt
 from rayprobe.common.errors import RayprobeError, suggest
+from rayprobe.common.wording import listed
 from rayprobe.probes.scan import NOT_SCANNED, RATIOS
 from rayprobe.rays.geometry import USUAL_TOLERANCE
 from rayprobe.rays.norms import NORMS
@@ -18,9 +20,10 @@ from rayprobe.results.arrays import ChunkPlace, StoredArrays
 from rayprobe.results.evidence import gathered, nearest_known
 from rayprobe.results.rows import InputRow, input_row, ray_rows
 from rayprobe.schema.outcomes import MEASURED
-from rayprobe.schema.records import GrowthRecord, LadderRecord, PlaneRecord, RayKey, Stage
+from rayprobe.schema.records import GrowthRecord, LadderRecord, PlaneRecord, RayKey, Stage, Step
 from rayprobe.schema.rows import RayRow, column_types, pandas_types
 from rayprobe.schema.run import Identity
+from rayprobe.schema.settings import BASELINE_ATTACK
 from rayprobe.store.entries import Part, of_kind
 from rayprobe.store.folder import Store
 
@@ -49,8 +52,8 @@ class Results:
         inputs: An `InputRow` for each input whose margins are done, indexed by its sample.
         depths: For each ray, its depth at each of `RATIOS` times its margin.
         growth: The record of each ray whose growth was measured.
-        inputs_done: How many inputs have been through each stage.
-        warnings: All that were given while the run was made.
+        inputs_done: How many inputs have been through each step.
+        raised: The doubts that were raised while its chunks were worked on.
         stopped: Whether the user stopped some of its proofs.
     """
 
@@ -63,8 +66,8 @@ class Results:
         self.directions = list(self.plans)
         self.norm = NORMS[self.settings.norm]
         self.domain = _domain_of(self.settings)
-        self.inputs_done = dict.fromkeys(self.record.plan.stages, 0)
-        self.warnings = list(self.record.warnings)
+        self.inputs_done = dict.fromkeys(self.record.plan.steps, 0)
+        self.raised: list[Doubt] = []
         self.stopped = False
         self.growth: list[GrowthRecord] = []
         self._places: dict[int, ChunkPlace] = {}
@@ -77,11 +80,12 @@ class Results:
         input_rows = []
         depths: dict[RayKey, NDArray[Any]] = {}
         for place, parts in self._chunks():
-            if Stage.MARGINS not in place.stages:
+            stages = [step.stage for step in place.steps]
+            if Stage.MARGINS not in stages:
                 continue
             entries = [entry for part in parts for entry in part.entries]
             rows: list[RayRow] = []
-            for evidence in gathered((entry.record for entry in entries), list(place.stages)):
+            for evidence in gathered((entry.record for entry in entries), stages):
                 self._places[evidence.input.sample] = place
                 nearest = nearest_known(evidence, self.record)
                 input_rows.append(vars(input_row(evidence, nearest, self.record)))
@@ -102,20 +106,21 @@ class Results:
             self.depths[self._rows[key]] = depth
 
     def _chunks(self) -> Iterable[tuple[ChunkPlace, list[Part]]]:
-        """Each chunk's parts, as far as its stages go without a gap. It counts them as it goes."""
+        """Each chunk's parts, as far as its steps go without a gap. It counts them as it goes."""
         stored = self.store.parts(self.record)
-        numbers = {stage: set(stored.numbers(stage)) for stage in self.record.plan.stages}
-        for number in sorted(numbers[Stage.INPUTS]):
-            parts: dict[Stage, Part] = {}
-            for stage in self.record.plan.stages:
-                part = stored.read(stage, number) if number in numbers[stage] else None
+        steps = self.record.plan.steps
+        numbers = {step: set(stored.numbers(step)) for step in steps}
+        for number in sorted(numbers[steps[0]]):
+            parts: dict[Step, Part] = {}
+            for step in steps:
+                part = stored.read(step, number) if number in numbers[step] else None
                 if part is None:
                     break
-                part = part.about(parts.get(Stage.INPUTS, part).samples)
-                parts[stage] = part
-                self.inputs_done[stage] += len(part.samples)
+                part = part.about(parts.get(steps[0], part).samples)
+                parts[step] = part
+                self.inputs_done[step] += len(part.samples)
                 self.stopped |= part.was_stopped
-                self.warnings += [one for one in part.warnings if one not in self.warnings]
+                self.raised += [doubt for doubt in part.doubts if doubt not in self.raised]
             yield ChunkPlace(number, tuple(parts)), list(parts.values())
 
     def move_to(self, store: Store) -> None:
@@ -131,6 +136,26 @@ class Results:
     def attack_labels(self) -> list[str]:
         """Of the attacks that were asked for."""
         return [] if self.record.attack is None else self.record.attack.labels
+
+    @property
+    def searches(self) -> list[str]:
+        """Everything whose flips count towards the nearest boundary, the run's attacks first."""
+        found = list(self.attack_labels)
+        attack = self.record.attack
+        if attack is not None and self.directions and BASELINE_ATTACK not in attack.with_included:
+            found.append(BASELINE_ATTACK)
+        directions = [name for name, plan in self.plans.items() if not plan.through_witness]
+        if directions:
+            found.append(f"rays along {listed(directions)}")
+        return found
+
+    @cached_property
+    def searched(self) -> pd.DataFrame:
+        """The inputs whose nearest boundary an attack has sought."""
+        inputs = self.inputs
+        if self.record.attack is None:
+            return inputs[:0]
+        return inputs[inputs.is_attacked & inputs.has_distance & inputs.status.isna()]
 
     @property
     def exact_taps(self) -> list[str]:

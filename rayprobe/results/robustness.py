@@ -10,10 +10,14 @@ import pandas as pd
 
 from rayprobe.common.errors import RayprobeError
 from rayprobe.common.wording import listed
-from rayprobe.results.doubts import NO_TABLE_IF_RANDOM
-from rayprobe.results.intervals import share_estimate
+from rayprobe.results.intervals import Estimate, share_estimate
 from rayprobe.results.reading import Results
+from rayprobe.results.rows import AttackOutcome
 
+NO_TABLE_IF_RANDOM = (
+    "The model is random, so a lucky draw would count as a flip, and its robust accuracy would be "
+    "too low. Use `evaluate`, which judges it on fresh draws."
+)
 CURVE_POINTS = 200
 _ROUND_DIGITS = (1, 2, 5)
 # A curve runs from this share of the nearest flip to this multiple of the furthest.
@@ -81,11 +85,27 @@ def require_curve(results: Results) -> None:
 def stands(inputs: pd.DataFrame, eps: float) -> "pd.Series[Any]":
     """Whether each is robust, or at 0 correct. For a random model, in what share of its draws."""
     if inputs.shares.notna().any():
-        return inputs.shares.map(lambda shares: shares[eps] if shares else 0.0).astype(float)
+        shares = inputs.shares.map(lambda own: own.get(eps, 0.0) if own else 0.0).astype(float)
+        return shares.where(~inputs.failed, 0) if eps else shares
     if eps == 0:
         return inputs.correct
-    has_withstood = inputs.correct & ~inputs.failed & (inputs.flips_at > eps)
+    has_withstood = _has_not_fallen(inputs, eps) & _was_tried(inputs, eps)
     return has_withstood | is_certified(inputs, eps)
+
+
+def is_untried(inputs: pd.DataFrame, eps: float) -> "pd.Series[bool]":
+    """Whether nothing is known of each at this budget. Such an input is not robust."""
+    is_decided = _was_tried(inputs, eps) | is_certified(inputs, eps)
+    return _has_not_fallen(inputs, eps) & ~is_decided & (eps > 0)
+
+
+def _has_not_fallen(inputs: pd.DataFrame, eps: float) -> "pd.Series[bool]":
+    return inputs.correct & ~inputs.failed & (inputs.flips_at > eps)
+
+
+def _was_tried(inputs: pd.DataFrame, eps: float) -> "pd.Series[bool]":
+    at_this_budget = np.array([eps in budgets for budgets in inputs.tried_at], bool)
+    return inputs.has_distance | at_this_budget
 
 
 def is_certified(inputs: pd.DataFrame, eps: float) -> "pd.Series[bool]":
@@ -94,11 +114,17 @@ def is_certified(inputs: pd.DataFrame, eps: float) -> "pd.Series[bool]":
 
 def under_attack(inputs: pd.DataFrame, label: str) -> pd.DataFrame:
     """The inputs as they would be if only this attack had looked for flips."""
-    outcomes = [by_attack[label] for by_attack in inputs.by_attack]
+    return as_under(inputs, [by_attack[label] for by_attack in inputs.by_attack])
+
+
+def as_under(inputs: pd.DataFrame, outcomes: Sequence[AttackOutcome]) -> pd.DataFrame:
+    """The inputs with these outcomes, one for each."""
     return inputs.assign(
         failed=np.array([outcome.failed for outcome in outcomes], bool),
         flips_at=np.array([outcome.flips_at for outcome in outcomes], float),
-        shares=[outcome.shares for outcome in outcomes],
+        tried_at=np.array([outcome.tried_at for outcome in outcomes], object),
+        has_distance=np.array([outcome.has_distance for outcome in outcomes], bool),
+        shares=np.array([outcome.shares for outcome in outcomes], object),
         is_certifying=False,
     )
 
@@ -121,14 +147,19 @@ def default_budgets(results: Results) -> list[float]:
 
 
 def row(inputs: pd.DataFrame, eps: float, left_out: int) -> dict[str, Any]:
+    """Where no input was tried, and some were left to be, the figures are NaN."""
     robust = stands(inputs, eps)
+    untried = int(is_untried(inputs, eps).sum())
+    has_a_figure = not untried or bool(_was_tried(inputs, eps).any())
+    estimate = share_estimate(robust, inputs["sample"]) if has_a_figure else Estimate()
     return {
         "eps": eps,
         "n": len(inputs),
-        "robust": round(robust.sum()),
-        **share_estimate(robust, inputs["sample"]).columns("accuracy"),
+        "robust": round(robust.sum()) if has_a_figure else math.nan,
+        **estimate.columns("accuracy"),
         "correct": round(stands(inputs, 0).sum()),
         "failed": int(inputs.failed.sum()),
+        "untried": untried,
         "left_out": left_out,
         **_certified_columns(inputs, eps),
     }
@@ -183,13 +214,19 @@ def curve(results: Results, inputs: Population) -> pd.DataFrame:
     marks = [eps for eps in (*distances, *radii, *budgets) if 0 < eps < math.inf] or [1.0]
     spread = np.geomspace(_BEFORE_THE_FIRST * min(marks), _PAST_THE_LAST * max(marks), CURVE_POINTS)
     eps = np.unique([0.0, *spread, *budgets])
+
+    # As in `stands`, for all budgets at once. In a run with a curve, each input has its distance.
+    correct = counted[counted.correct]
+    withstands_below = correct.flips_at.where(~correct.failed & correct.has_distance, 0).to_numpy()
+    is_certified_at = correct.certified_radius.to_numpy()[:, None] >= eps
+    stands_at = (withstands_below[:, None] > eps) | is_certified_at | (eps == 0)
     size = max(1, len(counted))
     columns = {
         "eps": eps,
-        "accuracy": [stands(counted, one).sum() / size for one in eps],
+        "accuracy": stands_at.sum(0) / size,
         "inputs": len(counted),
         "left_out": inputs.number_left_out,
     }
     if results.record.plan.certifies:
-        columns["certified_accuracy"] = [is_certified(counted, one).sum() / size for one in eps]
+        columns["certified_accuracy"] = is_certified_at.sum(0) / size
     return pd.DataFrame(columns)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rayprobe.results.evidence import Evidence, NearestBoundary
 from rayprobe.schema.outcomes import MEASURED, Status
-from rayprobe.schema.records import DrawsRecord, LadderRecord, RayRecord, Stage
+from rayprobe.schema.records import AttackRecord, DrawsRecord, LadderRecord, RayRecord, Stage
 from rayprobe.schema.rows import RayRow
 from rayprobe.schema.run import DirectionPlan, RunRecord
 
@@ -14,11 +14,13 @@ _CLEARLY_NEARER = 0.99  # A witness lies within a few tolerances of its flip.
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """What one attack, with those that it includes, did to an input. See `InputRow`."""
+class AttackOutcome:
+    """What some attacks did to an input. `InputRow` has these fields for all of a run's."""
 
     failed: bool
     flips_at: float
+    tried_at: frozenset[float]
+    has_distance: bool
     shares: dict[float, float] | None
 
 
@@ -33,10 +35,14 @@ class InputRow:
         correct: Whether the model gives it its label, or without one any class.
         failed: Whether the model or the search failed on it, so that it is not known to be robust.
         flips_at: The nearest known flip: 0 if it is wrong already, and `inf` if none was found.
+        tried_at: The budgets at which an attack tried it.
+        has_distance: Whether its nearest flip was sought, so that it was tried at every budget.
         shares: For a random model, by budget, the share of fresh draws in which it stays correct.
-        by_attack: Those three again, for each attack alone.
+        by_attack: Those five again, for each attack alone with those that it includes.
+        audit: The same for the audit, if that tried it.
         is_certifying: Whether its run seeks certificates.
         certified_radius: `None` until it has been through that stage.
+        is_contradicted: Whether a flip lies within its certificate, which then counts for nothing.
         signed_margin: To the nearest boundary, or if it is wrong, minus the distance to its label.
         reason: The first error that it met.
     """
@@ -54,8 +60,11 @@ class InputRow:
     correct: bool
     failed: bool
     flips_at: float
+    tried_at: frozenset[float]
+    has_distance: bool
     shares: dict[float, float] | None
-    by_attack: dict[str, Outcome]
+    by_attack: dict[str, AttackOutcome]
+    audit: AttackOutcome | None
     reason: str | None
     deepfool_margin: float | None
     attack_margin: float | None
@@ -67,6 +76,7 @@ class InputRow:
     clean_depth: int | None
     is_certifying: bool
     certified_radius: float | None
+    is_contradicted: bool
     logit_gap: float | None
     signed_margin: float | None
 
@@ -74,7 +84,9 @@ class InputRow:
 def input_row(evidence: Evidence, nearest: NearestBoundary, run: RunRecord) -> InputRow:
     record = evidence.input
     witness = evidence.witness
-    errors = [record.error, *(attack.error for attack in evidence.attacks.values())]
+    errors = [record.error, *(attack.error for attack in evidence.attacks)]
+    outcome = _outcome(evidence, evidence.tries)
+    audits = [attack for attack in evidence.attacks if attack.is_audit]
     return InputRow(
         sample=record.sample,
         label=record.label,
@@ -89,8 +101,11 @@ def input_row(evidence: Evidence, nearest: NearestBoundary, run: RunRecord) -> I
         correct=record.prediction is not None and not record.is_wrong,
         failed=_has_failed(evidence, run),
         flips_at=_flips_at(evidence, nearest),
-        shares=_shares([draws for draws in evidence.draws if draws.is_worst]),
-        by_attack=_outcomes(evidence, run),
+        tried_at=outcome.tried_at,
+        has_distance=outcome.has_distance or bool(evidence.rays),
+        shares=outcome.shares,
+        by_attack=_by_attack(evidence, run),
+        audit=_outcome(evidence, audits) if audits else None,
         reason=next(filter(None, errors), None),
         deepfool_margin=nearest.by_baseline,
         attack_margin=nearest.by_attack,
@@ -101,7 +116,8 @@ def input_row(evidence: Evidence, nearest: NearestBoundary, run: RunRecord) -> I
         quantised_distance=None if witness is None else witness.quantised_distance,
         clean_depth=None if evidence.depth is None else evidence.depth.depth,
         is_certifying=run.plan.certifies,
-        certified_radius=_certified_radius(evidence),
+        certified_radius=evidence.certified_radius,
+        is_contradicted=evidence.is_contradicted,
         logit_gap=record.logit_gap,
         signed_margin=_signed_margin(evidence, nearest),
     )
@@ -115,39 +131,52 @@ def _signed_margin(evidence: Evidence, nearest: NearestBoundary) -> float | None
     return nearest.distance
 
 
-def _certified_radius(evidence: Evidence) -> float | None:
-    if Stage.CERTIFICATES not in evidence.stages:
-        return None
-    return 0.0 if evidence.certificate is None else evidence.certificate.radius
-
-
-def _shares(records: list[DrawsRecord]) -> dict[float, float] | None:
-    return {record.eps: record.correct / record.draws for record in records} or None
-
-
-def _outcomes(evidence: Evidence, run: RunRecord) -> dict[str, Outcome]:
+def _by_attack(evidence: Evidence, run: RunRecord) -> dict[str, AttackOutcome]:
     if run.attack is None:
         return {}
     outcomes = {}
     for label, included in run.attack.includes.items():
-        records = [evidence.attacks[one] for one in (label, *included) if one in evidence.attacks]
-        distances = [record.distance for record in records if record.distance is not None]
-        if evidence.input.is_wrong or evidence.input.status is Status.TIE:
-            distances = [0.0]
-        model_failed = evidence.input.prediction is None and evidence.input.is_usable
-        outcomes[label] = Outcome(
-            failed=model_failed or any(record.failed for record in records),
-            flips_at=min(distances, default=math.inf),
-            shares=_shares([one for one in evidence.draws if one.attack == label or not one.eps]),
-        )
+        own = [attack for attack in evidence.tries if attack.attack in (label, *included)]
+        outcomes[label] = _outcome(evidence, own)
     return outcomes
+
+
+def _outcome(evidence: Evidence, tries: list[AttackRecord]) -> AttackOutcome:
+    record = evidence.input
+    distances = [attack.distance for attack in tries if attack.distance is not None]
+    if record.is_wrong or record.status is Status.TIE:
+        distances = [0.0]
+    model_failed = record.prediction is None and record.is_usable
+    return AttackOutcome(
+        failed=model_failed or any(attack.failed for attack in tries),
+        flips_at=min(distances, default=math.inf),
+        tried_at=frozenset(eps for attack in tries for eps in attack.budgets),
+        has_distance=any(attack.seeks_distance for attack in tries),
+        shares=_worst_shares(evidence.draws, tries),
+    )
+
+
+def _worst_shares(draws: list[DrawsRecord], tries: list[AttackRecord]) -> dict[float, float] | None:
+    """At each budget, of the point that did worst in the trial. The input itself is a candidate."""
+    if not draws:
+        return None
+    unchanged = [one for one in draws if one.attack is None]
+    names = {(attack.attack, attack.is_audit) for attack in tries}
+    attacked = [one for one in draws if (one.attack, one.is_audit) in names]
+    shares = {}
+    for eps in {0.0, *(one.eps for one in attacked)}:
+        candidates = [one for one in (*attacked, *unchanged) if one.eps in (0, eps)]
+        if candidates:
+            worst = min(candidates, key=lambda one: one.correct_in_trial)
+            shares[eps] = worst.correct / worst.draws
+    return shares
 
 
 def _has_failed(evidence: Evidence, run: RunRecord) -> bool:
     if evidence.input.prediction is None:
         return evidence.input.is_usable
     if run.attack is not None:
-        return any(attack.failed for attack in evidence.attacks.values())
+        return any(attack.failed for attack in evidence.tries)
     if evidence.input.status is not None:
         return False
     return all(ray.margin is None for ray in evidence.rays.values())
@@ -244,13 +273,13 @@ def _add_nearest_boundary(row: RayRow, evidence: Evidence, nearest: NearestBound
     row.isotropic_from = nearest.source
     if row.status in MEASURED and row.realised is not None and nearest.distance:
         row.anisotropy = row.realised / nearest.distance
-    if evidence.certificate is not None:
-        radius = evidence.certificate.radius
+    radius = evidence.certified_radius
+    if evidence.certificate is not None and radius is not None:
         row.certified_radius = radius
         if row.status in MEASURED and row.realised is not None:
             row.anisotropy_at_most = row.realised / radius if radius else math.inf
 
-    for attack in evidence.attacks.values():
+    for attack in evidence.tries:
         if attack.failed:
             row.attack_failed = True
             row.reason = row.reason or attack.error

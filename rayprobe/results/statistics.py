@@ -147,8 +147,8 @@ class Statistics:
         """Among the correct inputs of each class. `median` is `inf` if most showed no flip."""
         inputs = self._results.inputs
         sizes = inputs.own_class.value_counts()
-        has_a_distance = inputs.correct & ~inputs.failed & (inputs.status != Status.AT_TARGET)
-        usable = inputs[inputs.is_attacked & has_a_distance & self._results.settings.curve]
+        is_sound = inputs.correct & ~inputs.failed & (inputs.status != Status.AT_TARGET)
+        usable = inputs[inputs.is_attacked & inputs.has_distance & is_sound]
         rows = []
         for k in sorted(usable.own_class.unique().tolist()):
             of_class = usable[usable.own_class == k]
@@ -175,11 +175,7 @@ class Statistics:
 
     @cached_property
     def nearest(self) -> NearestSummary:
-        inputs = self._results.inputs
-        was_searched = inputs.is_attacked & inputs.status.isna()
-        if self._results.record.attack is None or not self._results.settings.curve:
-            was_searched[:] = False
-        inputs = inputs[was_searched]
+        inputs = self._results.searched
         return NearestSummary(
             n=len(inputs),
             median=median_estimate(inputs.isotropic_margin.fillna(math.inf), inputs["sample"]),

@@ -6,7 +6,7 @@ import pandas as pd
 
 from rayprobe.common.errors import RayprobeError, suggest
 from rayprobe.results import robustness
-from rayprobe.results.doubts import doubts_in_words, searches
+from rayprobe.results.doubts import doubts_in_words
 from rayprobe.results.growth import growth_table
 from rayprobe.results.inputs import consistency, input_table
 from rayprobe.results.reading import Results
@@ -53,6 +53,6 @@ def provenance(results: Results) -> dict[str, str]:
     return {
         "norm": results.settings.norm,
         "domain": results.domain,
-        "attack": " + ".join(searches(results)),
+        "attack": " + ".join(results.searches),
         "doubts": doubts_in_words(results),
     }

@@ -6,9 +6,9 @@ from typing import Any
 
 from rayprobe.plugging.interfaces import Model
 from rayprobe.testing.subjects import suites
-from rayprobe.testing.suite import CheckOutcome, Suite
+from rayprobe.testing.suite import Outcome, Suite
 
-__all__ = ["CheckOutcome", "parametrize_with_checks", "run_checks"]
+__all__ = ["Outcome", "parametrize_with_checks", "run_checks"]
 
 
 def run_checks(
@@ -18,7 +18,7 @@ def run_checks(
     model: str | None = None,
     weights: str | Path | None = None,
     on: Model | None = None,
-) -> list[CheckOutcome]:
+) -> list[Outcome]:
     """Runs every check that applies. A failed check is an outcome, not an exception.
 
     Args:

@@ -21,7 +21,7 @@ S = TypeVar("S", bound="Suite")
 
 
 @dataclass(frozen=True)
-class CheckOutcome:
+class Outcome:
     """How one check ended.
 
     Attributes:
@@ -75,18 +75,16 @@ class Suite:
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
         self.crashes: dict[str, Exception] = {}
-        self._outcomes: dict[str, CheckOutcome] = {}
+        self._outcomes: dict[str, Outcome] = {}
 
     @classmethod
     def names(cls) -> list[str]:
         members = (member for base in reversed(cls.__mro__) for member in vars(base).items())
         return list(dict.fromkeys(name for name, value in members if isinstance(value, Check)))
 
-    def outcome(self, name: str) -> CheckOutcome:
+    def outcome(self, name: str) -> Outcome:
         if name not in self._outcomes:
-            self._outcomes[name] = CheckOutcome(
-                self.kind, self.subject.name, name, *self._run(name)
-            )
+            self._outcomes[name] = Outcome(self.kind, self.subject.name, name, *self._run(name))
         return self._outcomes[name]
 
     def _run(self, name: str) -> tuple[Literal["passed", "failed", "skipped"], str]:

@@ -11,14 +11,10 @@ from rayprobe.report.subject import Reported
 
 Finding = Callable[[Reported], Iterable[str]]
 
-ALARMS: list[Finding] = [cautions.doubts]
-WARNINGS: list[Finding] = [
-    cautions.given_while_running,
-    cautions.outside_the_range,
-    cautions.no_flip_found,
-    cautions.first_faults,
-    cautions.earlier_release,
-]
+WARNINGS: list[Finding] = [cautions.may_flatter]
+NOTES: list[Finding] = [cautions.other_doubts, cautions.no_flip_found, cautions.first_faults]
+FACTS: list[Finding] = [cautions.how_it_was_read]
+THREAT: list[Finding] = [cautions.outside_the_range]
 
 HEADLINE: list[Finding] = [robustness.nearest]
 ACCURACY: list[Finding] = [robustness.clean_accuracy, robustness.at_budgets]
@@ -38,7 +34,7 @@ CONSISTENCY: list[Finding] = [inputs.consistency]
 PROBES: list[Finding] = [layers.probes]
 LAYERS: list[Finding] = [layers.where_it_changes]
 
-BRIEF_EVALUATION: list[Finding] = [cautions.no_labels, *HEADLINE, *WEAKEST, *UPPER_BOUND]
+BRIEF_EVALUATION: list[Finding] = [*HEADLINE, *WEAKEST, *UPPER_BOUND]
 BRIEF_ANALYSIS: list[Finding] = [
     robustness.clean_accuracy,
     *HEADLINE,

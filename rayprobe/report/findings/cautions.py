@@ -1,32 +1,36 @@
-"""Findings that change how the others should be read."""
+"""Findings that change how the others should be read: doubts, and facts about the run."""
 
+import textwrap
 from collections.abc import Iterator
 
 from rayprobe.common.wording import count
 from rayprobe.report.numbers import number, percent
 from rayprobe.report.subject import Reported
-from rayprobe.results.doubts import NO_LABELS, doubts_about, lacks_labels
 from rayprobe.results.measures import measured
 
 _FAULTS_NAMED = 3
+_REASON = 160  # In characters.
 
 
-def doubts(run: Reported) -> Iterator[str]:
-    for doubt in doubts_about(run.results):
-        yield f"{doubt.text} {doubt.remedy}".strip()
+def may_flatter(run: Reported) -> Iterator[str]:
+    yield from (str(doubt) for doubt in run.doubts if doubt.may_flatter)
 
 
-def no_labels(run: Reported) -> Iterator[str]:
-    if lacks_labels(run.results):
-        yield NO_LABELS
+def other_doubts(run: Reported) -> Iterator[str]:
+    yield from (str(doubt) for doubt in run.doubts if not doubt.may_flatter)
 
 
-def given_while_running(run: Reported) -> Iterator[str]:
-    yield from run.results.warnings
+def how_it_was_read(run: Reported) -> Iterator[str]:
+    """Facts about the model and the data."""
+    record = run.record
+    yield from (*record.model.notes, *record.verdict.notes, *record.data.notes)
+    if record.verdict.reasons and not run.is_evaluation:
+        first = record.verdict.reasons[0].partition("; in ")[0].rstrip(".")
+        yield f"The model is not verified piecewise linear: {textwrap.shorten(first, _REASON)}."
 
 
 def outside_the_range(run: Reported) -> Iterator[str]:
-    if run.settings.clip is not None or not run.settings.curve:
+    if run.settings.clip is not None or not run.results.directions:
         return
     inputs = run.results.inputs
     changes = "changes"
@@ -56,11 +60,3 @@ def first_faults(run: Reported) -> Iterator[str]:
     for fault in run.faults.drop_duplicates("why").head(_FAULTS_NAMED).to_dict("records"):
         which = f"Sample {fault['sample']} {fault['file']}".rstrip()
         yield f"{which}: {fault['why']}"
-
-
-def earlier_release(run: Reported) -> Iterator[str]:
-    if run.record.written_as is not None and not run.is_evaluation:
-        yield (
-            "An earlier release made this run, and its prover could miss a flip. So the margins "
-            "that it proved read as bracketed. Run it again to prove them."
-        )

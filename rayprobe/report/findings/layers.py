@@ -10,6 +10,7 @@ from rayprobe.report.numbers import interval, number, percent, percent_range
 from rayprobe.report.subject import Reported
 from rayprobe.results.intervals import LEAST_INPUTS
 
+_WEAK_AGREEMENT = 0.6
 _DIRECTIONS_TOLD = 2
 _MOST_WITHOUT_A_SAY = 0.5  # If the probes are silent on more of the rays, they support no finding.
 
@@ -107,6 +108,12 @@ def probes(run: Reported) -> Iterator[str]:
         yield (
             f"The probes ({run.settings.probe}) were fitted on {inputs}. Their held-out agreement "
             f"with the model is {agreement} (n = {fitted[0].agreement_n:,})."
+        )
+    weak = [tap.tap for tap in fitted if (tap.agreement or 0) < _WEAK_AGREEMENT]
+    if weak:
+        yield (
+            f"Those of {listed(weak)} seldom agree with it. These layers may not hold the class "
+            "yet, or there may be too little data to find it."
         )
     if exact := [tap.tap for tap in about.taps if tap.is_exact]:
         yield f"The model's own head reads {listed(exact)} exactly, so nothing is fitted there."

@@ -21,7 +21,7 @@ _INPUTS_FOR_DECIMALS = 100
 
 def nearest(run: Reported) -> Iterator[str]:
     """By the attack, or else by the best aimed direction."""
-    if not run.settings.curve:
+    if not run.results.directions:
         return
     inputs = run.statistics.nearest.n
     distance = run.statistics.nearest.median.value
@@ -64,7 +64,7 @@ def clean_accuracy(run: Reported) -> Iterator[str]:
         f"{count(clean.n, 'analysed input')}"
     )
     if wider is not None and wider.n > clean.n:
-        sentence += f", and {percent(wider.accuracy, digits)} on {wider.n:,} of the same split"
+        sentence += f" (a wider sample of {wider.n:,} gives {percent(wider.accuracy, digits)})"
     sentence += "."
     if clean.inputs > clean.n:
         sentence += (
@@ -77,7 +77,11 @@ def at_budgets(run: Reported) -> Iterator[str]:
     if not run.has_robust_accuracy:
         return
     for row in map(run.robust_row, run.settings.at):
-        share = f"at most {percent(row['accuracy'])}"
+        if math.isnan(row["accuracy"]):
+            continue
+        share = percent(row["accuracy"])
+        if row["robust"] and not row["untried"]:
+            share = f"at most {share}"
         inputs = f"{row['robust']:,}"
         if is_exact(row):
             share = accuracy(row)

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from rayprobe.common.wording import count
 from rayprobe.rays.effort import duration
 from rayprobe.report.numbers import number
 from rayprobe.report.subject import Reported
-from rayprobe.results.doubts import masking_doubt
 from rayprobe.results.intervals import median
 from rayprobe.results.measures import measured
-from rayprobe.schema.outcomes import Guarantee
+from rayprobe.schema.outcomes import Guarantee, Status
 
 _MEANINGS = {
     Guarantee.PROVED: (
@@ -32,7 +32,7 @@ def certificates(run: Reported) -> Iterator[str]:
     if not len(radii):
         return
     sentence = "Within a certified radius, no change in any direction flips the answer."
-    if run.settings.curve and not run.settings.at:  # With budgets, most radii stop at one of them.
+    if not run.settings.at:  # With budgets, most radii stop at one of them.
         sentence += f" The median radius is {number(median(radii))}."
     yield sentence
 
@@ -52,15 +52,24 @@ def upper_bound(run: Reported) -> Iterator[str]:
             "A stronger one could find smaller changes, so the robustness here is an upper bound, "
             "not a certificate."
         )
-    if run.record.masking is not None and masking_doubt(run.results) is None:
+    has_signs = any(doubt.kind in ("masking", "weak-attack") for doubt in run.doubts)
+    if run.record.masking is not None and not has_signs:
         sentence += " There was no sign that the model's gradients misled it."
     yield sentence
 
 
 def guarantees(run: Reported) -> Iterator[str]:
     rays = measured(run.results.rays)
-    if len(rays):
-        yield " ".join([*_counts_of_guarantees(run, rays), *_price_of_proofs(run, rays)])
+    # A ray that never flips has no flip to locate. Only a proof says more of it.
+    is_open = (rays.status == Status.CENSORED) & (rays.guarantee != Guarantee.PROVED)
+    sentences = [*_counts_of_guarantees(run, rays[~is_open])]
+    if is_open.any():
+        sentences.append(
+            f"No flip was seen on {count(int(is_open.sum()), 'ray')}, but a narrow one may have "
+            "been missed."
+        )
+    if sentences:
+        yield " ".join([*sentences, *_price_of_proofs(run, rays)])
 
 
 def _counts_of_guarantees(run: Reported, rays: pd.DataFrame) -> Iterator[str]:
@@ -72,6 +81,8 @@ def _counts_of_guarantees(run: Reported, rays: pd.DataFrame) -> Iterator[str]:
             meaning = "bracketed in a single draw of a random model"
         if len(rays) == 1:
             yield f"The margin is {meaning}."
+        elif n == len(rays) == 2:
+            yield f"Both margins are {meaning}."
         elif n == len(rays):
             yield f"All {n:,} margins are {meaning}."
         else:
