@@ -73,8 +73,7 @@ def test_an_input_on_which_the_model_or_a_direction_raises_is_named():
 
     x = torch.randn(6, 3)
     x[2, 0], x[4, 0] = 7, 8
-    with pytest.warns(RayprobeWarning, match="not verified"):
-        run = analyze(Apply(picky, nn.Linear(3, 2)), x, directions=["mfgm", fussy])
+    run = analyze(Apply(picky, nn.Linear(3, 2)), x, directions=["mfgm", fussy])
     failed = run.rays.query("status == 'failed'")[["sample", "direction", "reason"]]
     assert failed.to_numpy().tolist() == [
         [2, "mfgm", "ValueError: seven"],
@@ -192,9 +191,8 @@ def test_under_clipping_anisotropy_uses_the_distance_moved():
 
 def test_an_unverified_model_is_bracketed_or_refused():
     module, x = nn.Sequential(nn.Linear(4, 8), nn.Mish(), nn.Linear(8, 3)), torch.randn(6, 4)
-    with pytest.warns(RayprobeWarning, match="mish"):
-        run = analyze(module, x)
-    assert set(run.rays.guarantee) == {"bracketed"} and "mish" in run.info["warnings"][0]
+    run = analyze(module, x)
+    assert set(run.rays.guarantee) == {"bracketed"} and "mish" in run.summary()
     with pytest.raises(RayprobeError, match="mish"):
         analyze(module, x, require_exact=True)
 
@@ -246,7 +244,7 @@ def test_samples_are_drawn_by_seed_and_by_class():
 
 def test_accuracy_near_chance_is_warned_of():
     module, _, (x, labels) = tabular()
-    with pytest.warns(RayprobeWarning, match="NEAR CHANCE.*polarity"):
+    with pytest.warns(RayprobeWarning, match="near chance.*columns in another order"):
         analyze(module, (x, labels.roll(1)), samples=4)
     with warnings.catch_warnings(action="error"):
         analyze(module, (x, labels), samples=4)
@@ -315,8 +313,7 @@ def test_masked_gradients_do_not_shorten_the_median_distance_to_the_boundary():
 def test_one_feature_and_a_final_softmax_change_nothing():
     module, x, more = mlp(1, 8, 2), torch.randn(20, 1), torch.randn(50, 1)
     bare = analyze(module, x, more)
-    with pytest.warns(RayprobeWarning, match="softmax"):
-        assert_same_rays(analyze(nn.Sequential(*module, nn.Softmax(1)), x, more).rays, bare.rays)
+    assert_same_rays(analyze(nn.Sequential(*module, nn.Softmax(1)), x, more).rays, bare.rays)
     assert "Analytic Jacobian" in bare.report().read_text(encoding="utf-8")
 
 

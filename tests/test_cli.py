@@ -83,8 +83,8 @@ def test_progress_goes_to_standard_error_and_warnings_stay_with_the_summary(tmp_
     np.savez("inverted.npz", x=x, y=labels)
     done = cli("analyze", *LENET, "--data", "inverted.npz", "--probe", "none", "--samples", 4)
     assert done.returncode == 0 and done.stdout.rstrip().endswith("report.html")
-    assert "NEAR CHANCE" in done.stderr and "Finding margins" in done.stderr
-    assert "NEAR CHANCE" in done.stdout and "Finding margins" not in done.stdout
+    assert "near chance" in done.stderr and "Finding margins" in done.stderr
+    assert "near chance" in done.stdout and "Finding margins" not in done.stdout
 
 
 def test_a_class_map_names_the_models_classes(tmp_path, rayprobe_command):

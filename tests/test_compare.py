@@ -28,7 +28,7 @@ def test_the_ratio_is_that_of_the_closed_form_medians():
         assert row.ratio == pytest.approx(4.5 / 1.5, abs=1e-3)
         assert 5 / 2 < row.ratio_low < row.ratio < row.ratio_high < 4 / 1
         assert (row.further, row.rays) == (1, 21)
-    assert not comparison.caveats
+    assert all("whole numbers" in caveat for caveat in comparison.caveats)
 
 
 @pytest.mark.parametrize(
@@ -120,5 +120,4 @@ def test_rounding_is_not_a_difference_and_precision_is_not_other_data():
     table = rayprobe.compare(analyze(module, data), analyze(module.double(), data)).table()
     assert not table.differing[:4].any()
     whole = analyze(module, data, attack=None)
-    with pytest.warns(rayprobe.RayprobeWarning, match="bfloat16"):
-        assert rayprobe.compare(whole, analyze(module.bfloat16(), data, attack=None)).caveats
+    assert rayprobe.compare(whole, analyze(module.bfloat16(), data, attack=None)).caveats

@@ -83,8 +83,8 @@ def test_the_head_is_a_logistic_regression_on_the_training_split(model, tmp_path
 def test_a_head_never_sees_an_analysed_input_however_many_there_are(model, tmp_path):
     data = clusters(20)
     few = analyze(model, data, tmp_path / "few")
-    with pytest.warns(RayprobeWarning, match="fitted on 10 of the chosen inputs"):
-        every = analyze(model, data, tmp_path / "all", samples="all")
+    every = analyze(model, data, tmp_path / "all", samples="all")
+    assert "fitted on 10 of the chosen inputs" in every.summary()
     assert every.info["model"]["weights_hash"] == few.info["model"]["weights_hash"]
     others = sorted(set(range(20)) - set(every.rays["sample"]))
     stored = with_options(model, head=tmp_path / "all" / "head.safetensors")

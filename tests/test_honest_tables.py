@@ -10,7 +10,7 @@ import rayprobe
 from networks import Apply, linear, linear_nearest, mlp
 from published import published
 from rayprobe import RayprobeError, RayprobeWarning
-from rayprobe.results.doubts import NO_LABELS
+from rayprobe.results.doubts.of_inputs import NO_LABELS
 from studies import analyze, tabular
 
 pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
@@ -46,7 +46,7 @@ def test_every_table_says_what_is_left_out_what_produced_it_and_any_doubt():
     for table in [*map(run.table, names.split()), *map(comparison.table, of_comparisons.split())]:
         assert table.left_out.max() >= 1 and {"n", "inputs", "rays"} & set(table)
         assert set(table.attack) == {"best + rays along mfgm and gaussian"}
-        assert set(table.doubts) == {"It is untrained."}
+        assert all(text.startswith("It is untrained.") for text in table.doubts)
     assert all("It is untrained." in text for text in everywhere(run))
 
 
@@ -133,7 +133,7 @@ def test_a_doubt_is_in_the_csv_and_an_unresolved_one_fails_the_check(tmp_path, r
     np.savez(tmp_path / "data.npz", x=np.tile(np.float32([[1, 1, 0, 0], [0, 0, 1, 1]]), (3, 1)))
     command = ["evaluate", "--plugin", "torch", "--model", f"{tmp_path / 'net.py'}:Rounding"]
     command += ["--data", tmp_path / "data.npz", "--at", 0.01, "--fail-under", 0.5, "--quiet"]
-    command += ["--format", "csv", "--out"]
+    command += ["--accept", "no-labels", "--accept", "no-weights", "--format", "csv", "--out"]
     status, table, errors = rayprobe_command(*command, tmp_path / "weak", "--attack", "best")
     assert status == 1 and "gradients look masked" in table and "fails the check" in errors
     status, table, _ = rayprobe_command(*command, tmp_path / "strong")
@@ -225,11 +225,11 @@ def test_rays_that_no_probe_can_read_are_told_from_those_that_it_gets_wrong():
 
 
 def test_deepfool_warns_where_it_has_plainly_overshot_and_nowhere_else(recwarn):
-    rayprobe.nearest(*balanced())
+    rayprobe.nearest(*balanced(), "deepfool")
     assert not [one for one in recwarn if "overshot" in str(one.message)]
     with pytest.warns(RayprobeWarning, match="DeepFool has overshot"):
-        found = rayprobe.nearest(Apply(twisted), torch.zeros(1, 2))
-    assert found.distance > 2 * rayprobe.nearest(Apply(twisted), torch.zeros(1, 2), "best").distance
+        found = rayprobe.nearest(Apply(twisted), torch.zeros(1, 2), "deepfool")
+    assert found.distance > 2 * rayprobe.nearest(Apply(twisted), torch.zeros(1, 2)).distance
 
 
 def twisted(x):

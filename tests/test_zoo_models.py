@@ -74,7 +74,7 @@ def test_taps_fire_in_order_after_pickling(untrained):
     assert torch.equal(x, torch.full(untrained.input_shape, 0.2))
     assert torch.equal(module(x[None]), untrained.module(x[None]))
     assert fired == untrained.taps
-    assert "random" in untrained.doubts[0]
+    assert untrained.doubts[0].kind == "no-weights"
 
 
 def test_imagenet_classes_go_by_synset_name_or_index(untrained, tmp_path):

@@ -49,8 +49,7 @@ def test_a_model_that_fails_verification_is_analysed_to_the_end(tmp_path):
         head, logits = model.module.classifier, model.module(x)
         head.bias.sub_(logits.mean(0)).div_(logits.std(0))
         head.weight.div_(logits.std(0)[:, None])
-    with pytest.warns(rayprobe.RayprobeWarning, match="hardswish"):
-        run = rayprobe.analyze(model, x, samples=3, planes=0, out=tmp_path)
+    run = rayprobe.analyze(model, x, samples=3, planes=0, out=tmp_path)
     assert set(run.rays.guarantee) == {"bracketed"} and "crossed" in set(run.rays.status)
     assert "not verified" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
