@@ -15,6 +15,7 @@ from .api.run import load as load
 from .common.doubts import Doubt as Doubt
 from .common.errors import RayprobeError as RayprobeError
 from .common.errors import RayprobeWarning as RayprobeWarning
+from .curves.corruption import Corruption as Corruption
 from .graph.borrow import watching as watching
 from .graph.verdict import Verdict as Verdict
 from .plugging.hookspecs import hookimpl as hookimpl

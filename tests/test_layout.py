@@ -23,6 +23,7 @@ PARTS = [
     "certificates",
     "data",
     "attacks",
+    "curves",
     "zoo",
     "plugging",
     "rays",

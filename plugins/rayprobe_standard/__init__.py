@@ -1,4 +1,4 @@
-"""The directions, taps, probes and data readers that suit any model."""
+"""The directions, corruptions, taps, probes and data readers that suit any model."""
 
 from rayprobe import hookimpl
 
@@ -21,6 +21,13 @@ def rayprobe_directions() -> dict[str, str]:
         ),
         **_offers("frequency", frequency="Frequency"),
     }
+
+
+@hookimpl
+def rayprobe_corruptions() -> dict[str, str]:
+    of_values = ("gaussian_noise", "gaussian_blur", "jpeg", "brightness", "contrast", "gamma")
+    of_places = ("rotate", "shift_x", "shift_y", "zoom", "occlusion")
+    return _offers("corruptions", **{name: name for name in (*of_values, *of_places)})
 
 
 @hookimpl

@@ -32,6 +32,14 @@ def rayprobe_attacks() -> Offers | None:
 
 
 @_hookspec
+def rayprobe_corruptions() -> Offers | None:
+    """Values of `--corruption`: functions `(shape) -> Corruption`, or to a list of named ones.
+
+    `shape` is that of one input.
+    """
+
+
+@_hookspec
 def rayprobe_taps() -> Offers | None:
     """Values of `--features`: each a `Tap`."""
 

@@ -12,7 +12,7 @@ import pluggy
 from rayprobe.common.errors import RayprobeError, describe, suggest, warn
 from rayprobe.plugging import hookspecs
 
-KINDS = ("model", "direction", "attack", "tap", "probe", "reader", "rule", "section")
+KINDS = ("model", "direction", "attack", "corruption", "tap", "probe", "reader", "rule", "section")
 _KIND_OF_HOOK = {f"rayprobe_{kind}s": kind for kind in KINDS}
 
 
