@@ -50,6 +50,7 @@ class Defaults:
         solved_within: The share of the tolerance to which float64 narrows a located margin. A
             large model's kinks are so many and so slight that one secant is enough.
         band_trials: The rays on which bands are tried before they are trusted with a network.
+        proves_curves: Whether straight corruptions are proved without being asked.
         planes: The planes that a run maps.
         plane_rays: The rays that `plane` spends.
         plane_rays_in_a_run: The rays that each of a run's planes gets.
@@ -76,6 +77,7 @@ class Defaults:
     later_crossings_within: float
     solved_within: float
     band_trials: int
+    proves_curves: bool
     planes: int
     plane_rays: int
     plane_rays_in_a_run: int
@@ -104,6 +106,7 @@ SMALL = Defaults(
     later_crossings_within=0.0,
     solved_within=1e-5,
     band_trials=4,
+    proves_curves=True,
     planes=4,
     plane_rays=56,
     plane_rays_in_a_run=32,
@@ -132,6 +135,7 @@ LARGE = Defaults(
     later_crossings_within=0.1,
     solved_within=1.001,
     band_trials=1,
+    proves_curves=False,
     planes=0,
     plane_rays=16,
     plane_rays_in_a_run=16,
@@ -157,3 +161,53 @@ def for_a_table(defaults: Defaults) -> Defaults:
         later_crossings_within=LARGE.later_crossings_within,
         solved_within=LARGE.solved_within,
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CurveEffort:
+    """How hard a corruption's first flip is sought, beyond its five severities.
+
+    Attributes:
+        grid: The evenly spaced points of the whole curve.
+        extra_points: The most that go to stretches which may hide a flip.
+        least_risk: The chance of that from which a stretch gets one.
+        located_within: The share of a breaking point to which it is narrowed.
+        finest_share: Of the whole curve. Nothing is narrowed further.
+        tries_every_step: Whether a curve of whole steps is tried at all of them.
+    """
+
+    grid: int
+    extra_points: int
+    least_risk: float
+    located_within: float
+    finest_share: float
+    tries_every_step: bool
+
+
+# Chosen on CIFAR's ResNet-20, against a scan of 1,000 points.
+THOROUGH_CURVES = CurveEffort(
+    grid=30,
+    extra_points=60,
+    least_risk=1e-3,
+    located_within=0.0,
+    finest_share=1e-3,
+    tries_every_step=True,
+)
+# Chosen on ResNet-18, so that a curve costs some twenty passes.
+QUICK_CURVES = CurveEffort(
+    grid=1,
+    extra_points=4,
+    least_risk=0.02,
+    located_within=0.04,
+    finest_share=0.01,
+    tries_every_step=False,
+)
+_QUICK_CURVES_FROM_UNITS = 3_000_000  # Between CIFAR's ResNets and ImageNet's.
+STRESSED_SAMPLES = 200
+"""The most inputs that `stress` takes by default. Each has a dozen curves, some with proofs."""
+
+
+def curve_effort_for(units: int, is_thorough: bool) -> CurveEffort:
+    if is_thorough or units <= _QUICK_CURVES_FROM_UNITS:
+        return THOROUGH_CURVES
+    return QUICK_CURVES

@@ -10,11 +10,13 @@ class Guarantee(StrEnum):
         PROVED: Up to rounding, the ray has no flip earlier than the margin less its tolerance.
         LOCATED: Piecewise linear, and solved in float64; it is the first flip that a grid saw.
         BRACKETED: A change of class lies within the tolerance; it is the first that a grid saw.
+        EXHAUSTIVE: A curve has only whole steps, and every one before the flip was tried.
     """
 
     PROVED = "proved"
     LOCATED = "located"
     BRACKETED = "bracketed"
+    EXHAUSTIVE = "exhaustive"
 
 
 class Status(StrEnum):

@@ -111,6 +111,13 @@ class RayRecord(OfARay):
     crossings: tuple[tuple[float, int], ...] = ()
 
 
+class SeverityRecord(OfARay):
+    """The model's class at each severity of one way of a corruption; `None` where it gave none."""
+
+    kind: Literal["severities"] = "severities"
+    classes: list[int | None]
+
+
 class AttackRecord(OfAnInput):
     """That one attack tried one input, and what it found. Without a record, it did not try.
 
@@ -217,6 +224,7 @@ class CertificateRecord(OfAnInput):
 StageRecord = (
     InputRecord
     | RayRecord
+    | SeverityRecord
     | AttackRecord
     | WitnessRecord
     | DrawsRecord

@@ -1,5 +1,6 @@
 """The content of `run.json`: all that is known about a run as a whole."""
 
+import math
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -58,6 +59,7 @@ class AboutModel(Record):
     weights_hash: str
     parameters: int
     work: int | None
+    seconds_per_pass: float | None = None
     input_shape: tuple[int, ...]
     bounds: tuple[float, float]
     classes: int
@@ -76,9 +78,17 @@ class PerFeature(Record):
 
 
 class AboutData(Record):
-    """The analysed split. `own` says whether it came with the model."""
+    """The analysed split.
+
+    Attributes:
+        own: Whether it came with the model.
+        classes_present: How many different labels it has.
+        is_clean: False if a benchmark's corrupted files stand in for the clean pictures.
+    """
 
     size: int
+    classes_present: int | None = None
+    is_clean: bool = True
     own: bool
     per_feature: PerFeature | None
     feature_names: list[str] | None
@@ -208,6 +218,54 @@ class DirectionPlan(Record):
     worked_on: int | None
 
 
+class CurvePlan(Record):
+    """One corruption of a stress test. Most fields are those of its `Corruption`.
+
+    Its rays have the same label. Their ε is the distance from `start`, and draw 1 is the other way.
+
+    Attributes:
+        strengths: At each severity.
+        deviation: For a table's column, its standard deviation.
+        is_published: Whether its pictures are the benchmark's own files.
+        missing: The severities that those files lack.
+    """
+
+    corruption: str
+    unit: str
+    start: float
+    end: float
+    both_ways: bool
+    whole_steps: bool
+    strengths: list[float]
+    wording: str
+    deviation: float | None
+    benchmark: str | None
+    note: str | None
+    is_published: bool = False
+    missing: list[int] = Field(default_factory=list)
+
+    @property
+    def reach(self) -> float:
+        return abs(self.end - self.start)
+
+    @property
+    def draws(self) -> int:
+        return 2 if self.both_ways else 1
+
+    @property
+    def distances(self) -> list[float]:
+        """The ε of each severity."""
+        return [abs(strength - self.start) for strength in self.strengths]
+
+    def strength(self, eps: float, draw: int = 0) -> float:
+        """NaN for an ε that is not finite."""
+        if not math.isfinite(eps):
+            return math.nan
+        if draw == 0 and eps in self.distances:  # So that 1 − 0.9 does not read 0.0999….
+            return self.strengths[self.distances.index(eps)]
+        return self.start + math.copysign(eps, (self.end - self.start) * (-1) ** draw)
+
+
 class GrowthPlan(Record):
     """Where growth is measured.
 
@@ -269,6 +327,7 @@ class RunPlan(Record):
     )
     seen_classes: list[int]
     rounds: list[Round]
+    curves: list[CurvePlan] = Field(default_factory=list)
     growth: GrowthPlan | None = None
     certify_work: float | None = None
 
@@ -338,7 +397,7 @@ class RunRecord(Record):
 
     format: int = FORMAT
     id: str
-    command: Literal["analyze", "evaluate"]
+    command: Literal["analyze", "evaluate", "stress"]
     complete: bool = False
     versions: dict[str, str]
     device: str
@@ -365,7 +424,9 @@ class RunRecord(Record):
         """Every run goes through the first stages, but may have nothing to do in some."""
         if stage is Stage.ATTACKS:
             return self.attack is not None
-        if stage in (Stage.MARGINS, Stage.LAYERS):
+        if stage is Stage.MARGINS:
+            return bool(self.plan.directions or self.plan.curves)
+        if stage is Stage.LAYERS:
             return bool(self.plan.directions)
         return True
 

@@ -1,11 +1,11 @@
-"""The options of `analyze` and `evaluate`."""
+"""The options of `analyze`, `evaluate` and `stress`. The last two are presets of the first."""
 
 import operator
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from rayprobe.common.errors import RayprobeError
 from rayprobe.schema import values
@@ -29,7 +29,7 @@ AUDITING_ATTACK = "strong"
 """It tries a sample of the inputs that any other attack leaves standing."""
 
 Path = str | os.PathLike[str]
-Command = Literal["analyze", "evaluate"]
+Command = Literal["analyze", "evaluate", "stress"]
 
 # Comparisons pair inputs by their hashes, and rays under one cap and one attack.
 _data = partial(Option, "Data", if_different=ALLOWED_FOR)
@@ -57,8 +57,8 @@ _CLIP = _threat(
 
 
 @dataclass(frozen=True)
-class Common:
-    """What `analyze` and `evaluate` both take."""
+class OfAnyRun:
+    """What all three take."""
 
     data: Any = _data(
         "The inputs: a folder of pictures, an array file, or a table. Default: the model's own.",
@@ -97,69 +97,13 @@ class Common:
         "Take the inputs at these places instead.", "3,10-19", parse=values.indices, key="samples"
     ).default(None)
 
-    norm: str = _threat("What ε is measured in: l1, l2 or linf.", "NORM").default("l2")
-    clip: Any = _CLIP.default(False)
-    bounds: Any = _threat(
-        "Clip to this range instead: LOW,HIGH; data, for each feature's own; or a .npy file of the "
-        "two.",
-        "RANGE",
-        key="clip",
-    ).default(None)
-    scale: Any = _threat(
-        "Each feature's unit, by which its change is divided: std or range in the data, numbers, "
-        "or a .npy file.",
-        "UNITS",
-    ).default(None)
-    mask: Any = _threat(
-        "What may change: a table's column names; a picture or .npy file; or a folder with a "
-        "picture named as each input.",
-        "WHERE",
-        if_different=Difference(
-            caveat="The masks differ ({values}), and a larger region is easier to attack."
-        ),
-    ).default(None)
-    invert_mask: bool = _threat(
-        "Let only what is outside the mask change.", key="mask", if_different=ALLOWED_FOR
-    ).default(False)
-    target: Any = _threat(
-        "The class to reach, by index or name, or a .npy file with one for each input.", "CLASS"
-    ).default(None)
-
-    attack: Any = _ATTACK.default("best")
-    at: Any = _attack(
-        "A budget for the table of robust accuracy, such as 0.5 or 8/255.", "EPS", repeats=True
-    ).default(None)
-    audit: bool = _attack(
-        "Whether strong tries a sample of the inputs that survive another attack's budgets. "
-        "Without that, such a run passes no gate.",
-        flags=("--audit/--no-audit",),
-        identifies=False,
-    ).default(True)
-    accept: Any = _attack(
+    accept: Any = _running(
         "Settle a doubt that you know the answer to, by its kind, such as no-labels. It is still "
         "stated with the figures.",
         "KIND",
         repeats=True,
         identifies=False,
     ).default(None)
-    certify: bool = _attack(
-        "Also certify each input of a small model, within a radius that no change can flip. It can "
-        "be added to a finished run.",
-        identifies=False,
-    ).default(False)
-    certify_work: float | None = _attack(
-        "The most work for one input's certificate, in units of about a second. Default: "
-        f"{WORK_FOR_BUDGETS:g} with budgets, and otherwise {WORK_FOR_A_RADIUS:g}.",
-        "N",
-        requires=values.NOT_NEGATIVE,
-        identifies=False,
-    ).default(None)
-    witnesses: bool = _attack(
-        "Whether each input's adversarial point, and full-size pictures for the report, are "
-        "stored.",
-        flags=("--witnesses/--no-witnesses",),
-    ).default(True)
-
     seed: int = _running(
         "Seeds the choice of inputs, random directions and probes.",
         "N",
@@ -211,12 +155,76 @@ class Common:
             if option.requires is not None and value is not None:
                 checked = option.requires.checked(name.replace("_", "-"), value)
                 object.__setattr__(self, name, checked)
+        if self.workers and self.scheduler:
+            raise RayprobeError("Give either workers or a scheduler, not both.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Common(OfAnyRun):
+    """What `analyze` and `evaluate` both take."""
+
+    norm: str = _threat("What ε is measured in: l1, l2 or linf.", "NORM").default("l2")
+    clip: Any = _CLIP.default(False)
+    bounds: Any = _threat(
+        "Clip to this range instead: LOW,HIGH; data, for each feature's own; or a .npy file of the "
+        "two.",
+        "RANGE",
+        key="clip",
+    ).default(None)
+    scale: Any = _threat(
+        "Each feature's unit, by which its change is divided: std or range in the data, numbers, "
+        "or a .npy file.",
+        "UNITS",
+    ).default(None)
+    mask: Any = _threat(
+        "What may change: a table's column names; a picture or .npy file; or a folder with a "
+        "picture named as each input.",
+        "WHERE",
+        if_different=Difference(
+            caveat="The masks differ ({values}), and a larger region is easier to attack."
+        ),
+    ).default(None)
+    invert_mask: bool = _threat(
+        "Let only what is outside the mask change.", key="mask", if_different=ALLOWED_FOR
+    ).default(False)
+    target: Any = _threat(
+        "The class to reach, by index or name, or a .npy file with one for each input.", "CLASS"
+    ).default(None)
+
+    attack: Any = _ATTACK.default("best")
+    at: Any = _attack(
+        "A budget for the table of robust accuracy, such as 0.5 or 8/255.", "EPS", repeats=True
+    ).default(None)
+    audit: bool = _attack(
+        "Whether strong tries a sample of the inputs that survive another attack's budgets. "
+        "Without that, such a run passes no gate.",
+        flags=("--audit/--no-audit",),
+        identifies=False,
+    ).default(True)
+    certify: bool = _attack(
+        "Also certify each input of a small model, within a radius that no change can flip. It can "
+        "be added to a finished run.",
+        identifies=False,
+    ).default(False)
+    certify_work: float | None = _attack(
+        "The most work for one input's certificate, in units of about a second. Default: "
+        f"{WORK_FOR_BUDGETS:g} with budgets, and otherwise {WORK_FOR_A_RADIUS:g}.",
+        "N",
+        requires=values.NOT_NEGATIVE,
+        identifies=False,
+    ).default(None)
+    witnesses: bool = _attack(
+        "Whether each input's adversarial point, and full-size pictures for the report, are "
+        "stored.",
+        flags=("--witnesses/--no-witnesses",),
+    ).default(True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if self.invert_mask and self.mask is None:
             raise RayprobeError("There is no mask to invert.")
         if self.certify_work is not None and not self.certify:
             raise RayprobeError("--certify-work needs --certify.")
-        if self.workers and self.scheduler:
-            raise RayprobeError("Give either workers or a scheduler, not both.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -227,7 +235,7 @@ class Evaluation(Common):
     attack: Any = replace(_ATTACK, help=f"{_SEARCHES}.").default("strong")
     curve: bool = _CURVE.default(True)
 
-    def as_settings(self) -> "Settings":
+    def as_settings(self) -> "Preset":
         """A run with the ray to the nearest boundary, and a random one as a check on it."""
         if self.attack in (None, "none", ["none"], []):
             raise RayprobeError("Robust accuracy needs an attack.")
@@ -236,8 +244,9 @@ class Evaluation(Common):
         if self.clip is False and self.bounds is not None:
             raise RayprobeError("Give either bounds to clip to, or no clipping, not both.")
         shared = {field.name: getattr(self, field.name) for field in fields(self)}
-        return Evaluating(
+        return Preset(
             **shared,
+            command="evaluate",
             directions=[NEAREST_RAY, "gaussian"],
             eps_max=AUTO,
             budget=0,
@@ -249,7 +258,7 @@ class Evaluation(Common):
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Common):
-    """What `analyze` takes. Every run is described by one of these."""
+    """What `analyze` takes."""
 
     directions: Any = _rays(
         "Where rays point. Options follow a colon, as in deepfool:steps=20. Default: mfgm and "
@@ -334,8 +343,6 @@ class Settings(Common):
         "What probes read of a layer: pool (the default) or flatten.", "NAME"
     ).default(None)
 
-    command: ClassVar[Command] = "analyze"
-
     def __post_init__(self) -> None:
         super().__post_init__()
         values.check_proof_options(self.budget, self.prove)
@@ -344,11 +351,81 @@ class Settings(Common):
                 "A plane is laid through an input's witness, so it needs witnesses."
             )
 
+    def as_settings(self) -> "Preset":
+        return Preset(**{field.name: getattr(self, field.name) for field in fields(self)})
+
+
+def _as_in_analyze(name: str) -> Option:
+    return next(one.metadata["option"] for one in fields(Settings) if one.name == name)
+
+
+_corruptions = partial(Option, "Corruptions", if_different=ALLOWED_FOR)
+
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluating(Settings):
-    """The run that `evaluate` asks for."""
+class Stress(OfAnyRun):
+    """What `stress` takes."""
 
+    corruptions: Any = _corruptions(
+        "Such as jpeg, rotate:max=30, imagenet-c, cifar-10-c, or a table's column. Default: six "
+        "for pictures, and every column of a table.",
+        "NAME",
+        ("--corruption",),
+        repeats=True,
+    ).default(None)
+    corrupted: Path | None = _corruptions(
+        "The folder of ImageNet-C's or CIFAR-C's published files, to measure those instead.",
+        "DIR",
+        key="corruptions",
+    ).default(None)
+    curve: bool = _corruptions(
+        "Whether each input's breaking point is sought. Without that, only the five severities "
+        "are measured.",
+        flags=("--curve/--no-curve",),
+    ).default(True)
+    bounds: Any = _corruptions(
+        "Black and white, as LOW,HIGH, if they are not the model's; or a range to hold a table to.",
+        "RANGE",
+        key="clip",
+    ).default(None)
+    prove: str = _corruptions(
+        "always proves straight curves and tries every whole step on a large model too.",
+        "WHEN",
+        requires=values.WHEN_TO_PROVE,
+    ).default(AUTO)
+    witnesses: bool = _corruptions(
+        "Whether full-size pictures for the report are stored.",
+        flags=("--witnesses/--no-witnesses",),
+    ).default(True)
+    probe: Any = _as_in_analyze("probe").default("none")
+    probe_data: Any = _as_in_analyze("probe_data").default(None)
+    taps: Sequence[str] | None = _as_in_analyze("taps").default(None)
+    growth: bool = _as_in_analyze("growth").default(True)
+
+    def as_settings(self) -> "Preset":
+        """A run whose rays are curves, and which has no attack."""
+        shared = {field.name: getattr(self, field.name) for field in fields(self)}
+        if self.corrupted is not None and (self.mean is not None or self.std is not None):
+            raise RayprobeError(
+                "Published files are not normalised. Put mean and std in the model."
+            )
+        if self.corrupted is not None:
+            shared["curve"] = False  # Files have no strengths between their severities.
+        if not shared["curve"]:
+            shared |= {"growth": False, "probe": None}
+        return Preset(**shared, command="stress", attack=None, planes=0)
+
+
+def _of_a_preset(default: Any) -> Any:
+    """`identity.py` resolves those that identify a run."""
+    return Option("", "", identifies=False).default(default)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset(Settings):
+    """A run as the engine takes it: the options of `analyze`, and what the other two add."""
+
+    command: Command = _of_a_preset("analyze")
     curve: bool = _CURVE.default(True)
-
-    command: ClassVar[Command] = "evaluate"
+    corruptions: Any = _of_a_preset(None)
+    corrupted: Path | None = _of_a_preset(None)

@@ -17,7 +17,7 @@ from rayprobe.schema.base import plain
 from rayprobe.schema.records import PlaneRecord, Planes
 from rayprobe.schema.run import FORMAT, Identity, RunRecord
 from rayprobe.store import archives
-from rayprobe.store.entries import Parts
+from rayprobe.store.entries import Arrays, Parts
 from rayprobe.store.migrations import migrated
 from rayprobe.store.old_chunks import CHUNKS, OldChunks, without_proofs
 from rayprobe.store.part_files import FOLDERS, STAGES, PartFiles
@@ -28,6 +28,7 @@ TABLE = "rays.csv"
 REPORT = "report.html"
 PLANES = "planes.json"
 HELD_OUT = "held-out.npz"
+FRAMES = "frames.npz"
 _LOCK = ".lock"
 _PARTIAL_FILES = f".{'?' * 32}{PARTIAL_SUFFIX}"
 _LONGEST_VALUE = 120
@@ -148,6 +149,13 @@ class Store:
         arrays = archives.read_archive(self.folder / HELD_OUT, record.id)
         return None if arrays is None else arrays.get("scores")
 
+    def write_frames(self, record: RunRecord, frames: Arrays) -> None:
+        """The corrupted inputs that the explorer shows."""
+        self.write(FRAMES, archives.as_archive(record.id, frames))
+
+    def read_frames(self, record: RunRecord) -> Arrays:
+        return archives.read_archive(self.folder / FRAMES, record.id) or {}
+
     def same_run(self, identity: Identity) -> RunRecord | None:
         """The run in this folder, if there is one. Anything else that is in the way is refused.
 
@@ -182,7 +190,7 @@ class Store:
     def copy_to(self, target: "Store", also: list[str]) -> None:
         """Copies the run's own files as they are, and those named in `also`."""
         own_parts = self._part_names()
-        for name in [INFO, PLANES, HELD_OUT, HEAD_FILE, *also, *own_parts]:
+        for name in [INFO, PLANES, HELD_OUT, FRAMES, HEAD_FILE, *also, *own_parts]:
             if (self.folder / name).exists():
                 target.write(name, (self.folder / name).read_bytes())
         # The same run may lie there in other chunks, whose inputs would then count twice.
@@ -213,7 +221,7 @@ def _changes(stored: Identity, wanted: Identity) -> list[str]:
             changes.append(f"{name}: {_brief(before.get(key))} there, {_brief(value)} now")
     for name, code in wanted.plugin_code.items():
         if stored.plugin_code.get(name, code) != code:
-            changes.append(f"{name}: its code or version has changed")
+            changes.append(f"{name}: its code, version or options have changed")
     return changes
 
 
