@@ -69,6 +69,17 @@ class Corruption:
                 f"A corruption has {SEVERITIES} severities, between its start and its end."
             )
 
+    def require_possible(self, strengths: Sequence[float]) -> None:
+        """A curve may go on past its end. One that runs one way has nothing before its start."""
+        for strength in strengths:
+            is_behind = self.sign * (strength - self.start) < 0 and not self.both_ways
+            if is_behind or (self.whole_steps and strength != round(strength)):
+                steps = " in whole steps" if self.whole_steps else ""
+                raise RayprobeError(
+                    f"{self.name} has no strength {strength:g}. It runs from {self.start:g} "
+                    f"towards {self.end:g}{steps}."
+                )
+
     @property
     def reach(self) -> float:
         """How far its strength moves."""

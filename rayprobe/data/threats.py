@@ -97,7 +97,8 @@ def run_threats(
     if options.mask is not None:
         screening.require_something_free(_are_stuck(threats, reader, samples), samples)
     screening.require_within_bounds(whole, reader, samples)
-    screening.doubt_whole_numbers(whole, reader, options.seed)
+    if getattr(options, "command", None) != "stress":  # That keeps no witnesses.
+        screening.doubt_whole_numbers(whole, reader, options.seed)
     return threats
 
 
@@ -193,18 +194,18 @@ def _numbers(text: Any, option: str, words: str) -> Any:
 
 def _bounds(bounds: Any, reader: Reader) -> Any:
     if isinstance(bounds, str) and bounds == "data":
-        return _statistics(reader)[:2]
+        return feature_statistics(reader)[:2]
     return list(_numbers(bounds, "bounds", "data")) if _is_text(bounds) else bounds
 
 
 def _scale(scale: Any, reader: Reader) -> Any:
     if isinstance(scale, str) and scale in ("std", "range"):
-        low, high, spread = _statistics(reader)
+        low, high, spread = feature_statistics(reader)
         return spread.where(high > low, 0) if scale == "std" else high - low
     return _numbers(scale, "scale", "std, range") if _is_text(scale) else scale
 
 
-def _statistics(reader: Reader) -> tuple[Tensor, Tensor, Tensor]:
+def feature_statistics(reader: Reader) -> tuple[Tensor, Tensor, Tensor]:
     """Each feature's least and greatest value and its standard deviation, over the whole split."""
     origin = reader.example.double().nan_to_num(0, 0, 0)  # Sums about it lose no digits.
     low = torch.full_like(origin, torch.inf)

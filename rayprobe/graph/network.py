@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import chain
+from time import perf_counter
 from typing import TypeVar
 
 import torch
@@ -35,6 +36,7 @@ from rayprobe.schema.defaults import defaults_for
 T = TypeVar("T")
 
 INPUT_TAP = "input"
+_TIMED_INPUTS = 32
 _HALF_PRECISION = (torch.float16, torch.bfloat16)
 _ONE_AT_A_TIME = (
     "\nIt takes one input at a time. Let it take any batch, as with x.view(len(x), -1), or wrap it "
@@ -178,6 +180,13 @@ class Network:
         """From the user's module itself, on its device."""
         batches = self.passes.over(len(x), lambda batch: self.answering(self.place(x[batch])))
         return torch.cat(batches)
+
+    def seconds_per_pass(self) -> float:
+        """Of the user's module, for each input of a small batch. It has run before, and is warm."""
+        batch = self.example.expand(min(self.batch_size, _TIMED_INPUTS), *self.example.shape)
+        start = perf_counter()
+        self.own_logits(batch).cpu()
+        return (perf_counter() - start) / len(batch)
 
     def linearise(self, x: Tensor, gradient: bool = True) -> Linearised:
         """The logits, and the map from weights on them to a gradient: analytic if verified."""

@@ -69,10 +69,18 @@ class Points:
             is_news = torch.cat(news)
             self._search.add(rows[is_news], eps[is_news], torch.cat(seen)[is_news])
 
+    def recall(self, rows: Tensor, eps: Tensor, logits: Tensor) -> None:
+        """Points whose logits are known. Without probes, that is all there is to read."""
+        present = classify(logits)
+        frozen, moving = gamma(logits[:, None].float(), self._search.rays.prediction[rows], present)
+        self._batches.append((rows, eps, present, frozen, moving))
+        self._search.add(rows, eps, logits)
+
     def evaluate_table(self, eps: Tensor) -> None:
         """`eps` has a row for each ray. Entries that are NaN or past its end are left out."""
         wanted = (eps >= 0) & (eps <= self._search.eps_max[:, None])
-        self.evaluate(wanted.nonzero()[:, 0], eps[wanted])
+        rows = wanted.nonzero()[:, 0]
+        self.evaluate(rows, self._search.rays.snapped(rows, eps[wanted]))
 
     def by_ray(self) -> list[_Readings]:
         columns = [torch.cat(column).numpy() for column in zip(*self._batches, strict=True)]
@@ -106,6 +114,26 @@ def scan(search: Search, rungs: Rungs) -> list[Ladder]:
         search.narrow(all_crossings=False)
         search.solve()
         crossings = search.crossings()
+    return _ladders(search, points, rungs, crossings)
+
+
+def scan_again(
+    search: Search, rungs: Rungs, rows: Tensor, eps: Tensor, logits: Tensor
+) -> list[Ladder]:
+    """Ladders on the points that a search has seen. Only probes need the model to run again."""
+    points = Points(search, rungs)
+    if rungs.taps:
+        points.evaluate(rows, eps)
+        margins, _ = search.arrivals()
+        points.evaluate_table(margins[:, None] * torch.tensor(_COARSE_RATIOS, dtype=torch.float64))
+    else:
+        points.recall(rows, eps, logits)
+    return _ladders(search, points, rungs, search.crossings())
+
+
+def _ladders(
+    search: Search, points: Points, rungs: Rungs, crossings: list[list[Crossing]]
+) -> list[Ladder]:
     names = (*rungs.taps, NETWORK_RUNG)
     first_classes = search.rays.prediction.tolist()
     return [
@@ -195,8 +223,12 @@ def _ladder(
     readings: _Readings, names: tuple[str, ...], first_class: int, crossings: list[Crossing]
 ) -> Ladder:
     eps = readings.eps
-    stretch = np.searchsorted([at for at, _ in crossings], eps)
-    settled = np.array([first_class, *(k for _, k in crossings)])[stretch]
+    places = [at for at, _ in crossings]
+    classes = np.array([first_class, *(k for _, k in crossings)])
+    # A point that lies just on a crossing belongs to the side whose class it has.
+    after = classes[np.searchsorted(places, eps, side="right")]
+    is_past = (after == readings.classes) & (eps > 0)
+    settled = np.where(is_past, after, classes[np.searchsorted(places, eps)])
     # A point can only disagree with the crossings by lying within rounding of one.
     agrees = (settled == readings.classes) & (settled != NOT_FINITE)
     is_no_repeat = np.diff(eps, prepend=-1) > 0

@@ -62,17 +62,23 @@ class Rays:
         stride: The Euclidean length that one unit of ε moves, in the input's own units.
     """
 
+    is_straight = True
+    """Whether they are lines. `curves/batch.py` has those that are not."""
+
     def __init__(
         self, network: Network, threat: Threat, x: Tensor, u: Tensor, clean: Tensor
     ) -> None:
+        self._hold(network, threat, x, clean)
+        self.u = unit_in(threat, u)
+        self.stride = norms(self.u)
+        self._working_u = like(self.u, self.x)
+
+    def _hold(self, network: Network, threat: Threat, x: Tensor, clean: Tensor) -> None:
         self.network = network
         self.threat = threat
         self.clean = clean.double()
         self.prediction = clean.argmax(1)
         self.x = network.place(x).to(torch.promote_types(network.dtype, torch.float32))
-        self.u = unit_in(threat, u)
-        self.stride = norms(self.u)
-        self._working_u = like(self.u, self.x)
         # An input in float64 may hold more digits than the model's own precision keeps.
         self._given_x = x.cpu() if x.dtype == torch.float64 else self.x.cpu()
 
@@ -86,6 +92,15 @@ class Rays:
     def exact_x(self, rows: Tensor) -> Tensor:
         """These rays' inputs as they were given, in float64 on the CPU."""
         return self._given_x[rows].double()
+
+    @property
+    def can_be_solved(self) -> bool:
+        """Whether the logits are piecewise linear in ε, so that a secant meets a flip exactly."""
+        return self.is_straight and self.network.piecewise_linear
+
+    def snapped(self, rows: Tensor, eps: Tensor) -> Tensor:
+        """The nearest ε at which each has a point."""
+        return eps
 
     def tolerance(self, rows: Tensor, eps: Tensor) -> Tensor:
         """What a margin of `eps` is good to."""

@@ -61,28 +61,57 @@ class GridSearch:
             search.solve()
 
 
+class RayProver(Protocol):
+    """Extends the proof that a search starts from."""
+
+    def before_the_search(self, proof: Proof, /) -> None:
+        """Whatever needs no search before it."""
+
+    def after_the_search(self, search: Search, horizon: Tensor, /) -> None:
+        """As far as can be afforded, up to each `horizon`, which lies just past any seen flip."""
+
+
+class _Marching:
+    """Proves straight rays cell by cell."""
+
+    def __init__(self, provers: Provers, eps_max: Tensor) -> None:
+        self._provers = provers
+        self._eps_max = eps_max
+
+    def before_the_search(self, proof: Proof) -> None:
+        self._march = March(proof, self._eps_max, self._provers.effort.tuning)
+        self._provers.prove_cheaply(self._march)
+
+    def after_the_search(self, search: Search, horizon: Tensor) -> None:
+        self._provers.prove_the_rest(self._march, horizon)
+
+
 def measure(
     rays: Rays, eps_max: Tensor, searcher: Searcher, provers: Provers | None = None
 ) -> Margins:
-    """Proves what the `provers` can afford, searches the rest, and says what was established."""
-    # The provers size their windows by the batch, so they can start again with smaller ones.
-    return rays.network.passes.retried(lambda: _measured(rays, eps_max, searcher, provers))
-
-
-def _measured(rays: Rays, eps_max: Tensor, searcher: Searcher, provers: Provers | None) -> Margins:
-    proof = Proof(rays)
-    march = None
+    """For straight rays."""
+    prover = None
     if provers is not None and provers.can_prove:
-        march = March(proof, eps_max, provers.effort.tuning)
-        provers.prove_cheaply(march)
+        prover = _Marching(provers, eps_max)
+    # The provers size their windows by the batch, so they can start again with smaller ones.
+    return rays.network.passes.retried(lambda: measure_with(rays, eps_max, searcher, prover))
+
+
+def measure_with(
+    rays: Rays, eps_max: Tensor, searcher: Searcher, prover: RayProver | None
+) -> Margins:
+    """Proves what can be afforded, searches the rest, and says what was established."""
+    proof = Proof(rays)
+    if prover is not None:
+        prover.before_the_search(proof)
 
     search = Search(proof, eps_max)
     searcher.sweep(search)
 
-    if provers is not None and march is not None:
+    if prover is not None:
         flip_seen_at = search.first_seen()
         just_past = flip_seen_at + 2 * rays.tolerance(rays.rows, flip_seen_at)
-        provers.prove_the_rest(march, horizon=torch.fmin(just_past, eps_max))
+        prover.after_the_search(search, torch.fmin(just_past, eps_max))
         search.follow_proof()
 
     searcher.settle(search)
@@ -140,7 +169,7 @@ def _status(margin: float) -> Status:
 def _guarantee(search: Search, row: int, is_proved: bool, status: Status) -> Guarantee:
     if is_proved:
         return Guarantee.PROVED
-    if not search.rays.network.piecewise_linear:
+    if not search.rays.can_be_solved:
         return Guarantee.BRACKETED
     if status is Status.CENSORED or search.is_solved(row):
         return Guarantee.LOCATED
@@ -150,6 +179,8 @@ def _guarantee(search: Search, row: int, is_proved: bool, status: Status) -> Gua
 def _flat_rays(search: Search, censored: Tensor) -> Tensor:
     """The censored rays on which the model is dead rather than robust."""
     rays = search.rays
+    if not rays.is_straight:  # A corruption may well leave an input as it is.
+        return censored[:0]
     far = rays.logits(censored, search.eps_max[censored])
     is_unmoved = torch.isclose(far, rays.clean[censored], rtol=_UNMOVED, atol=0).all(1)
     rows = censored[is_unmoved]

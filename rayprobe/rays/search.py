@@ -204,7 +204,7 @@ class Search:
         after = self._points[changes + 1]
         is_recalled = after.eps == self._settled_to[after.row]
         self._solved = {row: self._recalled[row] for row in after.row[is_recalled].tolist()}
-        if self.rays.network.piecewise_linear:
+        if self.rays.can_be_solved:
             new = ~is_recalled & (after.classes != NOT_FINITE)
             self._solved |= solved_margins(
                 self.rays, after.row[new], before.eps[new], after.eps[new]
@@ -217,9 +217,11 @@ class Search:
         """The proved crossings of each ray, then the located ones."""
         found = [list(proved) for proved in self.proof.crossings]
         changes = self._changes()
+        # A curve may jump, so its crossing is put where the new class was really seen.
+        places = self._zeros(changes) if self.rays.is_straight else self._points.eps[changes + 1]
         columns = (
             self._points.row[changes].tolist(),
-            self._zeros(changes).tolist(),
+            places.tolist(),
             self._points.classes[changes + 1].tolist(),
             torch.isin(changes, self._margins()).tolist(),
         )
