@@ -21,6 +21,16 @@ _STAND_IN = (
     'Data"], "MXNet"] in Wolfram Language and pass --weights lenet.params.'
 )
 
+# Its digits are dark on white, so what comes into view is white too.
+_CORRUPTIONS = [
+    "gaussian_noise",
+    "gaussian_blur",
+    "jpeg",
+    "contrast",
+    "rotate:fill=1",
+    "shift_x:fill=1",
+]
+
 
 def load(name: str | None, weights: Path | None, *, weights_key: str | int | None = None) -> Model:
     """LeNet with the bundled MNIST.
@@ -59,7 +69,12 @@ def load(name: str | None, weights: Path | None, *, weights_key: str | int | Non
         prepare_array=_from_array,
         baseline=1.0,
         data=_mnist,
-        defaults={"per_class": 50, "eps_max": 30.0, "features": "flatten"},
+        defaults={
+            "per_class": 50,
+            "eps_max": 30.0,
+            "features": "flatten",
+            "corruptions": _CORRUPTIONS,
+        },
         notes=[*notes.get(network, []), *taken],
         facts={"network": network},
     )

@@ -26,6 +26,8 @@ from rayprobe.runs.planning.pilot import Pilot
 from rayprobe.runs.planning.plan import Plan
 from rayprobe.runs.stages.attacks import attack_inputs
 from rayprobe.runs.stages.certificates import certify_inputs
+from rayprobe.runs.stages.curves import follow_curves
+from rayprobe.runs.stages.frames import frames_of_shown_curves
 from rayprobe.runs.stages.growth import measure_growth
 from rayprobe.runs.stages.inputs import LOGITS, Inputs, classify
 from rayprobe.runs.stages.layers import read_layers
@@ -85,10 +87,10 @@ def _task(plan: Plan, step: Step, pool: Sequence[_InFlight]) -> Task:
     samples = [sample for one in pool for sample in one.chunk.batch.samples]
     earlier = [entry for one in pool for entry in one.entries]
     chunk = pool[0].chunk if len(pool) == 1 else read_chunk(plan, samples)
-    return Task(samples, _work_of(step, chunk, earlier))
+    return Task(samples, _work_of(plan, step, chunk, earlier))
 
 
-def _work_of(step: Step, chunk: Chunk, earlier: Entries) -> Callable[[Bench], Entries]:
+def _work_of(plan: Plan, step: Step, chunk: Chunk, earlier: Entries) -> Callable[[Bench], Entries]:
     """The function of a stage, given the records that it takes from the earlier ones."""
     inputs = Inputs(chunk, of_kind(earlier, InputRecord))
     rays = of_kind(earlier, RayRecord)
@@ -96,6 +98,8 @@ def _work_of(step: Step, chunk: Chunk, earlier: Entries) -> Callable[[Bench], En
     match step.stage:
         case Stage.INPUTS:
             return partial(classify, chunk=chunk)
+        case Stage.MARGINS if plan.corrupters:
+            return partial(follow_curves, inputs=inputs)
         case Stage.MARGINS:
             return partial(find_margins, inputs=inputs)
         case Stage.ATTACKS:
@@ -148,6 +152,7 @@ class Pipeline:
             say("The time is up. The same command goes on from here.", self._plan.settings.progress)
             return
         self._add_planes(has_new_rays)
+        self._add_frames(has_new_rays)
 
     @contextmanager
     def _progress_bars(self) -> Iterator[dict[Step, Callable[[float], None]]]:
@@ -263,3 +268,11 @@ class Pipeline:
             return
         planes = map_planes(self._bench, self._plan, Results(self._store), count)
         self._store.write_planes(self._record, planes)
+
+    def _add_frames(self, has_new_rays: bool) -> None:
+        plan = self._plan
+        if not plan.corrupters or not plan.has_curve or not plan.settings.witnesses:
+            return
+        if has_new_rays or not self._store.read_frames(self._record):
+            frames = frames_of_shown_curves(plan, Results(self._store))
+            self._store.write_frames(self._record, frames)

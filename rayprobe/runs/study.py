@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -15,6 +16,7 @@ from rayprobe.common.progress import say
 from rayprobe.data import columns, sampling
 from rayprobe.data.classes import check_classes, classes_of
 from rayprobe.data.normalisation import Normalisation
+from rayprobe.data.published import Published
 from rayprobe.data.sources import as_data, with_class_map
 from rayprobe.graph.devices import resolve_device, unused_accelerator
 from rayprobe.plugging.interfaces import Data, Model
@@ -31,7 +33,7 @@ from rayprobe.runs.planning.model_defaults import completed
 from rayprobe.runs.planning.pilot import Pilot
 from rayprobe.runs.planning.plan import Plan
 from rayprobe.schema.run import Identity
-from rayprobe.schema.settings import Settings
+from rayprobe.schema.settings import Preset
 from rayprobe.store.folder import Store
 from rayprobe.zoo.heads import HEAD_FILE, head_of
 from rayprobe.zoo.options import means_and_stds
@@ -41,7 +43,7 @@ _LONGEST_NAME = 60
 
 @contextmanager
 def executed(
-    model: Model, settings: Settings, parent: Path, executor: Executor | None = None
+    model: Model, settings: Preset, parent: Path, executor: Executor | None = None
 ) -> Iterator[Store]:
     """Yields the store, still locked. Without `out`, it lies in `parent` under a default name.
 
@@ -120,17 +122,21 @@ def _folder_name(model: Model) -> str:
     return re.sub(r"[^A-Za-z0-9_.]+", "-", model.name).strip("-.")[:_LONGEST_NAME]
 
 
-def _stored_heads(model: Model, settings: Settings, parent: Path) -> list[Path]:
+def _stored_heads(model: Model, settings: Preset, parent: Path) -> list[Path]:
     """The heads in the folders that this run may turn out to resume."""
     if settings.out:
         return [Path(settings.out).expanduser() / HEAD_FILE]
     return sorted(parent.glob(f"{_folder_name(model)}-*/{HEAD_FILE}"))
 
 
-def _plan(model: Model, settings: Settings, parent: Path, stack: ExitStack) -> Plan:
+def _plan(model: Model, settings: Preset, parent: Path, stack: ExitStack) -> Plan:
     """Reads the data, fits any head, and opens the model for as long as `stack` lasts."""
     model = with_class_map(model, settings.class_map)
-    data, probe_data = _data(model, settings, stack)
+    published = None if settings.corrupted is None else Published(settings.corrupted, model)
+    source = settings.data
+    if source is None and published is not None:
+        source = published.first
+    data, probe_data = _data(source, model, settings, stack)
     example = sampling.first_input(data.analysed, model)
     device = _local_device(settings)
     if model.needs_head:
@@ -149,7 +155,7 @@ def _plan(model: Model, settings: Settings, parent: Path, stack: ExitStack) -> P
 
     head = head_of(model)
     seen = set() if head is None else set(head.about.seen)
-    plan = Plan(network, model, settings, data, probe_data, example, kept, seen_by_head=seen)
+    plan = Plan(network, model, settings, data, probe_data, example, kept, seen, published)
     if settings.require_exact:
         require_piecewise_linear(network.verdict)
     if settings.device is None and (unused := unused_accelerator(network.device)):
@@ -157,9 +163,11 @@ def _plan(model: Model, settings: Settings, parent: Path, stack: ExitStack) -> P
     return plan
 
 
-def _data(model: Model, settings: Settings, stack: ExitStack) -> tuple[Data, Data | None]:
+def _data(
+    source: Any, model: Model, settings: Preset, stack: ExitStack
+) -> tuple[Data, Data | None]:
     """What is analysed, and any probe data, as the model is to get them."""
-    data = as_data(settings.data, model)
+    data = as_data(source, model)
     for doubt in data.doubts:
         raise_doubt(doubt)
     probe_data = None
@@ -179,7 +187,7 @@ def _data(model: Model, settings: Settings, stack: ExitStack) -> tuple[Data, Dat
     return normalisation.undone(data), probe_data and normalisation.undone(probe_data)
 
 
-def _local_device(settings: Settings) -> torch.device | None:
+def _local_device(settings: Preset) -> torch.device | None:
     if settings.device is None:
         return None
     try:

@@ -21,7 +21,7 @@ def first_results(store: Store, step: Step) -> list[str]:
 
 
 def _margins(results: Results) -> list[str]:
-    if not results.directions:
+    if not results.directions or results.curves:
         return []
     lines = []
     for row in Statistics(results).by_direction.to_dict("records"):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from rayprobe.runs.execution.job import Bench, Task
-from rayprobe.schema.settings import Settings
+from rayprobe.schema.settings import Preset
 from rayprobe.store.entries import Part
 
 
@@ -27,7 +27,7 @@ class InThisProcess:
 
 
 @contextmanager
-def executor_for(settings: Settings) -> Iterator[Executor]:
+def executor_for(settings: Preset) -> Iterator[Executor]:
     if not (settings.workers or settings.scheduler):
         yield InThisProcess()
         return

@@ -10,6 +10,7 @@ from rayprobe.attacks.aimer import Aimer
 from rayprobe.certificates.bounds import ByBounds
 from rayprobe.certificates.certifier import Certifier
 from rayprobe.common.doubts import collecting_doubts
+from rayprobe.curves.corrupter import Corrupter
 from rayprobe.data.classes import Classes
 from rayprobe.data.sampling import Batch
 from rayprobe.graph.network import Network
@@ -56,6 +57,7 @@ class Job:
     defaults: Defaults
     plan: RunPlan
     directions: Mapping[str, Choice]
+    corrupters: Mapping[str, Corrupter]
     controls: Mapping[str, Chunk]
     attacks: Mapping[str, Choice]
     audited: frozenset[int]

@@ -12,7 +12,7 @@ from rayprobe.common.errors import RayprobeError
 from rayprobe.plugging.choices import Choice, choose
 from rayprobe.plugging.interfaces import Context, digest
 from rayprobe.rays.vectors import as_tensor
-from rayprobe.schema.settings import NEAREST_RAY, Settings
+from rayprobe.schema.settings import NEAREST_RAY, Preset
 
 
 class Given:
@@ -57,7 +57,7 @@ def is_nearest(choice: Choice) -> bool:
     return choice.value is _to_nearest
 
 
-def choose_directions(settings: Settings) -> dict[str, Choice]:
+def choose_directions(settings: Preset) -> dict[str, Choice]:
     """By the label that results give them."""
     if isinstance(settings.directions, Mapping):
         chosen = {str(name): _choice(spec) for name, spec in settings.directions.items()}

@@ -22,7 +22,7 @@ from rayprobe.plugging.interfaces import Data, Model, Split, digest
 from rayprobe.probes import cache
 from rayprobe.rays.vectors import finite_rows
 from rayprobe.runs.planning.regression import logistic_regression
-from rayprobe.schema.settings import Settings
+from rayprobe.schema.settings import Preset
 from rayprobe.zoo.classes import folded
 from rayprobe.zoo.heads import AboutHead, Head, backbone_hash, read_head, with_head
 
@@ -110,7 +110,7 @@ def with_fitted_head(
     model: Model,
     reserved: Reserved,
     example: Tensor,
-    settings: Settings,
+    settings: Preset,
     device: torch.device | None,
     stored: Iterable[Path],
 ) -> Model:

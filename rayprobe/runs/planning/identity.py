@@ -25,6 +25,8 @@ def identity_of(plan: Plan) -> Identity:
         if option.identifies:
             key = option.key or name
             identity[key] = resolved[key] if key in resolved else getattr(plan.settings, name)
+    if plan.corrupters:
+        identity["corruptions"] = list(plan.corrupters)
     identity["plugin_code"] = _plugin_code(plan)
     return Identity.model_validate(plain(identity))
 
@@ -91,4 +93,6 @@ def _plugin_code(plan: Plan) -> dict[str, str]:
         hashes[f"probe {plan.probe.name}"] = code_hash(plan.probe)
     for attack in plan.attacks:
         hashes[f"attack {attack.label}"] = code_hash(attack)
+    for label, corrupter in plan.corrupters.items():
+        hashes[f"corruption {label}"] = corrupter.fingerprint
     return hashes

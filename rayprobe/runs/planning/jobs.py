@@ -15,12 +15,12 @@ from rayprobe.runs.planning.rounds import audited_samples
 from rayprobe.schema.run import (
     RunRecord,
 )
-from rayprobe.schema.settings import Settings
+from rayprobe.schema.settings import Preset
 
 _REFERENCES = 1000
 
 
-def effort_of(settings: Settings) -> Effort:
+def effort_of(settings: Preset) -> Effort:
     return Effort.from_options(
         budget=settings.budget,
         all_crossings=settings.all_crossings,
@@ -57,6 +57,7 @@ def job_for(plan: Plan, record: RunRecord, aimer: Aimer) -> Job:
         defaults=plan.network.defaults,
         plan=record.plan,
         directions=plan.directions,
+        corrupters=plan.corrupters,
         controls=_controls(plan, record),
         attacks=_attacks_by_label(plan, record),
         audited=audited_samples(plan.samples),

@@ -9,20 +9,20 @@ from rayprobe.plugging import registry
 from rayprobe.plugging.interfaces import Model
 from rayprobe.rays.norms import EUCLIDEAN
 from rayprobe.schema import values
-from rayprobe.schema.settings import Settings
+from rayprobe.schema.settings import Preset
 from rayprobe.schema.values import AUTO
 
 _SELECTIONS = ("samples", "per_class", "indices")
 _MAY_HAVE_A_DEFAULT = (
     *_SELECTIONS,
-    *("directions", "probe", "features", "taps", "probe_samples", "eps_max"),
+    *("directions", "probe", "features", "taps", "probe_samples", "eps_max", "corruptions"),
 )
 _USUAL_DIRECTIONS = ("mfgm", "gaussian")
 _USUAL_FEATURES = "pool"
 _NONE = "none"
 
 
-def completed(settings: Settings, model: Model) -> Settings:
+def completed(settings: Preset, model: Model) -> Preset:
     selections = _selections(settings)
     if len(selections) > 1:
         raise RayprobeError(f"Give only one of {' and '.join(selections).replace('_', '-')}.")
@@ -38,7 +38,8 @@ def completed(settings: Settings, model: Model) -> Settings:
 
     return replace(
         settings,
-        directions=_directions(settings.directions),
+        directions=[] if settings.command == "stress" else _directions(settings.directions),
+        corruptions=[] if settings.corruptions is None else _several(settings.corruptions),
         probe=None if settings.probe == _NONE else settings.probe,
         features=settings.features or _USUAL_FEATURES,
         taps=[settings.taps] if isinstance(settings.taps, str) else settings.taps,
@@ -50,13 +51,16 @@ def completed(settings: Settings, model: Model) -> Settings:
     )
 
 
-def _selections(settings: Settings) -> list[str]:
+def _selections(settings: Preset) -> list[str]:
     return [name for name in _SELECTIONS if getattr(settings, name) is not None]
 
 
-def _takes_default(settings: Settings, name: str) -> bool:
-    if name in _SELECTIONS:  # A model's own selection is meant for its own data.
-        return not _selections(settings) and settings.data is None
+def _takes_default(settings: Preset, name: str) -> bool:
+    is_stress = settings.command == "stress"
+    if name in _SELECTIONS:  # A model's own selection is meant for its own data, and for rays.
+        return not _selections(settings) and settings.data is None and not is_stress
+    if name == "corruptions":
+        return is_stress and settings.corruptions is None and settings.corrupted is None
     if name == "eps_max" and (settings.norm != EUCLIDEAN or settings.scale is not None):
         return False  # Its range is meant for plain L2.
     if name == "probe":
@@ -73,7 +77,7 @@ def _directions(given: Any) -> list[Any] | Mapping[str, Any]:
     return directions
 
 
-def _attacks(settings: Settings) -> list[Any] | None:
+def _attacks(settings: Preset) -> list[Any] | None:
     given = settings.attack if settings.isotropic is ... else settings.isotropic
     attacks = _several(given)
     known = [*registry.names("attack"), _NONE]

@@ -7,18 +7,21 @@ import torch
 from torch import Tensor
 
 from rayprobe.common.errors import RayprobeError
+from rayprobe.curves.corrupter import Corrupter
 from rayprobe.data import sampling
 from rayprobe.data.classes import Classes, check_classes
+from rayprobe.data.published import Published
 from rayprobe.data.threats import run_threats
 from rayprobe.graph.network import Network
 from rayprobe.plugging.choices import Choice, choose
 from rayprobe.plugging.interfaces import Data, Model
 from rayprobe.plugging.traits import traits_of
 from rayprobe.probes.taps import choose_taps
+from rayprobe.runs.planning.corruptions import Corruptions
 from rayprobe.runs.planning.directions import Given, choose_directions
-from rayprobe.schema.defaults import for_a_table
+from rayprobe.schema.defaults import STRESSED_SAMPLES, for_a_table
 from rayprobe.schema.run import Purpose
-from rayprobe.schema.settings import AUDITING_ATTACK, BASELINE_ATTACK, Evaluating, Settings
+from rayprobe.schema.settings import AUDITING_ATTACK, BASELINE_ATTACK, Preset
 from rayprobe.schema.values import AUTO
 
 _INPUTS_AT_ONCE = 32
@@ -47,15 +50,16 @@ class Plan:
         self,
         network: Network,
         model: Model,
-        settings: Settings,
+        settings: Preset,
         data: Data,
         probe_data: Data | None,
         example: Tensor,
         kept: list[int] | None,
         seen_by_head: Collection[str] = (),
+        published: Published | None = None,
     ) -> None:
         """`seen_by_head` holds the hashes of the inputs that the model's head was fitted on."""
-        if isinstance(settings, Evaluating):
+        if settings.command == "evaluate":
             network.defaults = for_a_table(network.defaults)
         self.network = network
         self.settings = settings
@@ -72,10 +76,8 @@ class Plan:
         example = example.to(torch.promote_types(network.dtype, torch.float32))
         self.reader = sampling.Reader(self.split, example)
 
-        self.judges_by_draws = isinstance(settings, Evaluating) and network.verdict.random
-        self.has_curve = not isinstance(settings, Evaluating) or settings.curve
-        if self.judges_by_draws:
-            self.has_curve = False
+        self.judges_by_draws = settings.command == "evaluate" and network.verdict.random
+        self.has_curve = settings.curve and not self.judges_by_draws
         self.directions = choose_directions(settings) if self.has_curve else {}
         for direction in self.directions.values():
             if isinstance(direction.value, Given):
@@ -102,6 +104,13 @@ class Plan:
         if seen_by_head:
             self.samples = self._unseen(seen_by_head)
         self.threats = run_threats(self.reader, model, self.classes, self.samples, settings)
+        self.corruptions = None
+        self.corrupters: dict[str, Corrupter] = {}
+        if settings.command == "stress":
+            pixels = self.threats.whole.box or model.bounds
+            self.corruptions = Corruptions(settings, self.reader, pixels, published)
+            self.corrupters = self.corruptions.corrupters
+            self.notes += self.corruptions.notes
         # A folder of masks need only have those of the analysed inputs, and is known by them.
         self.can_grow = settings.indices is None and self.threats.mask_of is None
 
@@ -163,6 +172,8 @@ class Plan:
     def _default_samples(self) -> int:
         """Where probes have no data of their own, half of the split is left for them."""
         usual = self.network.defaults.samples
+        if self.settings.command == "stress":
+            usual = min(usual, STRESSED_SAMPLES)
         if self.probe is None or self.training is not None:
             return usual
         return min(usual, max(1, self.split.size // 2))
@@ -180,7 +191,7 @@ class Plan:
         return [sample for sample in far_half if sample not in analysed]
 
 
-def _choose_attacks(settings: Settings) -> list[Choice]:
+def _choose_attacks(settings: Preset) -> list[Choice]:
     attacks: dict[str, Choice] = {}
     for spec in settings.attack or ():
         attack = choose("attack", spec)

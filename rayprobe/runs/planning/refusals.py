@@ -51,7 +51,7 @@ def _check_attacks(plan: Plan) -> None:
     has_budgets = bool(plan.budgets)
     if plan.judges_by_draws and not has_budgets:
         raise RayprobeError("The model is random, so it is evaluated at given budgets. Give --at.")
-    if not plan.has_curve and not has_budgets:
+    if plan.attacks and not plan.has_curve and not has_budgets:
         raise RayprobeError("Without the curve, only budgets are decided. Give one above 0.")
     for attack in plan.attacks:
         if traits_of(attack).needs_budgets and not has_budgets:

@@ -27,6 +27,8 @@ from rayprobe.schema.run import (
     AboutAttack,
     AboutData,
     AboutModel,
+    CurvePlan,
+    DirectionPlan,
     GrowthPlan,
     Identity,
     PerFeature,
@@ -53,7 +55,14 @@ def first_record(plan: Plan, identity: Identity, pilot: Pilot) -> RunRecord:
     """What is known of a new run once its pilot has tried the attack and the directions."""
     network = plan.network
     trials = _trials(plan, pilot)
-    chunk_size = _chunk_size(plan, rays_per_input=sum(trial.plan.draws for trial in trials))
+    directions = [trial.plan for trial in trials]
+    curves = []
+    if plan.corruptions is not None:
+        plan.corruptions.try_each(plan.reader, plan.samples)
+        curves = plan.corruptions.plans()
+    if plan.has_curve:
+        directions += map(_as_direction, curves)
+    chunk_size = _chunk_size(plan, rays_per_input=sum(one.draws for one in directions))
     of_directions = {trial.plan.direction: trial.signature for trial in trials if trial.signature}
     versions = {package: version(package) for package in _PACKAGES}
     return RunRecord(
@@ -70,7 +79,8 @@ def first_record(plan: Plan, identity: Identity, pilot: Pilot) -> RunRecord:
             samples=len(plan.samples),
             chunk_size=chunk_size,
             chunks=math.ceil(len(plan.samples) / chunk_size),
-            directions=[trial.plan for trial in trials],
+            directions=directions,
+            curves=curves,
             seen_classes=pilot.seen_classes(),
             rounds=[],
             growth=_growth_plan(plan),
@@ -110,6 +120,21 @@ def _trials(plan: Plan, pilot: Pilot) -> list[Trial]:
     return trials
 
 
+def _as_direction(curve: CurvePlan) -> DirectionPlan:
+    """To all that reads rays, a corruption is a direction."""
+    return DirectionPlan(
+        direction=curve.corruption,
+        draws=curve.draws,
+        eps_max=curve.reach,
+        provable=False,
+        attack=False,
+        random=False,
+        path=False,
+        through_witness=False,
+        worked_on=None,
+    )
+
+
 def _growth_plan(plan: Plan) -> GrowthPlan | None:
     if not plan.growth_taps:
         return None
@@ -144,6 +169,7 @@ def _about_model(plan: Plan, identity: Identity) -> AboutModel:
         weights_hash=identity.weights_hash,
         parameters=network.weights,
         work=None if network.graph is None else network.work,
+        seconds_per_pass=network.seconds_per_pass(),
         input_shape=tuple(plan.reader.example.shape),
         bounds=(float(low.min()), float(high.max())),
         classes=network.classes,
@@ -156,8 +182,11 @@ def _about_model(plan: Plan, identity: Identity) -> AboutModel:
 
 def _about_data(plan: Plan) -> AboutData:
     names = plan.split.feature_names
+    labels = plan.split.labels
     return AboutData(
         size=plan.split.size,
+        classes_present=None if labels is None else len(labels[labels >= 0].unique()),
+        is_clean=plan.settings.data is not None or plan.settings.corrupted is None,
         own=plan.settings.data is None,
         per_feature=_per_feature(plan),
         feature_names=[str(name) for name in names] if names else None,

@@ -14,5 +14,6 @@
 that is added to a run. A stage works on some inputs, and depends on no others. It adds records and
 edits none, so what it found can be stored and shown at once. `runs/pipeline.py` puts them in order.
 
-`model_checks`, `probes` and `planes` work on the run as a whole, and add to its record.
+In a stress test, `curves` does the stage of margins. `model_checks`, `probes`, `planes` and
+`frames` work on the run as a whole.
 """

@@ -33,6 +33,8 @@ def attack_inputs(
     bench: Bench, inputs: Inputs, number: int, earlier: Entries
 ) -> list[Entry[StageRecord]]:
     """For the round of this `number`, a record of each try, and each witness that is closer."""
+    if bench.job.corrupters:  # A corrupted input is no witness of any distance.
+        return []
     this_round = bench.job.plan.rounds[number]
     witnesses = [entry.record for entry in of_kind(earlier, WitnessRecord)]
     known = {witness.sample: witness.distance for witness in witnesses}

@@ -12,7 +12,7 @@ from rayprobe.plugging.interfaces import seed_from
 from rayprobe.probes.growth import Movement
 from rayprobe.runs.execution.job import Bench
 from rayprobe.runs.stages.inputs import Inputs, Stacked
-from rayprobe.runs.stages.rays import AimedRay
+from rayprobe.runs.stages.rays import AimedRay, stacked_rays
 from rayprobe.schema.outcomes import Status
 from rayprobe.schema.records import GrowthRecord, RayRecord
 from rayprobe.store.entries import Entry
@@ -25,17 +25,19 @@ def measure_growth(
     bench: Bench, inputs: Inputs, rays: Sequence[Entry[RayRecord]]
 ) -> list[Entry[GrowthRecord]]:
     """An input on which a tap fails has no growth, and loses nothing else."""
-    crossed = {
-        (entry.record.sample, entry.record.direction): entry
-        for entry in rays
-        if entry.record.status is Status.CROSSED and entry.record.draw == 0
-    }
+    crossed: dict[tuple[int, str], Entry[RayRecord]] = {}
+    for entry in sorted(rays, key=lambda entry: entry.record.margin or 0):
+        ray = entry.record
+        # Of a random direction the first draw counts, and of a corruption the nearer way.
+        if ray.status is Status.CROSSED and (ray.draw == 0 or bench.job.corrupters):
+            crossed.setdefault((ray.sample, ray.direction), entry)
 
     def records_of(samples: Sequence[int]) -> list[GrowthRecord]:
-        return _records(bench, inputs.stacked(samples), crossed)
+        return _records(bench, inputs, samples, crossed)
 
     entries: list[Entry[GrowthRecord]] = []
-    with_a_flip = list(dict.fromkeys(sample for sample, _ in crossed))
+    flipped = {sample for sample, _ in crossed}
+    with_a_flip = [sample for sample in inputs.records if sample in flipped]
     for _, found in isolated(bench.network, records_of, with_a_flip):
         if isinstance(found, Exception):
             text = f"Growth by layer could not be measured on some inputs: {describe(found)}"
@@ -45,13 +47,16 @@ def measure_growth(
     return entries
 
 
-def _records(bench: Bench, some: Stacked, crossed: Crossed) -> list[GrowthRecord]:
+def _records(
+    bench: Bench, inputs: Inputs, samples: Sequence[int], crossed: Crossed
+) -> list[GrowthRecord]:
+    some = inputs.stacked(samples)
     assert bench.job.plan.growth is not None
     movement = Movement(bench.network, bench.job.plan.growth.taps, some.threat.scale)
     x = some.x.double()
     draws = torch.stack([_noise(bench, sample, x[0]) for sample in some.samples])
     plans = bench.job.plan.directions
-    flips = [_flips(some, crossed, plan.direction) for plan in plans]
+    flips = [_flips(bench, inputs, some, crossed, plan.direction) for plan in plans]
     controls = [x + movement.noise_like(some.threat, points - x, draws) for points in flips]
 
     moved, by_noise = movement.between(x, [*flips, *controls]).chunk(2)
@@ -59,7 +64,7 @@ def _records(bench: Bench, some: Stacked, crossed: Crossed) -> list[GrowthRecord
         GrowthRecord(
             sample=sample,
             direction=plan.direction,
-            draw=0,
+            draw=crossed[sample, plan.direction].record.draw,
             moved=moved[place, row].tolist(),
             by_noise=by_noise[place, row].tolist(),
         )
@@ -74,11 +79,13 @@ def _noise(bench: Bench, sample: int, like: Tensor) -> Tensor:
     return torch.randn(like.shape, generator=source, dtype=like.dtype)
 
 
-def _flips(some: Stacked, crossed: Crossed, direction: str) -> Tensor:
+def _flips(bench: Bench, inputs: Inputs, some: Stacked, crossed: Crossed, direction: str) -> Tensor:
     """The point at each ray's margin; NaN where it has none."""
     points = torch.full_like(some.x, torch.nan, dtype=torch.float64)
-    for row, sample in enumerate(some.samples):
-        if entry := crossed.get((sample, direction)):
-            assert entry.record.margin is not None
-            points[row] = some.x[row].double() + entry.record.margin * AimedRay.of(entry).u
-    return some.threat.clip(points)
+    rows = [row for row, sample in enumerate(some.samples) if (sample, direction) in crossed]
+    if rows:
+        entries = [crossed[some.samples[row], direction] for row in rows]
+        rays, _ = stacked_rays(bench, inputs, [AimedRay.of(entry) for entry in entries])
+        margins = torch.tensor([entry.record.margin for entry in entries], dtype=torch.float64)
+        points[rows] = rays.at(rays.rows, margins, torch.float64).cpu()
+    return points

@@ -15,14 +15,21 @@ from rayprobe.graph.isolation import isolated
 from rayprobe.probes import readability
 from rayprobe.probes.ladder import Ladder, prediction_depth
 from rayprobe.probes.rungs import gamma
-from rayprobe.probes.scan import depth_by_ratio, scan
+from rayprobe.probes.scan import depth_by_ratio, scan, scan_again
 from rayprobe.rays.geometry import Rays
 from rayprobe.rays.measure import conclude
 from rayprobe.rays.provers.proof import Proof
 from rayprobe.rays.search import Search
 from rayprobe.runs.execution.job import Bench
 from rayprobe.runs.stages.inputs import Inputs
-from rayprobe.runs.stages.rays import AimedRay, ray_records, rays_at_once, stacked_rays
+from rayprobe.runs.stages.rays import (
+    SEEN_EPS,
+    SEEN_LOGITS,
+    AimedRay,
+    ray_records,
+    rays_at_once,
+    stacked_rays,
+)
 from rayprobe.runs.stages.witnesses import closer_witnesses
 from rayprobe.schema.outcomes import MEASURED, Status
 from rayprobe.schema.records import (
@@ -86,7 +93,10 @@ def _scanned(
     rays, eps_max = stacked_rays(bench, inputs, aimed)
     search = _search_so_far(rays, eps_max, records, bench.job.classes)
     proved_to = search.proof.reach.clone()
-    ladders = scan(search, bench.rungs)
+    if rays.is_straight:
+        ladders = scan(search, bench.rungs)
+    else:
+        ladders = scan_again(search, bench.rungs, *_seen_points(entries))
 
     found: list[Entry[StageRecord]] = []
     margins, _ = search.arrivals()
@@ -103,6 +113,14 @@ def _scanned(
     return found
 
 
+def _seen_points(entries: Sequence[Entry[RayRecord]]) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows, ε and logits of the points that the search for breaking points evaluated."""
+    counts = torch.tensor([len(entry.pending[SEEN_EPS]) for entry in entries])
+    eps = np.concatenate([entry.pending[SEEN_EPS] for entry in entries])
+    logits = np.concatenate([entry.pending[SEEN_LOGITS] for entry in entries])
+    return torch.repeat_interleave(counts), torch.from_numpy(eps), torch.from_numpy(logits)
+
+
 def _search_so_far(
     rays: Rays, eps_max: Tensor, records: Sequence[RayRecord], classes: Classes
 ) -> Search:
@@ -112,8 +130,8 @@ def _search_so_far(
     for row, record in enumerate(records):
         crossings = [(eps, classes.column(k)) for eps, k in record.crossings]
         proof.recall(row, record.proved_to or 0, crossings)
-        if record.status is not Status.CROSSED or proof.arrived[row]:
-            continue
+        if record.status is not Status.CROSSED or proof.arrived[row] or not rays.is_straight:
+            continue  # A curve's own points will show its margin again.
         before = int(rays.prediction[row])
         for eps, after in crossings:
             if eps == record.margin:

@@ -151,6 +151,7 @@ def _measured(
 
 def _with_arrays(bench: Bench, measured: _Unmeasured, record: RayRecord) -> Entry[RayRecord]:
     entry = measured.ray.entry(record, bench.network)
+    assert measured.ray.u is not None
     add_preview(entry, "u", measured.ray.u, bench.job.keeps_points and record.draw == 0)
     if measured.map is not None:
         scaled = torch.nan_to_num(measured.map / measured.map.abs().max())

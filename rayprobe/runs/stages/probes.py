@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from time import perf_counter
 
 import torch
 from torch import Tensor
@@ -80,13 +79,9 @@ def _usual_distances(plan: Plan) -> list[float]:
 def seconds_for_probes(plan: Plan) -> float:
     """About how long the model takes to read the probes' inputs, judged by one batch."""
     network = plan.network
-    batch = network.example.expand(network.batch_size, *network.example.shape)
-    start = perf_counter()
-    network.logits(batch)
-    seconds_per_input = (perf_counter() - start) / len(batch)
     fitted_on = min(plan.probe_samples, (1 + MOST_COPIES) * len(plan.probe_candidates()))
     held_out = min(network.defaults.held_out_inputs, plan.split.size)
-    return seconds_per_input * (fitted_on + held_out)
+    return network.seconds_per_pass() * (fitted_on + held_out)
 
 
 def with_probes(plan: Plan, store: Store, record: RunRecord, job: Job) -> tuple[RunRecord, Job]:

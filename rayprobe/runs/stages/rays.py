@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from rayprobe.curves.batch import Curves, Way
 from rayprobe.graph.network import Network
 from rayprobe.plugging.interfaces import Model
 from rayprobe.rays.geometry import NOT_FINITE, Rays
@@ -13,11 +14,15 @@ from rayprobe.rays.results import Margins
 from rayprobe.rays.vectors import like
 from rayprobe.runs.execution.job import Bench
 from rayprobe.runs.stages.inputs import Inputs
+from rayprobe.schema.defaults import curve_effort_for
 from rayprobe.schema.outcomes import MEASURED, Status
 from rayprobe.schema.records import RayRecord
 from rayprobe.store.entries import Entry
 
 _VECTOR = "vector"
+# What a curve leaves pending instead: the points at which it was evaluated.
+SEEN_EPS = "seen_eps"
+SEEN_LOGITS = "seen_logits"
 # Rays are measured together so that batches are full. These bound the logits of all their points.
 _MOST_RAYS = 512
 _MOST_RAYS_TIMES_CLASSES = 100_000
@@ -26,20 +31,20 @@ _WITHIN_BOUNDS = 1e-6
 
 @dataclass(frozen=True)
 class AimedRay:
-    """One ray of a run. `u` has length 1 in the threat's norm."""
+    """One ray of a run. `u` has length 1 in the threat's norm. A corruption's curve has none."""
 
     sample: int
     direction: str
     draw: int
     eps_max: float
-    u: Tensor
+    u: Tensor | None
 
     @classmethod
     def of(cls, entry: Entry[RayRecord]) -> "AimedRay":
         """The ray of a record that an earlier stage measured."""
         record = entry.record
         assert record.eps_max is not None
-        u = torch.tensor(entry.pending[_VECTOR][0])
+        u = torch.tensor(entry.pending[_VECTOR][0]) if _VECTOR in entry.pending else None
         return cls(record.sample, record.direction, record.draw, record.eps_max, u)
 
     def record(self, status: Status, error: str | None = None) -> RayRecord:
@@ -54,6 +59,8 @@ class AimedRay:
 
     def entry(self, record: RayRecord, network: Network) -> Entry[RayRecord]:
         """Its record, with its vector for later stages, at the precision of the model."""
+        if self.u is None:
+            return Entry(record)
         vector = self.u.to(torch.promote_types(network.dtype, torch.float32))
         return Entry(record, pending={_VECTOR: vector[None].numpy()})
 
@@ -65,10 +72,19 @@ def rays_at_once(network: Network) -> int:
 
 def stacked_rays(bench: Bench, inputs: Inputs, aimed: Sequence[AimedRay]) -> tuple[Rays, Tensor]:
     """The rays as one batch, and where each ends."""
-    starts = inputs.stacked([ray.sample for ray in aimed])
-    u = torch.stack([ray.u for ray in aimed])
     eps_max = torch.tensor([ray.eps_max for ray in aimed], dtype=torch.float64)
-    return Rays(bench.network, starts.threat, starts.x, u, starts.clean), eps_max
+    vectors = [ray.u for ray in aimed if ray.u is not None]
+    if not vectors:
+        return curves_of(bench, inputs, aimed), eps_max
+    starts = inputs.stacked([ray.sample for ray in aimed])
+    return Rays(bench.network, starts.threat, starts.x, torch.stack(vectors), starts.clean), eps_max
+
+
+def curves_of(bench: Bench, inputs: Inputs, aimed: Sequence[AimedRay]) -> Curves:
+    starts = inputs.stacked([ray.sample for ray in aimed])
+    ways = [Way(bench.job.corrupters[ray.direction], ray.sample, ray.draw) for ray in aimed]
+    effort = curve_effort_for(bench.network.units, bench.job.effort.at_any_cost)
+    return Curves(bench.network, starts.threat, starts.x, ways, starts.clean, effort)
 
 
 def ray_records(
@@ -78,7 +94,9 @@ def ray_records(
     kept = bench.job.classes.kept
     eps_max = torch.tensor([ray.eps_max for ray in aimed], dtype=torch.float64)
     realised_max = rays.realised(eps_max)
-    outside = excursion(bench.job.model, rays.x, rays.at(rays.rows, found.distance))
+    outside = torch.full_like(eps_max, torch.nan)
+    if rays.is_straight:
+        outside = excursion(bench.job.model, rays.x, rays.at(rays.rows, found.distance))
     records = []
     for row, ray in enumerate(aimed):
         status = found.status[row]
