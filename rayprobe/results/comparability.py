@@ -125,10 +125,27 @@ def caveats_about_attacks(runs: Sequence[Results]) -> list[str]:
     return []
 
 
+def caveats_about_corruptions(runs: Sequence[Results]) -> Iterator[str]:
+    labels = [label for label in runs[0].curves if all(label in run.curves for run in runs)]
+    if runs[0].curves and not labels:
+        raise refusal("they share no corruption.")
+    if any(len(run.curves) > len(labels) for run in runs):
+        yield "Only the corruptions that all the runs have count."
+    for label in labels:
+        if len({tuple(run.curves[label].strengths) for run in runs}) > 1:
+            yield f"The severities of {label} have other strengths in some runs."
+
+
+def caveats_about_doubts(runs: Mapping[str, Results]) -> Iterator[str]:
+    """One that holds for every run is said once."""
+    texts = {name: [doubt.text for doubt in doubts_about(run)] for name, run in runs.items()}
+    for text in dict.fromkeys(text for own in texts.values() for text in own):
+        names = [name for name, own in texts.items() if text in own]
+        yield text if len(names) == len(runs) else f"{listed(names)}: {text}"
+
+
 def caveats_about_each(runs: Mapping[str, Results], directions: Sequence[str]) -> Iterator[str]:
     """`directions` are those that the runs share."""
     for name, run in runs.items():
-        for doubt in doubts_about(run):
-            yield f"{name}: {doubt.text}"
         if extra := [direction for direction in run.directions if direction not in directions]:
             yield f"Only the shared directions count; {name} also has {', '.join(extra)}."

@@ -15,6 +15,7 @@ from rayprobe.schema.records import (
     LadderRecord,
     RayKey,
     RayRecord,
+    SeverityRecord,
     Stage,
     StageRecord,
     WitnessRecord,
@@ -38,6 +39,7 @@ class Evidence:
     stages: list[Stage]
     rays: dict[RayKey, RayRecord] = field(default_factory=dict)
     attacks: list[AttackRecord] = field(default_factory=list)
+    severities: list[SeverityRecord] = field(default_factory=list)
     witness: WitnessRecord | None = None
     draws: list[DrawsRecord] = field(default_factory=list)
     to_label: LabelRecord | None = None
@@ -82,6 +84,8 @@ def gathered(records: Iterable[StageRecord], stages: list[Stage]) -> list[Eviden
                 by_sample[record.sample] = Evidence(record, stages)
             case RayRecord():
                 by_sample[record.sample].rays[record.key] = record
+            case SeverityRecord():
+                by_sample[record.sample].severities.append(record)
             case AttackRecord():
                 by_sample[record.sample].attacks.append(record)
             case WitnessRecord():

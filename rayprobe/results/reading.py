@@ -20,7 +20,15 @@ from rayprobe.results.arrays import ChunkPlace, StoredArrays
 from rayprobe.results.evidence import gathered, nearest_known
 from rayprobe.results.rows import InputRow, input_row, ray_rows
 from rayprobe.schema.outcomes import MEASURED
-from rayprobe.schema.records import GrowthRecord, LadderRecord, PlaneRecord, RayKey, Stage, Step
+from rayprobe.schema.records import (
+    GrowthRecord,
+    LadderRecord,
+    PlaneRecord,
+    RayKey,
+    SeverityRecord,
+    Stage,
+    Step,
+)
 from rayprobe.schema.rows import RayRow, column_types, pandas_types
 from rayprobe.schema.run import Identity
 from rayprobe.schema.settings import BASELINE_ATTACK
@@ -52,6 +60,8 @@ class Results:
         inputs: An `InputRow` for each input whose margins are done, indexed by its sample.
         depths: For each ray, its depth at each of `RATIOS` times its margin.
         growth: The record of each ray whose growth was measured.
+        curves: In a stress test, each corruption by its label.
+        severities: The model's classes at their severities.
         inputs_done: How many inputs have been through each step.
         raised: The doubts that were raised while its chunks were worked on.
         stopped: Whether the user stopped some of its proofs.
@@ -70,6 +80,8 @@ class Results:
         self.raised: list[Doubt] = []
         self.stopped = False
         self.growth: list[GrowthRecord] = []
+        self.curves = {plan.corruption: plan for plan in self.record.plan.curves}
+        self.severities: dict[RayKey, SeverityRecord] = {}
         self._places: dict[int, ChunkPlace] = {}
         self._read_chunks()
         self.arrays = StoredArrays(store, self.record, self._places)
@@ -93,6 +105,8 @@ class Results:
             if rows:
                 ray_tables.append(_table([row.cells() for row in rows], ray_types))
             self.growth += [entry.record for entry in of_kind(entries, GrowthRecord)]
+            for measured in of_kind(entries, SeverityRecord):
+                self.severities[measured.record.key] = measured.record
             for entry in of_kind(entries, LadderRecord):
                 if "depth" in entry.arrays:
                     depths[entry.record.key] = entry.arrays["depth"][0]
@@ -145,7 +159,7 @@ class Results:
         if attack is not None and self.directions and BASELINE_ATTACK not in attack.with_included:
             found.append(BASELINE_ATTACK)
         directions = [name for name, plan in self.plans.items() if not plan.through_witness]
-        if directions:
+        if directions and not self.curves:
             found.append(f"rays along {listed(directions)}")
         return found
 
@@ -193,6 +207,16 @@ class Results:
         if not math.isfinite(high - low):
             return 0.0
         return (high - low) / _HALF_GREY_LEVELS
+
+    @property
+    def pixel_range(self) -> tuple[float, float]:
+        """Black and white."""
+        return self.settings.common_box or self.record.model.bounds
+
+    def frames_name(self, key: RayKey) -> str:
+        """Under which a curve's frames are stored. A label may hold any character."""
+        sample, label, draw = key
+        return f"{sample}-{self.directions.index(label)}-{draw}"
 
     def class_name(self, k: int) -> str:
         names = self.record.model.class_names

@@ -59,22 +59,24 @@ def attacked_population(results: Results) -> Population:
 
 
 def has_robust_accuracy(results: Results) -> bool:
+    if results.curves:
+        return False
     return not results.record.verdict.random or results.record.command == "evaluate"
 
 
 def has_curve(results: Results) -> bool:
     """Whether its distances say how many inputs stand at any budget."""
-    return results.settings.curve and not results.record.verdict.random
+    return results.settings.curve and not results.record.verdict.random and not results.curves
 
 
 def require_robust_accuracy(results: Results, budgets: Sequence[float]) -> None:
-    if not has_robust_accuracy(results):
-        raise RayprobeError(NO_TABLE_IF_RANDOM)
-    if not set(budgets) <= {0, *results.settings.at}:
+    if not has_robust_accuracy(results) or not set(budgets) <= {0, *results.settings.at}:
         require_curve(results)
 
 
 def require_curve(results: Results) -> None:
+    if results.curves:
+        raise RayprobeError("A stress test has no attack. Its table is 'corruption_accuracy'.")
     if not has_robust_accuracy(results):
         raise RayprobeError(NO_TABLE_IF_RANDOM)
     if not has_curve(results):

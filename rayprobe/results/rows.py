@@ -84,7 +84,7 @@ class InputRow:
 def input_row(evidence: Evidence, nearest: NearestBoundary, run: RunRecord) -> InputRow:
     record = evidence.input
     witness = evidence.witness
-    errors = [record.error, *(attack.error for attack in evidence.attacks)]
+    errors = [record.error, *(one.error for one in (*evidence.attacks, *evidence.severities))]
     outcome = _outcome(evidence, evidence.tries)
     audits = [attack for attack in evidence.attacks if attack.is_audit]
     return InputRow(
@@ -102,7 +102,7 @@ def input_row(evidence: Evidence, nearest: NearestBoundary, run: RunRecord) -> I
         failed=_has_failed(evidence, run),
         flips_at=_flips_at(evidence, nearest),
         tried_at=outcome.tried_at,
-        has_distance=outcome.has_distance or bool(evidence.rays),
+        has_distance=outcome.has_distance or (bool(evidence.rays) and not run.plan.curves),
         shares=outcome.shares,
         by_attack=_by_attack(evidence, run),
         audit=_outcome(evidence, audits) if audits else None,
@@ -179,7 +179,7 @@ def _has_failed(evidence: Evidence, run: RunRecord) -> bool:
         return any(attack.failed for attack in evidence.tries)
     if evidence.input.status is not None:
         return False
-    return all(ray.margin is None for ray in evidence.rays.values())
+    return bool(evidence.rays) and all(ray.margin is None for ray in evidence.rays.values())
 
 
 def _flips_at(evidence: Evidence, nearest: NearestBoundary) -> float:
@@ -187,7 +187,7 @@ def _flips_at(evidence: Evidence, nearest: NearestBoundary) -> float:
     if evidence.input.is_wrong or Status.TIE in statuses:
         return 0.0
     known = [ray.realised for ray in evidence.rays.values()] + [nearest.distance]
-    least = min((distance for distance in known if distance is not None), default=math.inf)
+    least = min((one for one in known if one is not None and one >= 0), default=math.inf)
     # The witness decides, so that each input that falls has its point. But a flip that is clearly
     # nearer counts even if no point could be stored for it.
     if evidence.witness is not None and least > _CLEARLY_NEARER * evidence.witness.distance:

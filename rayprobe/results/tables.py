@@ -1,11 +1,11 @@
 """A run's tables by name, each with the threat, the attack and the doubts that it holds under."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pandas as pd
 
 from rayprobe.common.errors import RayprobeError, suggest
-from rayprobe.results import robustness
+from rayprobe.results import corruptions, robustness
 from rayprobe.results.doubts import doubts_in_words
 from rayprobe.results.growth import growth_table
 from rayprobe.results.inputs import consistency, input_table
@@ -18,7 +18,13 @@ _AT_BUDGETS = {
     "robust_accuracy_by_class": robustness.by_class,
     "margin_consistency": consistency,
 }
-_OF_THE_RUN = {"inputs": input_table, "growth": growth_table}
+_OF_THE_RUN: dict[str, Callable[[Results], pd.DataFrame]] = {
+    "inputs": input_table,
+    "growth": growth_table,
+    "breaking_points": corruptions.breaking_points,
+    "by_corruption": corruptions.by_corruption,
+    "corruption_accuracy": corruptions.accuracy,
+}
 _OF_RAYS = ("by_direction", "by_class", "accuracy", "nearest_by_class", "direction_pairs")
 _OF_LAYERS = ("depth", "tap_crossings", "first_loss", "formation")
 
@@ -49,7 +55,9 @@ def with_provenance(table: pd.DataFrame, results: Results) -> pd.DataFrame:
 
 
 def provenance(results: Results) -> dict[str, str]:
-    """The columns that end every table."""
+    """The columns that end every table. A stress test has no threat and no attack."""
+    if results.curves:
+        return {"doubts": doubts_in_words(results)}
     return {
         "norm": results.settings.norm,
         "domain": results.domain,

@@ -12,7 +12,7 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from rayprobe.common.doubts import Doubt
-from rayprobe.results.doubts import of_attacks, of_inputs, of_progress
+from rayprobe.results.doubts import of_attacks, of_corruptions, of_inputs, of_progress
 from rayprobe.results.reading import Results
 
 NEVER_ACCEPTED = ("partial", "weak-attack", "unaudited", "device", "unsound", "single-draws")
@@ -29,6 +29,10 @@ _FINDERS: list[Callable[[Results], Iterable[Doubt]]] = [
     of_inputs.one_class,
     of_inputs.left_out,
     of_inputs.no_labels,
+    of_corruptions.missing_files,
+    of_corruptions.failures,
+    of_corruptions.benchmark,
+    of_corruptions.declared,
     of_progress.earlier_release,
 ]
 _GATHERED: WeakKeyDictionary[Results, list[Doubt]] = WeakKeyDictionary()  # Every table asks.

@@ -32,6 +32,9 @@ def randomness(results: Results) -> Iterator[Doubt]:
             "An attacker who may ask many times, and needs one wrong answer, does better.",
             may_flatter=False,
         )
+    elif results.record.verdict.random and results.curves:
+        text = "This model is random, so each answer and each breaking point is a single draw."
+        yield Doubt("random", text, may_flatter=False)
     elif results.record.verdict.random:
         yield Doubt(
             "single-draws",

@@ -1,5 +1,6 @@
 """Doubts that the model was given the right inputs, and answers them as a classifier would."""
 
+import math
 from collections.abc import Iterator
 
 from rayprobe.common.doubts import Doubt
@@ -79,7 +80,8 @@ def one_class(results: Results) -> Iterator[Doubt]:
         return
     if classified.correct.all() and len(classified) < _LEAST_INPUTS_JUDGED:
         return
-    if classified.correct.all() and (classified.flips_at < float("inf")).any():
+    has_flipped = (classified.flips_at < math.inf).any() or results.rays.new_class.notna().any()
+    if classified.correct.all() and has_flipped:
         return  # The inputs are all of one class, and the model is seen to know another.
     name = results.class_name(int(classified.prediction.iloc[0]))
     if len(classified) > 1:
