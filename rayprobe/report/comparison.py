@@ -1,14 +1,13 @@
 """A comparison of runs as tables, a page and a summary."""
 
 import pandas as pd
+import plotly.graph_objects as go
 
-from rayprobe.common.wording import listed
 from rayprobe.report import comparison_findings as findings
-from rayprobe.report import comparison_rows, page, terminal
+from rayprobe.report import comparison_rows, leaderboard, page, terminal
 from rayprobe.report.comparison_figures import figures
 from rayprobe.report.numbers import (
     Row,
-    accuracy,
     anisotropy,
     at_most,
     interval,
@@ -19,6 +18,7 @@ from rayprobe.report.numbers import (
 )
 from rayprobe.report.units import Units, meanings_of
 from rayprobe.results.differences import Differences
+from rayprobe.results.leaderboard import Leaderboard
 from rayprobe.results.reading import NEAREST
 
 _MOST_WORSE = 200
@@ -58,31 +58,6 @@ def _without_empty_columns(margins: pd.DataFrame) -> pd.DataFrame:
     return margins
 
 
-def accuracy_table(differences: Differences) -> pd.DataFrame:
-    units = Units(differences.base)
-    rows: dict[str, dict[str, str]] = {}
-    for row in differences.robust_accuracy.to_dict("records"):
-        if row["eps"]:
-            rows[row["run"]][f"robust at {units.budget(row['eps'])}"] = accuracy(row)
-            continue
-        rows[row["run"]] = {
-            "run": row["run"],
-            "inputs": f"{row['n']:,}",
-            "left out": f"{row['left_out']:,}",
-            "clean accuracy": accuracy(row),
-        }
-    return pd.DataFrame(rows.values())
-
-
-def note_on_accuracy(differences: Differences) -> str:
-    if not differences.budgets:
-        return ""
-    by_run = {name: listed(run.searches) for name, run in differences.runs.items()}
-    if len(set(by_run.values())) == 1:
-        return f"Flips were sought by {by_run[differences.baseline]}."
-    return " ".join(f"In {name}, flips were sought by {means}." for name, means in by_run.items())
-
-
 def class_table(differences: Differences) -> pd.DataFrame:
     return pd.DataFrame(
         {
@@ -116,41 +91,57 @@ def worse_table(differences: Differences) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def comparison_page(differences: Differences) -> bytes:
+def figures_of(board: Leaderboard, differences: Differences | None) -> dict[str, go.Figure]:
+    drawn = {} if differences is None else figures(differences)
+    if chart := leaderboard.against_clean_accuracy(board):
+        drawn["leaderboard"] = chart
+    return drawn
+
+
+def _definition(board: Leaderboard) -> str:
+    first = next(iter(board.runs.values()))
+    return "" if first.curves else Units(first).definition()
+
+
+def comparison_page(
+    board: Leaderboard, differences: Differences | None, caveats: list[str]
+) -> bytes:
+    drawn = figures_of(board, differences)
+    common = {"board": board, "runs": board.runs, "leaderboard": leaderboard, "caveats": caveats}
+    common["definition"] = _definition(board)
+    if differences is None:
+        return page.render("leaderboard.html.jinja", drawn, **common)
     worse = worse_table(differences)
     return page.render(
         "comparison.html.jinja",
-        figures(differences),
+        drawn,
+        **common,
         differences=differences,
-        runs=differences.runs,
         baseline=differences.baseline,
         findings=findings,
-        definition=Units(differences.base).definition(),
         meanings=meanings_of(comparison_rows.directions(differences)),
         table=_without_empty_columns(margin_table(differences)),
-        accuracies=accuracy_table(differences),
-        note_on_accuracy=note_on_accuracy(differences),
         classes=class_table(differences),
         worse=worse,
         more_worse=len(differences.worse) - len(worse),
     )
 
 
-def comparison_text(differences: Differences) -> str:
-    margins = margin_table(differences)
-    sentences = [*findings.about_the_best(differences), *findings.about_margins(differences)]
-    if len(differences.runs) > 2:
-        margins = margins[margins.direction == differences.measure]
-    else:
-        sentences += findings.about_classes(differences)
-        sentences += findings.about_worse(differences)
-    sentences += [findings.about_steps(differences), findings.method(differences)]
-    return terminal.blocks(
-        [
-            terminal.paragraphs(differences.caveats, terminal.WARNING),
-            terminal.paragraphs([Units(differences.base).definition()]),
-            terminal.text_table(accuracy_table(differences), note_on_accuracy(differences)),
-            terminal.text_table(_without_empty_columns(margins)),
-            terminal.bullets(sentences),
-        ]
-    )
+def comparison_text(board: Leaderboard, differences: Differences | None, caveats: list[str]) -> str:
+    blocks = [
+        terminal.paragraphs(caveats, terminal.WARNING),
+        terminal.paragraphs([_definition(board)]),
+        terminal.text_table(leaderboard.table(board), leaderboard.note(board)),
+    ]
+    sentences = leaderboard.about_the_best(board)
+    if differences is not None:
+        margins = margin_table(differences)
+        sentences += findings.about_margins(differences)
+        if len(differences.runs) > 2:
+            margins = margins[margins.direction == differences.measure]
+        else:
+            sentences += findings.about_classes(differences)
+            sentences += findings.about_worse(differences)
+        sentences += [findings.about_steps(differences), findings.method(differences)]
+        blocks.append(terminal.text_table(_without_empty_columns(margins)))
+    return terminal.blocks([*blocks, terminal.bullets(sentences)])

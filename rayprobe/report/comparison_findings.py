@@ -3,54 +3,17 @@
 import math
 from collections.abc import Iterator
 
-from rayprobe.common.wording import count, listed
+from rayprobe.common.wording import count
 from rayprobe.report import comparison_rows
 from rayprobe.report.findings.robustness import LEAST_IN_A_CLASS
-from rayprobe.report.numbers import Row, number, percent, ratio
+from rayprobe.report.leaderboard import some_of
+from rayprobe.report.numbers import Row, percent, ratio
 from rayprobe.report.style import MOST_CLASSES
-from rayprobe.report.units import Units
-from rayprobe.results.best_run import BestRun, best_runs
 from rayprobe.results.differences import WORSE_BELOW, Differences
 from rayprobe.results.reading import NEAREST
 from rayprobe.results.training_order import about_assumed
 
 _SAME_RATIO = 0.001  # An interval that comes this near to 1 establishes no difference.
-_MOST_NAMES = 6
-
-
-def _some_of(names: list[str]) -> str:
-    if len(names) <= _MOST_NAMES:
-        return listed(names)
-    return listed([*names[: _MOST_NAMES - 1], f"{len(names) - _MOST_NAMES + 1} others"])
-
-
-def about_the_best(differences: Differences) -> list[str]:
-    """Two models are told apart by their ratio instead."""
-    if len(differences.runs) == 2 and not differences.is_series:
-        return []
-    return [_about_one_best(best, differences) for best in best_runs(differences)]
-
-
-def _about_one_best(best: BestRun, differences: Differences) -> str:
-    noun = "checkpoint" if differences.is_series else "run"
-    inputs = count(best.inputs, "input")
-    if best.eps is None:
-        measure = f"By the margin along {differences.directions[0]}"
-        value = "past the rays' end" if math.isinf(best.value) else f"of {number(best.value)}"
-        result = f"a median {value} over {inputs}, where a misclassified one counts as 0"
-    else:
-        measure = f"At ε = {Units(differences.base).budget(best.eps)}"
-        result = f"a robust accuracy of at most {percent(best.value)} on {inputs}"
-
-    if len(best.tied) + 1 == len(differences.runs):
-        return f"{measure}, no {noun} is best: each has {result}."
-    if best.tied:
-        sentence = f"{measure}, {_some_of([*best.tied, best.run])} tie as the best, with {result}."
-    else:
-        sentence = f"{measure}, the best {noun} is {best.run}, with {result}."
-    if best.rivals:
-        return f"{sentence} Within sampling error, {_some_of(best.rivals)} may be as good."
-    return f"{sentence} The lead over the others is more than sampling error."
 
 
 def about_steps(differences: Differences) -> str:
@@ -71,7 +34,7 @@ def about_margins(differences: Differences) -> list[str]:
     for row in rows:
         if row["direction"] == differences.measure:
             runs_by_verdict.setdefault(_verdict(row), []).append(row["run"])
-    verdicts = [f"{verdict} in {_some_of(runs)}" for verdict, runs in runs_by_verdict.items()]
+    verdicts = [f"{verdict} in {some_of(runs)}" for verdict, runs in runs_by_verdict.items()]
     return [
         f"{_where(differences.measure)}, against {differences.baseline}, the median margin "
         f"{'; '.join(verdicts)}."

@@ -12,14 +12,17 @@ from rayprobe.probes.readability import READABLE
 from rayprobe.probes.rungs import NETWORK_RUNG
 from rayprobe.rays.fan import Fan
 from rayprobe.report.encoding import Json, in_levels, or_none, picture, rounded
+from rayprobe.report.frames import frames_of
 from rayprobe.report.planes import raster
 from rayprobe.report.ray_figure import rung_colours
+from rayprobe.results.arrays import RayArrays
 from rayprobe.results.reading import Results
 from rayprobe.results.showcase import telling_rays
 from rayprobe.schema.base import plain
 from rayprobe.schema.outcomes import Guarantee
-from rayprobe.schema.records import PlaneRecord
+from rayprobe.schema.records import PlaneRecord, RayKey
 from rayprobe.schema.shapes import PREVIEW_VALUES, is_picture
+from rayprobe.store.entries import Arrays
 
 MOST_ADDED = 100
 _GALLERY_INPUTS = 3
@@ -35,13 +38,14 @@ def explorer_data(results: Results, added: Sequence[int], room: int) -> Json:
         "model": record.model.name,
         "norm": results.norm.symbol,
         "shape": record.model.input_shape,
+        "is_picture": is_picture(record.model.input_shape),
         "features": (record.data.feature_names or [])[:PREVIEW_VALUES],
         "per_feature": plain(record.data.per_feature),
         "scale": (results.settings.scale or "").partition(" ")[0],
         "rungs": [*results.taps, NETWORK_RUNG],
         "colours": rung_colours(len(results.taps)),
         "dark_colours": rung_colours(len(results.taps), dark=True),
-        "bounds": _finite(record.model.bounds),
+        "bounds": _finite(results.pixel_range if results.curves else record.model.bounds),
         "clip": _finite(results.settings.common_box),
         "rays": _rays(results, list(dict.fromkeys(added)), room),
         "gallery": _gallery(results),
@@ -62,9 +66,10 @@ def _rays(results: Results, added: list[int], room: int) -> list[Json]:
             "added before count too, and --reset-rays removes them."
         )
     chosen = telling_rays(results)
-    rays = [_ray(results, row, [*chosen.get(row, []), "added"]) for row in added]
+    frames = results.store.read_frames(results.record)
+    rays = [_ray(results, row, frames, [*chosen.get(row, []), "added"]) for row in added]
     for place, row in enumerate(row for row in chosen if row not in added):
-        ray = _ray(results, row, chosen[row])
+        ray = _ray(results, row, frames, chosen[row])
         room -= len(json.dumps(ray))
         if room < 0 and place >= _LEAST_CHOSEN:
             break
@@ -72,7 +77,7 @@ def _rays(results: Results, added: list[int], room: int) -> list[Json]:
     return rays
 
 
-def _ray(results: Results, row: int, why: list[str]) -> Json:
+def _ray(results: Results, row: int, frames: Arrays, why: list[str]) -> Json:
     ray: Any = results.rays.loc[row]
     key = results.key(row)
     stored = results.arrays.of_ray(key, with_points=True)
@@ -84,6 +89,10 @@ def _ray(results: Results, row: int, why: list[str]) -> Json:
     ]
     shape = results.record.model.input_shape
     names = [name for name in ("x", "u", "map") if name in stored.arrays]
+    if results.curves:
+        points = _curve(results, key, stored, frames, ray.margin)
+    else:
+        points = {name: picture(stored, name, shape) for name in names}
     plane = results.planes.get(row)
     return {
         **dict(zip(("sample", "direction", "draw"), key, strict=True)),
@@ -102,7 +111,17 @@ def _ray(results: Results, row: int, why: list[str]) -> Json:
         "moving": [rounded(rung) for rung in ladder.moving.T],
         "depth": rounded(ladder.depth),
         "plane": None if plane is None else _plane(results, plane),
-        **{name: picture(stored, name, shape) for name in names},
+        **points,
+    }
+
+
+def _curve(results: Results, key: RayKey, stored: RayArrays, frames: Arrays, margin: float) -> Json:
+    _, label, draw = key
+    plan = results.curves[label]
+    sign = 1 if plan.strength(plan.reach, draw) > plan.start else -1
+    return {
+        "curve": {"start": plan.start, "sign": sign, "unit": plan.unit, "wording": plan.wording},
+        "frames": frames_of(results, key, stored, frames, flip=min(margin, plan.reach)),
     }
 
 
@@ -131,7 +150,7 @@ def _plane(results: Results, plane: PlaneRecord) -> Json:
 
 def _gallery(results: Results) -> list[Json]:
     """Every direction side by side, on a few inputs of different classes."""
-    if not is_picture(results.record.model.input_shape):
+    if not is_picture(results.record.model.input_shape) or results.curves:
         return []
     rays = results.rays.dropna(subset="crossings")
     rays = rays[(rays.draw == 0) & rays.direction.isin(results.directions[:_GALLERY_DIRECTIONS])]

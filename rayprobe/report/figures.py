@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from rayprobe.report import layer_figures
+from rayprobe.report import corruptions, layer_figures
 from rayprobe.report.findings.robustness import LEAST_IN_A_CLASS
 from rayprobe.report.numbers import number, percent
 from rayprobe.report.style import (
@@ -42,13 +42,18 @@ _HEIGHTS_OF_LABELS = (0, 15)  # In pixels and in turn, so that those of close bu
 
 
 def figures(run: Reported) -> dict[str, go.Figure]:
-    drawn = {
+    if run.is_stress:
+        drawn = {"severities": corruptions.by_severity(run), "held": corruptions.held_so_far(run)}
+    else:
+        drawn = {
+            "ranking": _ranking(run),
+            "classes": _classes(run),
+            "margins": _margins(run),
+            "accuracy": _accuracy(run),
+            "anisotropy": _anisotropy(run),
+        }
+    drawn |= {
         "probe_accuracy": layer_figures.probe_accuracy(run),
-        "ranking": _ranking(run),
-        "classes": _classes(run),
-        "margins": _margins(run),
-        "accuracy": _accuracy(run),
-        "anisotropy": _anisotropy(run),
         "growth": layer_figures.growth(run),
         "depth": layer_figures.depth(run),
         "tap_crossings": layer_figures.tap_crossings(run),

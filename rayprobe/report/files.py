@@ -11,7 +11,9 @@ from rayprobe.store.folder import TABLE, Store
 
 _INPUTS = "inputs.csv"
 _GROWTH = "growth.csv"
-NAMES = (TABLE, _INPUTS, _GROWTH, *papers.FILES)
+_BREAKING_POINTS = "breaking_points.csv"
+_SEVERITIES = ("corruption_accuracy.csv", "corruption_accuracy.tex")
+NAMES = (TABLE, _INPUTS, _GROWTH, _BREAKING_POINTS, *_SEVERITIES, *papers.FILES)
 """Of all that a run may have."""
 
 
@@ -24,6 +26,11 @@ def of_run(run: Reported) -> dict[str, bytes]:
         files[_GROWTH] = as_csv(named_table(results, run.statistics, "growth"))
     if robustness.has_robust_accuracy(results) and (run.is_evaluation or run.settings.at):
         files |= papers.files_of(run)
+    if results.curves:
+        files[_SEVERITIES[0]] = papers.models_as_csv([run])
+        files[_SEVERITIES[1]] = papers.models_as_latex([run])
+    if results.curves and results.directions:
+        files[_BREAKING_POINTS] = as_csv(named_table(results, run.statistics, "breaking_points"))
     return files
 
 

@@ -46,4 +46,10 @@ def input_table(results: Results) -> Json:
         "file": _coded(rays.path) if rays.path.notna().any() else None,
         "margin": _distances(rays.margin),
         "nearest": _distances(rays.isotropic_margin),
+        "strength": _strengths(results, rays) if results.curves else None,
     }
+
+
+def _strengths(results: Results, rays: pd.DataFrame) -> list[float | None]:
+    ways = zip(rays.direction, rays.margin, rays.draw, strict=True)
+    return rounded(results.curves[label].strength(eps, draw) for label, eps, draw in ways)

@@ -2,7 +2,10 @@
 
 import math
 import unicodedata
+from collections.abc import Sequence
 from itertools import groupby
+
+import pandas as pd
 
 from rayprobe.report import notes
 from rayprobe.report.grids import Column, Grid, GridLine
@@ -17,6 +20,10 @@ _SPELT_OUT = {
     "|": "$|$",
     "ε": r"$\varepsilon$",
     "∞": r"$\infty$",
+    "≤": r"$\le$",
+    "±": r"$\pm$",
+    "σ": r"$\sigma$",
+    "°": r"$^\circ$",
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
 }
 # What pdfLaTeX sets with its default fonts: these accents on a plain letter, and these letters.
@@ -55,6 +62,29 @@ def as_latex(grid: Grid) -> bytes:
         *_threats(grid, columns_before=len(headings) - len(budgets)),
         _row(headings),
         *_body(grid),
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "".join(f"{line}\n" for line in text).encode(errors="backslashreplace")
+
+
+def plain_table(cells: pd.DataFrame, caption: Sequence[str], label: str) -> bytes:
+    """Of cells that are text already."""
+    rows = [
+        [f"{{{escaped(str(cell).strip())}}}" for cell in row]
+        for row in (cells.columns, *cells.to_numpy())
+    ]
+    text = [
+        r"\begin{table}",
+        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+        rf"\caption{{{escaped(' '.join(caption))}}}",
+        rf"\label{{{label}}}",
+        rf"\begin{{tabular}}{{l{'r' * (len(cells.columns) - 1)}}}",
+        r"\toprule",
+        _row(rows[0]),
+        r"\midrule",
+        *map(_row, rows[1:]),
         r"\bottomrule",
         r"\end{tabular}",
         r"\end{table}",

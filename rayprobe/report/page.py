@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
 from rayprobe.plugging.interfaces import Section
-from rayprobe.report import findings, notable, notes, tables
+from rayprobe.report import corruptions, findings, notable, notes, tables
 from rayprobe.report.explorer import explorer_data
 from rayprobe.report.figures import figures
 from rayprobe.report.findings.robustness import LEAST_IN_A_CLASS
@@ -54,6 +54,7 @@ def run_page(run: Reported, sections: Sequence[Section], added: Sequence[int]) -
         say=partial(findings.sentences, run),
         findings=findings,
         tables=tables,
+        corruptions=corruptions,
         notes=notes,
         doubts=doubts_in_words(results),
         meanings=meanings_of(results.directions),

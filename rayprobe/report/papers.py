@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from rayprobe.report import grids, notes
+from rayprobe.report import corruptions, grids, notes
 from rayprobe.report.grids import Grid
-from rayprobe.report.latex import as_latex
+from rayprobe.report.latex import as_latex, plain_table
 from rayprobe.report.numbers import MISSING, accuracy
 from rayprobe.report.subject import Reported
 from rayprobe.report.terminal import paragraphs, text_table
@@ -17,6 +17,8 @@ from rayprobe.results.tables import with_provenance
 
 def models_as_csv(runs: Sequence[Reported]) -> bytes:
     """The worst case of runs under one threat, at the budgets of the last."""
+    if runs[0].results.curves:
+        return _as_csv(runs[0].corruption_accuracy, runs[0])
     tables = []
     for run in runs:
         table = with_provenance(robustness.table(run.results, runs[-1].budgets), run.results)
@@ -28,6 +30,14 @@ def models_as_csv(runs: Sequence[Reported]) -> bytes:
 
 def models_as_latex(runs: Sequence[Reported]) -> bytes:
     """Runs under one threat, at the budgets of the last."""
+    if runs[0].results.curves:
+        run = runs[0]
+        caption = [
+            f"Accuracy of {run.record.model.name} under corruptions.",
+            corruptions.on_accuracy(run),
+        ]
+        caption += [doubt.text for doubt in run.doubts]
+        return plain_table(corruptions.accuracy_table(run), caption, label="tab:corruptions")
     return as_latex(grids.of_models(runs, runs[-1].budgets))
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 from rayprobe.common.doubts import Doubt
 from rayprobe.report.numbers import Row
 from rayprobe.report.units import Units
-from rayprobe.results import robustness
+from rayprobe.results import corruptions, robustness
 from rayprobe.results.doubts import doubts_about
 from rayprobe.results.growth import growth_table
 from rayprobe.results.inputs import consistency
@@ -25,6 +25,7 @@ class Reported:
         self.settings = results.settings
         self.statistics = Statistics(results)
         self.units = Units(results)
+        self.is_stress = bool(results.curves)
         self.is_evaluation = self.record.command == "evaluate"
 
     @cached_property
@@ -55,6 +56,19 @@ class Reported:
         if not self.has_robust_accuracy:
             return []
         return robustness.default_budgets(self.results)
+
+    @cached_property
+    def counted(self) -> pd.DataFrame:
+        """The inputs that a stress test's accuracies are shares of."""
+        return corruptions.counted_inputs(self.results).counted
+
+    @cached_property
+    def corruption_accuracy(self) -> pd.DataFrame:
+        return corruptions.accuracy(self.results)
+
+    @cached_property
+    def by_corruption(self) -> pd.DataFrame:
+        return corruptions.by_corruption(self.results)
 
     @cached_property
     def growth(self) -> pd.DataFrame:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from rayprobe.common.errors import printable
 from rayprobe.plugging.interfaces import Section
-from rayprobe.report import findings, notes, tables
+from rayprobe.report import corruptions, findings, notes, tables
 from rayprobe.report.findings import sentences
 from rayprobe.report.subject import Reported
 
@@ -15,6 +15,11 @@ _WIDTH = 100
 _MOST_NOTES = 4
 _LONGEST_NOTE = 380
 WARNING = "Warning: "
+_BRIEFS = {
+    "analyze": findings.BRIEF_ANALYSIS,
+    "evaluate": findings.BRIEF_EVALUATION,
+    "stress": findings.BRIEF_STRESS,
+}
 
 
 def paragraphs(texts: Iterable[str], mark: str = "") -> str:
@@ -54,8 +59,8 @@ def blocks(texts: Iterable[str]) -> str:
 
 
 def run_text(run: Reported, sections: Sequence[Section]) -> str:
-    threat = [run.units.definition(), *sentences(run, findings.THREAT)]
-    brief = findings.BRIEF_EVALUATION if run.is_evaluation else findings.BRIEF_ANALYSIS
+    threat = [] if run.is_stress else [run.units.definition(), *sentences(run, findings.THREAT)]
+    brief = _BRIEFS[run.record.command]
     return blocks(
         [
             paragraphs(sentences(run, findings.WARNINGS), WARNING),
@@ -69,6 +74,11 @@ def run_text(run: Reported, sections: Sequence[Section]) -> str:
 
 
 def _tables(run: Reported) -> list[str]:
+    if run.is_stress:
+        return [
+            text_table(corruptions.accuracy_table(run), corruptions.on_accuracy(run)),
+            text_table(corruptions.breaking_table(run), corruptions.on_breaking_points(run)),
+        ]
     shown = []
     if not run.is_evaluation:
         shown.append(text_table(tables.directions(run), notes.on_directions(run)))

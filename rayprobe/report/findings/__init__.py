@@ -6,6 +6,7 @@ and the terminal choose from the same ones.
 
 from collections.abc import Callable, Iterable
 
+from rayprobe.report import corruptions
 from rayprobe.report.findings import cautions, growth, inputs, layers, margins, robustness, trust
 from rayprobe.report.subject import Reported
 
@@ -34,6 +35,11 @@ CONSISTENCY: list[Finding] = [inputs.consistency]
 PROBES: list[Finding] = [layers.probes]
 LAYERS: list[Finding] = [layers.where_it_changes]
 
+STRESS_HEADLINE: list[Finding] = [robustness.clean_accuracy, corruptions.lowest_accuracy]
+BREAKING_POINTS: list[Finding] = [corruptions.easiest_features, corruptions.breaking_points]
+CURVE_GUARANTEES: list[Finding] = [corruptions.guarantees]
+
+BRIEF_STRESS: list[Finding] = [*STRESS_HEADLINE, *BREAKING_POINTS, *CURVE_GUARANTEES]
 BRIEF_EVALUATION: list[Finding] = [*HEADLINE, *WEAKEST, *UPPER_BOUND]
 BRIEF_ANALYSIS: list[Finding] = [
     robustness.clean_accuracy,

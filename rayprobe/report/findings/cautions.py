@@ -24,13 +24,13 @@ def how_it_was_read(run: Reported) -> Iterator[str]:
     """Facts about the model and the data."""
     record = run.record
     yield from (*record.model.notes, *record.verdict.notes, *record.data.notes)
-    if record.verdict.reasons and not run.is_evaluation:
+    if record.verdict.reasons and run.record.command == "analyze":
         first = record.verdict.reasons[0].partition("; in ")[0].rstrip(".")
         yield f"The model is not verified piecewise linear: {textwrap.shorten(first, _REASON)}."
 
 
 def outside_the_range(run: Reported) -> Iterator[str]:
-    if run.settings.clip is not None or not run.results.directions:
+    if run.settings.clip is not None or not run.results.directions or run.is_stress:
         return
     inputs = run.results.inputs
     changes = "changes"

@@ -49,6 +49,9 @@ def nearest(run: Reported) -> Iterator[str]:
 
 def clean_accuracy(run: Reported) -> Iterator[str]:
     clean = run.statistics.clean
+    if not run.record.data.is_clean:
+        yield "Clean accuracy is not known, as no clean pictures were given."
+        return
     if not clean.n:
         yield "No input has been classified."
         return

@@ -38,12 +38,14 @@ function tableColumns() {
     class: namedColumn(INPUTS.class),
     direction: namedColumn(INPUTS.direction),
   };
-  if (INPUTS.draw) columns.draw = plainColumn(INPUTS.draw);
+  if (INPUTS.draw && !INPUTS.strength) columns.draw = plainColumn(INPUTS.draw);
   columns.margin = distanceColumn(INPUTS.margin);
+  // A corruption's rows are sorted by how far it has gone, and show its strength.
+  if (INPUTS.strength) columns.margin.text = (row) => String(INPUTS.strength[row] ?? "–");
   columns.status = namedColumn(INPUTS.status, statusInWords);
   columns.becomes = namedColumn(INPUTS.becomes);
   columns.guarantee = namedColumn(INPUTS.guarantee);
-  columns.nearest = distanceColumn(INPUTS.nearest);
+  if (!INPUTS.strength) columns.nearest = distanceColumn(INPUTS.nearest);
   if (INPUTS.file) columns.file = namedColumn(INPUTS.file);
   return columns;
 }

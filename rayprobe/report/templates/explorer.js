@@ -4,6 +4,7 @@ const IS_TABLE = EXPLORER.shape.length === 1;
 const SLIDER_STEPS = Number(byId("eps").max);
 const ARROW_STEPS_TO_THE_MARGIN = 50;
 const EPS_DIGITS = 7;
+const STRENGTH_DIGITS = 4;
 const ENLARGED_PIXELS = 340;
 const phoneScreen = matchMedia("screen and (max-width: 760px)");
 
@@ -22,8 +23,8 @@ function tilesOfChange() {
   const tiles = [inputTile("the input", input)];
   if (eps) {
     const values = point.map((value, place) => value - input.values[place]);
-    tiles.push(changeTile("the change", { shape: direction.shape, values }));
-  } else {
+    tiles.push(changeTile("the change", { shape: input.shape, values }));
+  } else if (direction) {
     tiles.push(changeTile("the direction", direction));
   }
   if (ray.map) tiles.push(attributionTile(decode(ray.map)));
@@ -37,9 +38,9 @@ function allTiles() {
 
 function showPoint() {
   const { ray, input, eps, end } = view;
-  view.point = pointAlong(input, view.direction, eps);
+  view.point = ray.curve ? nearestFrame(ray, eps).values : pointAlong(input, view.direction, eps);
   byId("eps").value = (SLIDER_STEPS * eps) / end;
-  byId("eps").ariaValueText = short(eps);
+  byId("eps").ariaValueText = short(strengthAt(ray, eps));
   byId("class").textContent = presentStretch().name;
   byId("class").classList.toggle("flipped", !presentStretch().original);
   if (TAPS) byId("depth").textContent = aboutDepth(ray, eps);
@@ -56,6 +57,7 @@ function showPoint() {
 function moveView(wantedEps, wantedEnd = view.end) {
   const { ray, end: oldEnd } = view;
   view.eps = clamp(wantedEps, 0, ray.eps_max);
+  if (ray.curve) view.eps = nearestFrame(ray, view.eps).eps;
   view.end = view.eps > wantedEnd ? ray.eps_max : wantedEnd;
   byId("whole").checked = view.end === ray.eps_max;
   byId("whole").disabled = usualEnd(ray) === ray.eps_max;
@@ -75,7 +77,8 @@ function showEpsProblem(text) {
 
 function fillEpsBox() {
   endBeforeTyping = null;
-  byId("eps-value").value = short(view.eps, EPS_DIGITS);
+  const digits = view.ray.curve ? STRENGTH_DIGITS : EPS_DIGITS;
+  byId("eps-value").value = short(strengthAt(view.ray, view.eps), digits);
   showEpsProblem("");
 }
 
@@ -97,18 +100,27 @@ function setEps(eps, end) {
 
 function crossingButton(ray, place) {
   const { from, name } = ray.stretches[place];
-  const text = place ? `${short(from, 6)} → ${name}` : `start: ${name}`;
+  const where = short(strengthAt(ray, from), ray.curve ? STRENGTH_DIGITS : 6);
+  const text = place ? `${where} → ${name}` : `start: ${name}`;
   return button(text, () => setEps(justInside(ray, place)));
 }
 
 function showRay(ray, eps = justPastTheFlip(ray), isWhole = false) {
+  if (ray.frames?.some((frame) => frame.picture)) {
+    decodeFrames(ray).then(() => showRay(ray, eps, isWhole));
+    Object.assign(view, { ray, eps, end: ray.eps_max });
+    return;
+  }
   // With no `end` yet, the chart is drawn afresh.
-  Object.assign(view, { ray, input: decode(ray.x), direction: decode(ray.u), end: null });
+  const input = ray.curve ? firstFrame(ray) : decode(ray.x);
+  Object.assign(view, { ray, input, direction: ray.curve ? null : decode(ray.u), end: null });
+  byId("eps-name").textContent = ray.curve ? axisTitle(ray) : "ε";
+  byId("whole-label").style.display = ray.curve ? "none" : "";
   showRayView(true);
   showNotice("explorer-notice", []);
   byId("ray").selectedIndex = EXPLORER.rays.indexOf(ray);
   byId("about").textContent = aboutRay(ray);
-  byId("size").textContent = aboutPreview(ray);
+  byId("size").textContent = aboutPreview(input);
   const crossings = ray.stretches.map((_, place) => crossingButton(ray, place));
   byId("crossings").replaceChildren(...crossings);
   showPlane(ray.plane);
@@ -146,7 +158,7 @@ function showAddressedRay(values) {
   const text = values.get("eps");
   const eps = text === null ? justPastTheFlip(ray) : readDistance(text);
   showRay(ray, Number.isNaN(eps) ? justPastTheFlip(ray) : eps, values.has("whole"));
-  if (text !== null && view.eps !== eps) {
+  if (text !== null && view.eps !== eps && !ray.curve) {
     showNotice("explorer-notice", [
       `The link asks for ε = ${text}, but this ray runs from 0 to ${short(ray.eps_max)}. `,
       `It is shown at ε = ${short(view.eps)}.`,
@@ -158,7 +170,7 @@ function showAddressedRay(values) {
 function followTyping() {
   endBeforeTyping ??= view.end;
   showEpsProblem("");
-  const eps = readDistance(byId("eps-value").value);
+  const eps = epsAt(view.ray, readDistance(byId("eps-value").value));
   if (Number.isNaN(eps)) return;
   moveView(eps, endBeforeTyping);
   rememberView();
@@ -166,10 +178,11 @@ function followTyping() {
 
 function finishTyping() {
   const text = byId("eps-value").value.trim();
-  const eps = readDistance(text);
+  const eps = epsAt(view.ray, readDistance(text));
   endBeforeTyping = null;
   if (eps === view.eps) return;
   fillEpsBox();
+  if (view.ray.curve && !Number.isNaN(eps)) return; // It has gone to the nearest frame.
   if (!Number.isNaN(eps)) showEpsProblem(`This ray runs from 0 to ${short(view.ray.eps_max)}.`);
   else if (text) showEpsProblem(`“${text}” is no distance. ${HOW_TO_WRITE_A_DISTANCE}`);
 }
@@ -178,6 +191,12 @@ function stepByArrow(event) {
   const sign = { ArrowUp: 1, ArrowDown: -1 }[event.key];
   if (!sign) return;
   event.preventDefault();
+  const { frames } = view.ray;
+  if (frames) {
+    const place = frames.indexOf(nearestFrame(view.ray, view.eps)) + sign;
+    setEps(frames[clamp(place, 0, frames.length - 1)].eps);
+    return;
+  }
   const step = (view.ray.margin || view.ray.eps_max) / ARROW_STEPS_TO_THE_MARGIN;
   setEps(view.eps + sign * step);
 }
@@ -202,7 +221,7 @@ function setUpExplorer() {
   byId("ray").append(...EXPLORER.rays.map((ray) => element("option", {}, labelOfRay(ray))));
   byId("view").hidden = IS_TABLE;
   byId("features").hidden = !IS_TABLE;
-  byId("enlarge").hidden = EXPLORER.rays[0].x.shape.length < 2;
+  byId("enlarge").hidden = !EXPLORER.is_picture;
   byId("plane-part").hidden = !hasPlanes;
   byId("panels").classList.toggle("table", IS_TABLE);
   byId("panels").classList.toggle("no-plane", !hasPlanes);
@@ -222,7 +241,7 @@ function setUpExplorer() {
 
   // Plotly reports clicks only on a chart that it has drawn.
   Plotly.react("ladders", [], {}, PLOT_OPTIONS);
-  byId("ladders").on("plotly_click", ({ points }) => setEps(points[0].x));
+  byId("ladders").on("plotly_click", ({ points }) => setEps(epsAt(view.ray, points[0].x)));
   charts.set(byId("ladders"), () => ladderFigure(view, phoneScreen.matches));
   addressedParts.push({ id: "explorer", keys: ["ray"], show: showAddressedRay });
 }

@@ -21,7 +21,7 @@ function rungTraces(ray, ladder, yaxis) {
     const isUnreadable = ray.unreadable[rung];
     const name = asMarkup(EXPLORER.rungs[rung]);
     return {
-      x: ray.eps,
+      x: ray.eps.map((eps) => strengthAt(ray, eps)),
       y: leads,
       yaxis,
       mode: "lines",
@@ -40,7 +40,7 @@ function rungTraces(ray, ladder, yaxis) {
 // Where the probes never lock, it is drawn one step past the deepest.
 function depthTrace(ray) {
   return {
-    x: ray.eps,
+    x: ray.eps.map((eps) => strengthAt(ray, eps)),
     y: ray.depth.map((depth) => depth ?? TAPS),
     yaxis: "y3",
     mode: "lines",
@@ -68,7 +68,8 @@ function depthAxis() {
 }
 
 function leadRange(ray, ladder, end) {
-  const visible = ray.eps.findLastIndex((eps) => eps <= end) + 1;
+  // The line to the first point past the end is partly in view too.
+  const visible = ray.eps.findLastIndex((eps) => eps < end) + 2;
   const leads = ladder.flatMap((rung) => rung.slice(0, visible)).filter((lead) => lead !== null);
   const low = Math.min(0, ...leads);
   const high = Math.max(0, ...leads);
@@ -83,15 +84,16 @@ function ladderShapes(ray, eps) {
     if (stretch.original) return;
     shapes.push({
       type: "rect",
-      x0: stretch.from,
-      x1: stretchEnd(ray, place),
+      x0: strengthAt(ray, stretch.from),
+      x1: strengthAt(ray, stretchEnd(ray, place)),
       ...FULL_HEIGHT,
       layer: "below",
       fillcolor: OTHER_CLASS.fill,
       line: { color: OTHER_CLASS.edge, width: 1 },
     });
   });
-  shapes.push({ type: "line", x0: eps, x1: eps, ...FULL_HEIGHT, line: { color: BLUE, width: 2 } });
+  const x = strengthAt(ray, eps);
+  shapes.push({ type: "line", x0: x, x1: x, ...FULL_HEIGHT, line: { color: BLUE, width: 2 } });
   return shapes;
 }
 
@@ -103,7 +105,10 @@ function ladderFigure({ ray, eps, end }, isOnPhone) {
     hovermode: "closest",
     font: { family: FONT, color: INK },
     shapes: ladderShapes(ray, eps),
-    xaxis: ladderAxis(`ε (${EXPLORER.norm})`, { range: [0, end], anchor: TAPS ? "y3" : "y2" }),
+    xaxis: ladderAxis(asMarkup(axisTitle(ray)), {
+      range: [strengthAt(ray, 0), strengthAt(ray, end)],
+      anchor: TAPS ? "y3" : "y2",
+    }),
     yaxis: ladderAxis(`${lead}first class`, {
       domain: PANELS.frozen,
       range: leadRange(ray, ray.frozen, end),

@@ -4,6 +4,7 @@
 const GUARANTEES = {
   proved: "proved: there is no earlier flip on this ray",
   located: "located: exact, but an earlier flip may exist",
+  exhaustive: "exhaustive: every step before it was tried",
   bracketed: "bracketed: an earlier flip may exist",
 };
 // A step into a stretch goes this share of its start past that start, or else to its middle.
@@ -20,8 +21,10 @@ function embeddedRay(key) {
   return EXPLORER.rays.find((ray) => keyOfRay(ray) === key);
 }
 
+// A curve's stretch begins at the point where its class was seen.
 function stretchAt(ray, eps) {
-  return ray.stretches.findLastIndex((stretch, place) => place === 0 || stretch.from < eps);
+  const hasBegun = ({ from }) => from < eps || (ray.curve && from === eps);
+  return ray.stretches.findLastIndex((stretch, place) => place === 0 || hasBegun(stretch));
 }
 
 function stretchEnd(ray, place) {
@@ -41,6 +44,7 @@ function justPastTheFlip(ray) {
 }
 
 function usualEnd(ray) {
+  if (ray.curve) return ray.eps_max;
   let end = PAST_THE_MARGIN * (ray.margin || Infinity);
   if (ray.why.includes("comes back")) end = Math.max(end, PAST_THE_RETURN * stretchEnd(ray, 1));
   return Math.min(end, ray.eps_max);
@@ -63,25 +67,27 @@ function pointAlong(input, direction, eps) {
   });
 }
 
-function flipInBrief(margin) {
-  return margin === null ? "no flip" : `ε ${short(margin, 3)}`;
+function flipInBrief(margin, ray = {}) {
+  if (margin === null) return "no flip";
+  return ray.curve ? placeInWords(ray, margin, 3) : `ε ${short(margin, 3)}`;
 }
 
 function labelOfRay(ray) {
   const facts = [`sample ${ray.sample}`];
-  if (ray.draw) facts.push(`draw ${ray.draw}`);
-  facts.push(`class ${ray.stretches[0].name}`, flipInBrief(ray.margin));
+  if (ray.draw && !ray.curve) facts.push(`draw ${ray.draw}`);
+  facts.push(`class ${ray.stretches[0].name}`, flipInBrief(ray.margin, ray));
   if (ray.plane) facts.push(WITH_PLANE);
   return `${ray.direction}, ${ray.why.join(", ")}: ${facts.join(", ")}`;
 }
 
 function aboutFlip(ray) {
   if (ray.margin === null) {
-    const how = ray.guarantee === "proved" ? "proved" : "none was seen";
+    const isSure = ["proved", "exhaustive"].includes(ray.guarantee);
+    const how = isSure ? ray.guarantee : "none was seen";
     if (ray.is_path) return `It survives the whole path (${how}).`;
-    return `No flip up to ε = ${short(ray.eps_max)} (${how}).`;
+    return `No flip up to ${placeInWords(ray, ray.eps_max)} (${how}).`;
   }
-  let where = `ε = ${short(ray.margin, 6)}`;
+  let where = placeInWords(ray, ray.margin, ray.curve ? 4 : 6);
   if (ray.is_path) where += `, ${Math.round((100 * ray.margin) / ray.eps_max)}% of the way`;
   return `First flip at ${where} (${GUARANTEES[ray.guarantee]}).`;
 }
@@ -101,16 +107,16 @@ function aboutRay(ray) {
 function aboutDepth(ray, eps) {
   const reading = nearestReading(ray, eps);
   const depth = ray.depth[reading];
-  const where = `(read at ε = ${short(ray.eps[reading], 5)})`;
+  const where = `(read at ${placeInWords(ray, ray.eps[reading], 5)})`;
   if (depth === null) return `Never locks: at this ε the last probe disagrees ${where}.`;
   let text = `Depth ${depth}: the probes agree from ${EXPLORER.rungs[depth]} on`;
   if (depth > 0 && ray.unreadable[depth - 1]) text += ", but the layer before is unreadable";
   return `${text} ${where}.`;
 }
 
-function aboutPreview(ray) {
-  const shown = ray.x.shape.slice(-2).join(" × ");
+function aboutPreview(input) {
+  const shown = input.shape.slice(-2).join(" × ");
   const whole = EXPLORER.shape.slice(-2).join(" × ");
-  if (ray.x.shape.length < 2 || shown === whole) return "";
+  if (input.shape.length < 2 || shown === whole) return "";
   return `A preview of ${shown}, averaged down from ${whole}.`;
 }

@@ -30,8 +30,9 @@ function writeText(context, text, style, { left, top, width }) {
 function sentencesOfView() {
   const { ray, eps, input, point } = view;
   const sentences = [
-    `${EXPLORER.model}: sample ${ray.sample} along ${ray.direction}, at ε = ${short(eps, 6)} ` +
-      `(${EXPLORER.norm}). Class ${ray.stretches[0].name} at the start, and ` +
+    `${EXPLORER.model}: sample ${ray.sample} along ${ray.direction}, at ` +
+      `${placeInWords(ray, eps, 6)}${ray.curve ? "" : ` (${EXPLORER.norm})`}. ` +
+      `Class ${ray.stretches[0].name} at the start, and ` +
       `${presentStretch().name} here.`,
     aboutRay(ray),
   ];
