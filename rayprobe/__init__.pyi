@@ -1,9 +1,11 @@
 from .api.analysis import analyze as analyze
 from .api.analysis import evaluate as evaluate
+from .api.analysis import stress as stress
 from .api.boundaries import nearest as nearest
 from .api.certificates import certify as certify
 from .api.comparison import Comparison as Comparison
 from .api.comparison import compare as compare
+from .api.corruptions import corrupt as corrupt
 from .api.linearity import jacobian as jacobian
 from .api.linearity import pieces as pieces
 from .api.linearity import verify as verify

@@ -1,70 +1,140 @@
 """Compares runs of different models on the same inputs."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from rayprobe.api.run import Run, load
-from rayprobe.common.errors import RayprobeError, suggest
-from rayprobe.report import comparison, comparison_figures
+from rayprobe.api.several import Field
+from rayprobe.common.errors import RayprobeError
+from rayprobe.report import comparison, leaderboard
 from rayprobe.results import comparability
 from rayprobe.results.differences import Differences
+from rayprobe.results.leaderboard import Leaderboard
 from rayprobe.results.reading import Results
 from rayprobe.results.series_folder import runs_in, step_of
+from rayprobe.results.spreadsheets import as_csv
 from rayprobe.results.tables import provenance
-from rayprobe.store.folder import INFO, write_report
+from rayprobe.store.folder import INFO, Store, write_report
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-_TABLES = ("by_direction", "by_class", "accuracy", "robust_accuracy", "worse", "depth", "series")
+_OF_PAIRS = ("by_direction", "by_class", "accuracy", "robust_accuracy", "worse", "depth", "series")
+_LEADERBOARD = "leaderboard"
 
 
 class Comparison:
-    """The result of `compare`."""
+    """Several runs on the same inputs: the result of `compare`, or of a dictionary of models.
 
-    def __init__(self, differences: Differences) -> None:
-        self._differences = differences
+    Attributes:
+        runs: By name.
+        failures: By name, why each model that could not be run is left out.
+    """
+
+    def __init__(self, runs: Mapping[str, Run], failures: Mapping[str, str] | None = None) -> None:
+        self.runs = dict(runs)
+        self.failures = dict(failures or {})
+        results = {name: run._results for name, run in runs.items()}
+        self._left_out = [f"{name} is left out: {why}" for name, why in self.failures.items()]
+        self._differences = None
+        is_series = all(step_of(run.record) for run in results.values())
+        if len(results) > 1 and all(run.directions and not run.curves for run in results.values()):
+            self._differences = Differences(results, baseline=list(results)[-1 if is_series else 0])
+        self._board = Leaderboard(results)
 
     def __repr__(self) -> str:
         return self.summary()
 
     @property
+    def is_series(self) -> bool:
+        """Whether the runs are checkpoints of one model."""
+        return self._board.is_series
+
+    @property
     def caveats(self) -> list[str]:
         """Differences between the runs that a reader should allow for."""
-        return list(self._differences.caveats)
+        of_pairs = [] if self._differences is None else self._differences.caveats
+        return list(dict.fromkeys([*self._left_out, *self._board.caveats, *of_pairs]))
 
-    def table(self, name: str = "by_direction") -> pd.DataFrame:
+    def passes(self, share: float) -> bool:
+        """Whether every model ran, and its run `passes`."""
+        return not self.failures and all(run.passes(share) for run in self.runs.values())
+
+    def table(self, name: str | None = None) -> pd.DataFrame:
         """Statistics for each run, with its threat, its attack and any doubts about it.
 
-        `by_direction`, `by_class`, `accuracy`, `robust_accuracy`, `depth`, `worse` (the inputs that
-        got worse) or `series` (each run against its step).
+        `leaderboard` ranks the runs. Those with rays also have `by_direction`, which is then the
+        default, `by_class`, `accuracy`, `robust_accuracy`, `depth`, `worse` (the inputs that got
+        worse) and `series` (each run against its step). Any other table of a run comes for all.
         """
-        if name not in _TABLES:
-            raise RayprobeError(f"There is no table {name!r}. {suggest(name, _TABLES)}")
-        table = getattr(self._differences, name)
+        if name is None:
+            name = _LEADERBOARD if self._differences is None else _OF_PAIRS[0]
+        if name == _LEADERBOARD:
+            return self._with_provenance(self._board.table, "model")
+        if name in _OF_PAIRS and self._differences is not None:
+            return self._with_provenance(getattr(self._differences, name), "run")
+        tables = {model: run.table(name) for model, run in self.runs.items()}
+        return pd.concat(tables, names=["model", None]).reset_index(0).reset_index(drop=True)
+
+    def _with_provenance(self, table: pd.DataFrame, column: str) -> pd.DataFrame:
+        by_run = {name: provenance(results) for name, results in self._board.runs.items()}
         if not len(table):
-            return table.assign(**provenance(self._differences.base))
-        by_run = {run: provenance(results) for run, results in self._differences.runs.items()}
-        return table.join(pd.DataFrame.from_dict(by_run, orient="index"), on="run")
+            return table.assign(**next(iter(by_run.values())))
+        return table.join(pd.DataFrame.from_dict(by_run, orient="index"), on=column)
 
     def figures(self) -> "dict[str, Figure]":
         """The report's Plotly figures, by name."""
-        return comparison_figures.figures(self._differences)
+        return comparison.figures_of(self._board, self._differences)
 
     def summary(self) -> str:
         """What the command line prints."""
-        return comparison.comparison_text(self._differences)
+        return comparison.comparison_text(self._board, self._differences, self.caveats)
+
+    def as_csv(self) -> bytes:
+        """The leaderboard."""
+        return as_csv(self.table(_LEADERBOARD))
+
+    def as_latex(self) -> bytes:
+        """The leaderboard, as a table that needs the package booktabs."""
+        return leaderboard.as_latex(self._board)
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Writes the report to `path`."""
-        return write_report(Path(path), comparison.comparison_page(self._differences))
+        page = comparison.comparison_page(self._board, self._differences, self.caveats)
+        return write_report(Path(path), page)
+
+    def save(self, folder: str | os.PathLike[str], page: str | None = None) -> Path:
+        """Writes `leaderboard.csv`, `.tex` and `.html` into `folder`, and gives the page's path."""
+        store = Store(Path(folder).expanduser())
+        store.write(f"{_LEADERBOARD}.csv", self.as_csv())
+        store.write(f"{_LEADERBOARD}.tex", self.as_latex())
+        return self.report(store.folder / (page or f"{_LEADERBOARD}.html"))
+
+
+def ranked(field: Field) -> Comparison:
+    """Checkpoints come in the order of their steps. A run that has no results yet is named."""
+    steps = {
+        name: step for name, run in field.runs.items() if (step := step_of(run._results.record))
+    }
+    names = list(field.runs)
+    if len(steps) == len(names):
+        names.sort(key=lambda name: steps[name].number)
+    waiting = [name for name in names if not comparability.has_results(field.runs[name]._results)]
+    ready = {name: field.runs[name] for name in names if name not in waiting}
+    if waiting and (len(ready) < 2 or not steps):
+        raise comparability.refusal(comparability.about_waiting(waiting))
+    found = Comparison(ready, field.failures)
+    if waiting:
+        found._left_out.append(f"Left out of the series: {comparability.about_waiting(waiting)}")
+    return found
 
 
 def compare(*runs: Run | str | os.PathLike[str]) -> Comparison:
-    """Pairs the rays of runs, of run folders, or of the runs in the folder of a series.
+    """Ranks runs, run folders, or the runs in one folder, and pairs any rays that they have.
 
     Ratios are relative to the first, or, for the checkpoints of one series, to the last. A
     checkpoint that has no results yet is left out, and named among the caveats.
@@ -72,46 +142,27 @@ def compare(*runs: Run | str | os.PathLike[str]) -> Comparison:
     Raises:
         RayprobeError: If the runs are not comparable.
     """
-    results = [one for run in runs for one in _results_of(run, is_alone=len(runs) == 1)]
-    by_name = dict(zip(_distinct_names(results), results, strict=True))
-    steps = {name: step for name, run in by_name.items() if (step := step_of(run.record))}
-    is_series = bool(steps) and len(steps) == len(by_name)
-    if is_series:
-        by_name = {name: by_name[name] for name in sorted(steps, key=lambda one: steps[one].number)}
-
-    if without_rays := [name for name, run in by_name.items() if not run.directions]:
-        raise comparability.refusal(
-            f"{without_rays[0]} only decided its budgets. `rayprobe table` sets such runs side by "
-            "side."
-        )
-    ready = {name: run for name, run in by_name.items() if comparability.has_results(run)}
-    waiting = [name for name in by_name if name not in ready]
-    if waiting and (len(ready) < 2 or not is_series):
-        raise comparability.refusal(comparability.about_waiting(waiting))
-    if is_series and len(ready) == 1:
+    found = [one for run in runs for one in _runs_of(run, is_alone=len(runs) == 1)]
+    if len(found) == 1 and step_of(found[0]._results.record):
         raise RayprobeError(
-            f"Only one checkpoint, {next(iter(ready))}, has been analysed, and a comparison takes "
-            "two. If the series was stopped, its command carries on."
+            f"Only one checkpoint, {found[0]._results.record.model.name}, has been analysed, and a "
+            "comparison takes two. If the series was stopped, its command carries on."
         )
-    if len(ready) < 2:
+    if len(found) < 2:
         raise RayprobeError("Give at least two runs to compare.")
-
-    differences = Differences(ready, baseline=list(ready)[-1 if is_series else 0])
-    if waiting:
-        caveat = f"Left out of the series: {comparability.about_waiting(waiting)}"
-        differences.caveats.insert(0, caveat)
-    return Comparison(differences)
+    names = _distinct_names([run._results for run in found])
+    return ranked(Field(dict(zip(names, found, strict=True))))
 
 
-def _results_of(run: Run | str | os.PathLike[str], is_alone: bool) -> list[Results]:
+def _runs_of(run: Run | str | os.PathLike[str], is_alone: bool) -> list[Run]:
     """A folder that holds both a run and a series stands for the series only if it is alone."""
     if isinstance(run, Run):
-        return [run._results]
+        return [run]
     folder = Path(run).expanduser()
     inner = runs_in(folder)
     if inner and (is_alone or not (folder / INFO).exists()):
-        return list(map(Results, inner))
-    return [load(folder)._results]
+        return list(map(Run, inner))
+    return [load(folder)]
 
 
 def _distinct_names(runs: list[Results]) -> list[str]:

@@ -76,7 +76,7 @@ class Run:
     def passes(self, share: float) -> bool:
         """Whether robust accuracy reaches `share` at every budget, with no doubt that may flatter.
 
-        It is what `--fail-under` decides.
+        In a stress test, that is accuracy at every severity. It is what `--fail-under` decides.
         """
         return not reasons_to_fail(self._results, share, self._results.settings.at)
 
@@ -87,6 +87,7 @@ class Run:
             name: `robust_accuracy`, `by_attack`, `robust_accuracy_by_class`, `accuracy`,
                 `inputs`, `margin_consistency`, `by_direction`, `by_class`, `nearest_by_class`,
                 `direction_pairs`, `growth`, `depth`, `tap_crossings`, `first_loss` or `formation`.
+                A stress test has `breaking_points`, `by_corruption` and `corruption_accuracy`.
             at: Other budgets for robust accuracy. An attack has tried hardest at the run's own.
         """
         chosen = None if at is None else budgets(at)

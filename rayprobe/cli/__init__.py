@@ -18,8 +18,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _SERIES = {"allow_extra_args": True}  # A shell turns --weights *.pt into several words.
-app.command(context_settings=_SERIES)(analyze.analyze)
+app.command(context_settings=_SERIES)(analyze.stress)
 app.command(context_settings=_SERIES)(analyze.evaluate)
+app.command(context_settings=_SERIES)(analyze.analyze)
 app.command()(inspect.verify)
 app.command()(inspect.taps)
 app.command()(reports.report)

@@ -8,6 +8,7 @@ import typer
 
 import rayprobe
 from rayprobe.cli.shared import RUNS
+from rayprobe.cli.tables import Format, echo_file
 from rayprobe.common.errors import RayprobeError
 
 # A direction's own options contain colons, but never a bare number after one.
@@ -80,10 +81,19 @@ def compare(
             help=f"The report's file, or a folder for it. Default: under {RUNS}/.", metavar="PATH"
         ),
     ] = None,
+    form: Annotated[
+        Format,
+        typer.Option(
+            "--format", help="text; or the leaderboard alone, as csv or latex.", metavar="FORM"
+        ),
+    ] = Format.TEXT,
 ) -> None:
-    """Compare runs of different models on the same inputs, ray by ray."""
+    """Rank runs of different models on the same inputs, and compare them ray by ray."""
     comparison = rayprobe.compare(*folders)
+    if form is not Format.TEXT:
+        echo_file(comparison.as_csv() if form is Format.CSV else comparison.as_latex())
+        return
     if out is None or out.suffix.lower() not in (".html", ".htm"):
-        ids = [run.record.id for run in comparison._differences.runs.values()]
+        ids = [run.record.id for run in comparison._board.runs.values()]
         out = (out or RUNS) / f"comparison-{rayprobe.digest(*ids)[:8]}.html"
     typer.echo(f"{comparison.summary()}\n\nReport: {comparison.report(out)}")

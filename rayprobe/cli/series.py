@@ -17,8 +17,8 @@ from rayprobe.results.added_rays import ADDED_RAYS
 from rayprobe.results.series_folder import as_facts, checkpoints_in, step_of
 from rayprobe.results.training_order import TrainingStep, about_assumed, steps_of
 from rayprobe.runs.execution.executors import executor_for
-from rayprobe.schema.settings import Settings
-from rayprobe.store.folder import HELD_OUT, INFO, PLANES, REPORT, Store
+from rayprobe.schema.settings import Preset
+from rayprobe.store.folder import FRAMES, HELD_OUT, INFO, PLANES, REPORT, Store
 from rayprobe.store.part_files import FOLDERS
 from rayprobe.zoo.heads import HEAD_FILE
 
@@ -31,17 +31,18 @@ _FILES_OF_A_RUN = (
     REPORT,
     PLANES,
     HELD_OUT,
+    FRAMES,
     HEAD_FILE,
     ADDED_RAYS,
     INFO,
 )
 
 
-def folder_of(settings: Settings) -> Path | None:
+def folder_of(settings: Preset) -> Path | None:
     return Path(settings.out).expanduser() if settings.out else None
 
 
-def is_begun(settings: Settings) -> bool:
+def is_begun(settings: Preset) -> bool:
     """Whether `out` holds a series, which even one checkpoint then joins."""
     folder = folder_of(settings)
     if folder is None or (folder / INFO).exists():
@@ -50,7 +51,7 @@ def is_begun(settings: Settings) -> bool:
 
 
 def analyze_series(
-    plugin: str, name: str | None, paths: Mapping[str, Path], settings: Settings, parent: Path
+    plugin: str, name: str | None, paths: Mapping[str, Path], settings: Preset, parent: Path
 ) -> Iterator[Run]:
     """With `out`, each run lies in a folder of its checkpoint's name there."""
     folder = folder_of(settings)

@@ -17,6 +17,11 @@ class Format(StrEnum):
     LATEX = "latex"
 
 
+def echo_file(content: bytes) -> None:
+    """With the terminal's own line ends."""
+    typer.echo("\n".join(content.decode().splitlines()))
+
+
 def table(
     folders: Annotated[
         list[Path], typer.Argument(help="Run folders, or folders of them.", metavar="DIR...")
@@ -46,7 +51,7 @@ def table(
         typer.echo(papers.as_text(grid))
         return
     content = as_csv(grids.as_rows(grid)) if form is Format.CSV else as_latex(grid)
-    typer.echo("\n".join(content.decode().splitlines()))
+    echo_file(content)
 
 
 def export(
