@@ -16,6 +16,7 @@ _NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*")
 
 class PluginKind(StrEnum):
     DIRECTION = "direction"
+    CORRUPTION = "corruption"
     MODEL = "model"
     TAP = "tap"
     PROBE = "probe"
@@ -24,11 +25,12 @@ class PluginKind(StrEnum):
 _ATTRIBUTE_AND_ARGUMENTS = {
     PluginKind.DIRECTION: (
         "aim",
-        "--plugin lenet_mnist --direction {} --direction mfgm --probe none",
+        "analyze --plugin lenet_mnist --direction {} --direction mfgm --probe none",
     ),
-    PluginKind.MODEL: ("load", "--plugin {}"),
-    PluginKind.TAP: ("features", "--plugin lenet_mnist --features {}"),
-    PluginKind.PROBE: ("NearestMean", "--plugin lenet_mnist --probe {}"),
+    PluginKind.CORRUPTION: ("vignette", "stress --plugin lenet_mnist --corruption {}"),
+    PluginKind.MODEL: ("load", "analyze --plugin {}"),
+    PluginKind.TAP: ("features", "analyze --plugin lenet_mnist --features {}"),
+    PluginKind.PROBE: ("NearestMean", "analyze --plugin lenet_mnist --probe {}"),
 }
 
 

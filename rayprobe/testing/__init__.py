@@ -25,8 +25,9 @@ def run_checks(
         target: An installed plugin's name, which checks all that it offers; one offer, as `"name"`
             or `"name:key=value,…"`; a plain function, class or object; or a pair of one of those
             and a dictionary of options.
-        kind: `model`, `direction`, `attack`, `tap`, `probe`, `reader`, `rule` or `section`. A plain
-            object needs it, unless it is a `Model`. With a name, it leaves out the other kinds.
+        kind: `model`, `direction`, `attack`, `corruption`, `tap`, `probe`, `reader`, `rule` or
+            `section`. A plain object needs it, unless it is a `Model`. With a name, it leaves out
+            the other kinds.
         model: The name to give a model plugin, as in `--model`.
         weights: The checkpoint to give a model plugin.
         on: The model to try directions on, in place of the kit's small convolutional network.

@@ -179,4 +179,4 @@ class ModelChecks(Suite):
     @check("`defaults` holds arguments of `analyze`, and `facts` holds JSON values.")
     def settings(self) -> None:
         json.dumps(dict(self.model.facts))
-        completed(Settings(), self.model)
+        completed(Settings().as_settings(), self.model)

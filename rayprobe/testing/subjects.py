@@ -11,6 +11,7 @@ from rayprobe.common.errors import RayprobeError, suggest
 from rayprobe.plugging import registry
 from rayprobe.plugging.choices import configure, name_of, parse
 from rayprobe.plugging.interfaces import Model
+from rayprobe.testing.corruptions import CorruptionChecks
 from rayprobe.testing.directions import AttackChecks, DirectionChecks
 from rayprobe.testing.evidence import Failure
 from rayprobe.testing.extensions import ReaderChecks, RuleChecks, SectionChecks
@@ -25,6 +26,7 @@ SUITES = {
         ModelChecks,
         DirectionChecks,
         AttackChecks,
+        CorruptionChecks,
         TapChecks,
         ProbeChecks,
         ReaderChecks,
@@ -62,14 +64,18 @@ def suites(
         found = [_plain(target, kind)]
     if (model or weights) and all(kind != "model" for kind, _, _ in found):
         raise RayprobeError("A model name and weights are for a model plugin, and this is none.")
-    if options:  # A mistake in them is the caller's, and no failure of the plugin.
+    if (
+        options and found[0][0] != "corruption"
+    ):  # A mistake in them is the caller's, and no failure of the plugin.
         kind, name, load = found[0]
         configure(f"{kind} {name!r}", load(), options)
     path = None if weights is None else Path(weights).expanduser()
     if path is not None and not path.is_file():
         raise RayprobeError(f"There is no weights file {path}.")
     return [
-        SUITES.get(kind, PluginChecks)(Subject(name, load, dict(options), model, path, on))
+        SUITES.get(kind, PluginChecks)(
+            Subject(name, load, dict(options), model, path, on, isinstance(target, str))
+        )
         for kind, name, load in found
     ]
 

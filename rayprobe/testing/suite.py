@@ -49,6 +49,7 @@ class Subject:
     model: str | None = None
     weights: Path | None = None
     on: Model | None = None
+    is_installed: bool = False
 
 
 class Skip(Exception):
