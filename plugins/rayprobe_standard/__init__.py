@@ -27,7 +27,15 @@ def rayprobe_directions() -> dict[str, str]:
 def rayprobe_corruptions() -> dict[str, str]:
     of_values = ("gaussian_noise", "gaussian_blur", "jpeg", "brightness", "contrast", "gamma")
     of_places = ("rotate", "shift_x", "shift_y", "zoom", "occlusion")
-    return _offers("corruptions", **{name: name for name in (*of_values, *of_places)})
+    of_benchmarks = (
+        *("shot_noise", "impulse_noise", "defocus_blur", "glass_blur", "motion_blur", "zoom_blur"),
+        *("snow", "frost", "fog", "elastic_transform", "pixelate"),
+    )
+    return {
+        **_offers("corruptions", **{name: name for name in (*of_values, *of_places)}),
+        **_offers("benchmark", **{name: name for name in of_benchmarks}),
+        **_offers("benchmark", **{"imagenet-c": "imagenet_c", "cifar-10-c": "cifar_10_c"}),
+    }
 
 
 @hookimpl

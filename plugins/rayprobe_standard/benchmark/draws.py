@@ -1,0 +1,20 @@
+"""Random numbers with a row for each picture. They are on the CPU, so all devices get the same."""
+
+import torch
+from torch import Tensor
+
+from rayprobe_standard.corruptions.photometry import Generators
+
+
+def uniform(generators: Generators, *shape: int) -> Tensor:
+    """In [0, 1)."""
+    return torch.stack([torch.rand(shape, generator=generator) for generator in generators])
+
+
+def signed(generators: Generators, *shape: int) -> Tensor:
+    """Uniform in [−1, 1)."""
+    return 2 * uniform(generators, *shape) - 1
+
+
+def normal(generators: Generators, *shape: int) -> Tensor:
+    return torch.stack([torch.randn(shape, generator=generator) for generator in generators])
