@@ -295,6 +295,14 @@ def test_a_picture_does_not_depend_on_its_batch(kinds, name):
         assert torch.allclose(alone[0], together[row], atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["shot_noise", "fog"])
+def test_a_large_batch_is_the_same_in_parts(name, monkeypatch):
+    x = pictures(5, 3, 8, 8)
+    whole = applied(IMAGENET[name], x, 1.5)
+    monkeypatch.setattr(benchmark.kind, "_VALUES_IN_A_PART", 2 * x[0].numel())
+    assert torch.allclose(applied(IMAGENET[name], x, 1.5), whole)
+
+
 @of_own
 def test_the_seed_alone_decides_the_draws(name):
     x = pictures(1, 3, 32, 32).expand(3, -1, -1, -1)
@@ -341,7 +349,7 @@ def test_any_shape_and_precision_will_do(kinds, name):
         ((3, 9, 1), torch.bfloat16),
         ((1, 1, 1), torch.float32),
     ]:
-        x = pictures(3, *shape).to(dtype)
+        x = pictures(3, *shape).to(dtype, memory_format=torch.channels_last)
         x[0] = 0
         changed = applied(kinds[name], x, [1, 0.5, 5])
         assert (changed.shape, changed.dtype) == (x.shape, dtype)

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from rayprobe_standard.benchmark import draws, filters
 from rayprobe_standard.benchmark.kind import Kind
-from rayprobe_standard.corruptions import photometry
 from rayprobe_standard.corruptions.photometry import Generators
 
 # These two are the benchmark's.
@@ -51,17 +50,16 @@ def defocus(x: Tensor, constants: Defocus) -> Tensor:
     kernel = ndimage.gaussian_filter(
         disc / disc.sum(), constants.sigma, mode="mirror", radius=softening
     )
-    return filters.correlate(filters.mirror(x, margin), torch.from_numpy(kernel))
+    return filters.correlate(x, torch.from_numpy(kernel))
 
 
 def see_through_glass(x: Tensor, constants: Glass, generators: Generators) -> Tensor:
-    sigma = x.new_tensor([constants.sigma])
-    pixels = photometry.blur(x, sigma).flatten(2)
+    pixels = filters.soften(x, constants.sigma).flatten(2)
     for _ in range(constants.passes):
         lots = draws.uniform(generators, 2, *x.shape[2:]).to(x.device)
         sources = _glass_sources(lots, constants.shift)
         pixels = pixels.gather(2, sources[:, None].expand(pixels.shape))
-    return photometry.blur(pixels.view(x.shape), sigma)
+    return filters.soften(pixels.view(x.shape), constants.sigma)
 
 
 def _glass_sources(lots: Tensor, shift: int) -> Tensor:
@@ -71,7 +69,7 @@ def _glass_sources(lots: Tensor, shift: int) -> Tensor:
     as a swap, but of NumPy's views, so the neighbour keeps its value.)
     """
     height, width = lots.shape[2:]
-    steps = (2 * shift * lots).long() - shift
+    steps = (2 * shift * lots).int() - shift
     offsets = width * steps[:, 0] + steps[:, 1]
     visited = torch.zeros(height, width, dtype=torch.bool, device=lots.device)
     visited[shift + 1 : height - shift + 1, shift + 1 : width - shift + 1] = True

@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from rayprobe_standard.benchmark import draws
+from rayprobe_standard.benchmark import draws, filters
 from rayprobe_standard.benchmark.kind import Kind
 from rayprobe_standard.corruptions.photometry import Generators
 
@@ -70,25 +70,23 @@ def _smoothing_matrix(size: int, sigma: float) -> Tensor:
     radius = int(_SIGMAS_IN_A_KERNEL * sigma + 0.5)
     if radius == 0:
         return torch.eye(size)
-    weights = (-0.5 * (torch.arange(-radius, radius + 1) / sigma) ** 2).exp()
-    weights /= weights.sum()
+    steps = np.arange(-radius, radius + 1)
+    weights = torch.from_numpy(filters.gaussian_weights(steps, sigma)).float()
     padded = torch.from_numpy(np.pad(np.arange(size), radius, "symmetric")).long()
     sources = padded.unfold(0, len(weights), 1)
-    return torch.zeros(size, size).scatter_add_(1, sources, weights.expand(sources.shape))
+    return weights.new_zeros(size, size).scatter_add_(1, sources, weights.expand(sources.shape))
 
 
 def coarsen(x: Tensor, constants: Pixelation) -> Tensor:
+    """By Pillow, whose rounding decides which box a pixel on an edge belongs to."""
     height, width = x.shape[2:]
     few_rows = max(1, int(height * constants.scale))
     few_columns = max(1, int(width * constants.scale))
-    small = _box_matrix(height, few_rows).to(x) @ x @ _box_matrix(width, few_columns).to(x).T
-    return _box_matrix(few_rows, height).to(x) @ small @ _box_matrix(few_columns, width).to(x).T
-
-
-def _box_matrix(old: int, new: int) -> Tensor:
-    """Resizes one axis. Pillow gives the weights, as its rounding decides the edges of boxes."""
-    identity = Image.fromarray(np.eye(old, dtype=np.float32))
-    return torch.from_numpy(np.array(identity.resize((old, new), Image.Resampling.BOX)))
+    planes = []
+    for plane in x.flatten(0, 1).float().numpy(force=True):
+        small = Image.fromarray(plane).resize((few_columns, few_rows), Image.Resampling.BOX)
+        planes.append(np.asarray(small.resize((width, height), Image.Resampling.BOX)))
+    return torch.from_numpy(np.stack(planes)).to(x).view(x.shape)
 
 
 elastic_transform = Kind(

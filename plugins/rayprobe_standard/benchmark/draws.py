@@ -8,7 +8,10 @@ from rayprobe_standard.corruptions.photometry import Generators
 
 def uniform(generators: Generators, *shape: int) -> Tensor:
     """In [0, 1)."""
-    return torch.stack([torch.rand(shape, generator=generator) for generator in generators])
+    rows = torch.empty(len(generators), *shape)
+    for row, generator in zip(rows, generators, strict=True):
+        row.uniform_(generator=generator)
+    return rows
 
 
 def signed(generators: Generators, *shape: int) -> Tensor:

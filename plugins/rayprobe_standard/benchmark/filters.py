@@ -4,47 +4,70 @@ import math
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy.fft import next_fast_len
 from torch import Tensor
 from torch.nn import functional
 
-
-def correlate(padded: Tensor, kernels: Tensor) -> Tensor:
-    """Where a kernel lies wholly inside. By Fourier transform, as kernels are up to 81 px wide."""
-    height, width = padded.shape[2:]
-    size = (next_fast_len(height, real=True), next_fast_len(width, real=True))
-    response = torch.fft.rfft2(kernels.to(padded), size).conj()
-    spectrum = torch.fft.rfft2(padded, size) * response
-    result = torch.fft.irfft2(spectrum, size)
-    return result[:, :, : height - kernels.shape[-2] + 1, : width - kernels.shape[-1] + 1]
+_SIGMAS_IN_A_KERNEL = 4  # As in SciPy.
 
 
-def mirror(x: Tensor, margin: int) -> Tensor:
-    """Pads as `c b | a b c`. Unlike torch's padding, the margin may be wider than the picture."""
+def correlate(x: Tensor, kernel: Tensor) -> Tensor:
+    """With a square kernel and the border `c b | a b c`, by Fourier transform."""
+    height, width = x.shape[2:]
     for axis in (2, 3):
-        sources = np.pad(np.arange(x.shape[axis]), margin, "reflect")
+        # Unlike torch's padding, this may be wider than the picture.
+        sources = np.pad(np.arange(x.shape[axis]), len(kernel) // 2, "reflect")
         x = x.index_select(axis, torch.from_numpy(sources).to(x.device))
-    return x
+    size = [next_fast_len(side, real=True) for side in x.shape[2:]]
+    spectrum = torch.fft.rfft2(x, size)
+    spectrum *= torch.fft.rfft2(kernel.to(x), size).conj()
+    return torch.fft.irfft2(spectrum, size)[:, :, :height, :width]
+
+
+def gaussian_weights(steps: NDArray[np.int_], sigma: float) -> NDArray[np.float64]:
+    weights = np.exp(-0.5 * (steps / sigma) ** 2)
+    return weights / weights.sum()
+
+
+def soften(x: Tensor, sigma: float) -> Tensor:
+    """The stock Gaussian blur, but faster for the few pixels that a small σ reaches."""
+    radius = int(_SIGMAS_IN_A_KERNEL * sigma + 0.5)
+    steps = np.arange(-radius, radius + 1)
+    weights = gaussian_weights(steps, sigma)
+    blurred_down = _sum_of_shifts(x, weights, steps, 0 * steps)
+    return _sum_of_shifts(blurred_down, weights, 0 * steps, steps)
 
 
 def streak(x: Tensor, radius: float, sigma: float, degrees: Tensor) -> Tensor:
     """ImageMagick's motion blur: half a Gaussian, over 2 × radius + 1 pixels along one ray.
 
-    `degrees` is on the CPU, with an angle for each picture, clockwise from the right.
+    Each picture has its own angle, clockwise from the right.
     """
-    reach = math.ceil(2 * radius)
-    steps = torch.arange(reach + 1, dtype=torch.float64)
-    weights = (-0.5 * (steps / sigma) ** 2).exp()
-    weights *= (2 * radius + 1 - steps).clamp(max=1)  # The last pixel fades in as the radius grows.
+    steps = np.arange(math.ceil(2 * radius) + 1)
+    weights = gaussian_weights(steps, sigma)
+    weights[-1] *= 2 * radius + 1 - steps[-1]  # The last pixel fades in as the radius grows.
     weights /= weights.sum()
+    streaked = []
+    for picture, angle in zip(x.split(1), degrees.deg2rad().tolist(), strict=True):
+        down = np.rint(steps * math.sin(angle)).astype(int)
+        right = np.rint(steps * math.cos(angle)).astype(int)
+        streaked.append(_sum_of_shifts(picture, weights, down, right))
+    return torch.cat(streaked)
 
-    angles = degrees.deg2rad()[:, None]
-    rows = reach + (steps * angles.sin()).round().long()
-    columns = reach + (steps * angles.cos()).round().long()
-    pictures = torch.arange(len(x))[:, None]
-    kernels = weights.new_zeros(len(x), 2 * reach + 1, 2 * reach + 1)
-    kernels.index_put_((pictures, rows, columns), weights, accumulate=True)
-    return correlate(functional.pad(x, [reach] * 4, "replicate"), kernels[:, None])
+
+def _sum_of_shifts(
+    x: Tensor, weights: NDArray[np.float64], down: NDArray[np.int_], right: NDArray[np.int_]
+) -> Tensor:
+    """Weighs the pixels that lie `down` and `right` of each. Past a border, the last repeats."""
+    height, width = x.shape[2:]
+    tall = int(abs(down).max())
+    wide = int(abs(right).max())
+    padded = functional.pad(x, (wide, wide, tall, tall), "replicate")
+    total = torch.zeros_like(x)
+    for weight, top, left in zip(weights, tall + down, wide + right, strict=True):
+        total.add_(padded[:, :, top : top + height, left : left + width], alpha=weight)
+    return total
 
 
 def magnify(x: Tensor, factor: float) -> Tensor:
@@ -52,8 +75,9 @@ def magnify(x: Tensor, factor: float) -> Tensor:
     height, width = x.shape[2:]
     middle = _middle(x, math.ceil(height / factor), math.ceil(width / factor))
     size = [round(side * factor) for side in middle.shape[2:]]
-    zoomed = functional.interpolate(middle, size, mode="bilinear", align_corners=True)
-    return _middle(zoomed, height, width)
+    planes = middle.flatten(0, 1)[:, None]  # torch is twice as fast with one channel a picture.
+    zoomed = functional.interpolate(planes, size, mode="bilinear", align_corners=True)
+    return _middle(zoomed, height, width).view(x.shape)
 
 
 def _middle(x: Tensor, height: int, width: int) -> Tensor:

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from rayprobe_standard.benchmark import draws, filters, textures
 from rayprobe_standard.benchmark.kind import Kind
-from rayprobe_standard.corruptions import photometry
 from rayprobe_standard.corruptions.photometry import Generators, by_picture
 
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601.
@@ -83,7 +82,7 @@ def add_frost(x: Tensor, constants: Frost, generators: Generators) -> Tensor:
     std = by_picture(x.new_tensor([pane.std for pane in panes]))
 
     needles = textures.needles(x, round(_NEEDLE_LENGTH * constants.scale), generators)
-    needles = photometry.blur(needles, x.new_tensor([_NEEDLE_SIGMA * constants.scale]))
+    needles = filters.soften(needles, _NEEDLE_SIGMA * constants.scale)
     haze = textures.plasma(x, _HAZE_DECAY, generators)
     texture = _with_variance(needles, 1 - _HAZE_SHARE) + _with_variance(haze, _HAZE_SHARE)
     frost = (colour + std * texture).clamp(0, 1)
