@@ -41,7 +41,7 @@ def test_the_ratio_is_that_of_the_closed_form_medians():
         ),
         ((0, -1.1, -1), 2.52, "Within sampling error, at -1 may be as good"),
         ((0, -3, -2), 2.52, "at -3 and at -2 tie as the best"),
-        ((0, -2, -1), 9, "no run is best"),
+        ((0, -2, -1), 9, "no model is best"),
     ],
 )
 def test_the_best_run_is_named_with_those_that_may_be_as_good(places, at, verdict):
@@ -53,7 +53,7 @@ def test_the_best_run_is_named_with_those_that_may_be_as_good(places, at, verdic
 def test_without_an_attack_the_best_run_has_the_longest_margin_over_all_inputs():
     runs = [boundary_at(place, attack=None) for place in (1.8, -1, 0)]
     summary = " ".join(rayprobe.compare(*runs).summary().split())
-    assert "along mfgm, the best run is at -1, with a median of 2.50 over 21 inputs" in summary
+    assert "along mfgm, the best model is at -1, with a median of 2.50 over 21 inputs" in summary
 
 
 def test_only_inputs_that_both_get_right_are_paired():

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from measuring import Row, essay_weights
 
-RELEASE = "a6b50f7"
+RELEASE = "9445dea"
 # A child starts with its parent's peak memory as its own, so a small process stands between.
 _LAUNCHER = """
 import resource, subprocess, sys
@@ -25,10 +25,14 @@ class Cost(NamedTuple):
     report_megabytes: float
 
 
-def analyze_cost(*arguments, cache, **environment):
+def analyze_cost(*arguments, **options):
+    return command_cost("analyze", *arguments, **options)
+
+
+def command_cost(name, *arguments, cache, **environment):
     with tempfile.TemporaryDirectory() as scratch:
         out = arguments[arguments.index("--out") + 1] if "--out" in arguments else scratch
-        command = [sys.executable, "-m", "rayprobe", "analyze", "--quiet", "--out", str(out)]
+        command = [sys.executable, "-m", "rayprobe", name, "--quiet", "--out", str(out)]
         environment = {**os.environ, "RAYPROBE_CACHE": cache, **environment}
         start = time.perf_counter()
         printed = subprocess.check_output(

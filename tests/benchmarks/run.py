@@ -9,10 +9,12 @@ sys.path.append(str(Path(__file__).parent.parent))  # The tests' own models.
 import certifying
 import commands
 import deep
+import generating
 import ladders
 import regressions
 import robustness
 import searches
+import stressing
 import torch
 import zoo
 
@@ -33,6 +35,11 @@ _ALL = (
         zoo.vit_run,
         zoo.evaluate_calls,
         zoo.growth,
+        stressing.stress_passes,
+        stressing.first_flips,
+        stressing.several_models,
+        generating.generating,
+        generating.generated_agreement,
         commands.scale,
         commands.workers,
         regressions.against_release,
