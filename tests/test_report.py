@@ -169,6 +169,28 @@ def test_the_explorer_reaches_a_flip_narrower_than_a_pixel(opened):
     assert seen == ["0", "1", "0"]
 
 
+def test_a_curves_slider_is_in_degrees_and_shows_the_turned_picture(opened):
+    model = rayprobe.load_model("lenet_mnist")
+    run = rayprobe.stress(model, corruptions="rotate:max=180,fill=1", samples=4, progress=False)
+    page = opened(run.report())
+    assert drawn(page) == set(run.figures())
+    expect(page.locator("#eps-name")).to_have_text("rotate (degrees)")
+    sample = int(re.search(r"sample (\d+)", chosen_ray(page))[1])
+    point = run.table("breaking_points").set_index("sample").loc[sample]
+    assert float(page.input_value("#eps-value")) == pytest.approx(point.strength, rel=1e-3)
+    assert page.inner_text("#class") == str(point.new_class)
+
+    turned = pixels(page)
+    page.locator("#eps").scroll_into_view_if_needed()
+    box = page.locator("#eps").bounding_box()
+    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    page.mouse.down()
+    page.mouse.move(box["x"], box["y"] + box["height"] / 2, steps=3)
+    page.mouse.up()
+    assert page.input_value("#eps-value") == "0"
+    assert page.inner_text("#class") == str(point.prediction) and pixels(page) != turned
+
+
 def test_a_signal_is_drawn_as_lines(opened):
     module = nn.Sequential(nn.Conv1d(2, 4, 5), nn.ReLU(), nn.Flatten(), nn.Linear(144, 3))
     run = analyze(module, torch.randn(2, 2, 40), directions=["mfgm"], attack=None)

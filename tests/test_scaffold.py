@@ -82,6 +82,15 @@ def test_the_other_kinds_conform_and_are_analysed(scaffolded, tmp_path, plugin, 
     assert run.rays["clean_depth"].notna().all()
 
 
+@pytest.mark.parametrize("kind", ["corruption"])
+@pytest.mark.usefixtures("brief_checks")
+def test_a_new_corruption_conforms_and_is_proved(scaffolded, tmp_path):
+    assert {outcome.status for outcome in run_checks(scaffolded)} == {"passed"}
+    model = rayprobe.load_model("lenet_mnist")
+    run = rayprobe.stress(model, corruptions=f"{scaffolded}:power=1", samples=2, progress=False)
+    assert list(run.table("breaking_points").guarantee) == ["proved"] * 2
+
+
 @pytest.mark.parametrize(
     ("name", "reason"),
     [

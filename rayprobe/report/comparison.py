@@ -128,8 +128,10 @@ def comparison_page(
 
 
 def comparison_text(board: Leaderboard, differences: Differences | None, caveats: list[str]) -> str:
+    """Mere differences between the runs come last, as notes."""
+    notes = [caveat for caveat in caveats if caveat in board.differences]
     blocks = [
-        terminal.paragraphs(caveats, terminal.WARNING),
+        terminal.paragraphs([one for one in caveats if one not in notes], terminal.WARNING),
         terminal.paragraphs([_definition(board)]),
         terminal.text_table(leaderboard.table(board), leaderboard.note(board)),
     ]
@@ -144,4 +146,6 @@ def comparison_text(board: Leaderboard, differences: Differences | None, caveats
             sentences += findings.about_worse(differences)
         sentences += [findings.about_steps(differences), findings.method(differences)]
         blocks.append(terminal.text_table(_without_empty_columns(margins)))
-    return terminal.blocks([*blocks, terminal.bullets(sentences)])
+    return terminal.blocks(
+        [*blocks, terminal.bullets(sentences), terminal.paragraphs(notes, terminal.NOTE)]
+    )

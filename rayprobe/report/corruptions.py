@@ -35,6 +35,8 @@ def strength_at(plan: CurvePlan, eps: float) -> str:
         return MISSING
     if math.isinf(eps):
         return f"past {strength_at(plan, plan.reach)}"
+    if plan.whole_steps:
+        eps = math.floor(eps)  # A median may lie between two steps.
     if not plan.both_ways:
         return _plain(plan.strength(eps))
     if plan.start == 0:
@@ -146,7 +148,7 @@ def accuracy_table(run: Reported, with_intervals: bool = False) -> pd.DataFrame:
     for row in run.corruption_accuracy.to_dict("records"):
         text = f"{percent(row['accuracy'], 0)} at {_plain(row['strength'])}"
         if with_intervals:
-            text += f" [{100 * row['accuracy_low']:.0f}, {100 * row['accuracy_high']:.0f}]"
+            text += f"\n[{100 * row['accuracy_low']:.0f}, {100 * row['accuracy_high']:.0f}]"
         if with_intervals and not math.isnan(row["held"]):
             text += f", {percent(row['held'], 0)} held"
         cells = rows.setdefault(row["corruption"], {"accuracy under": row["corruption"]})

@@ -91,6 +91,9 @@ def _ray(results: Results, row: int, frames: Arrays, why: list[str]) -> Json:
     names = [name for name in ("x", "u", "map") if name in stored.arrays]
     if results.curves:
         points = _curve(results, key, stored, frames, ray.margin)
+        points["eps_max"] = float(
+            ladder.eps[-1]
+        )  # Past a flip, its far end may not have been seen.
     else:
         points = {name: picture(stored, name, shape) for name in names}
     plane = results.planes.get(row)

@@ -15,6 +15,7 @@ _WIDTH = 100
 _MOST_NOTES = 4
 _LONGEST_NOTE = 380
 WARNING = "Warning: "
+NOTE = "Note: "
 _BRIEFS = {
     "analyze": findings.BRIEF_ANALYSIS,
     "evaluate": findings.BRIEF_EVALUATION,
@@ -67,7 +68,7 @@ def run_text(run: Reported, sections: Sequence[Section]) -> str:
             paragraphs([run.record.model.name, *sentences(run, findings.FACTS), " ".join(threat)]),
             *_tables(run),
             bullets(sentences(run, brief)),
-            paragraphs(_first_notes(run), "Note: "),
+            paragraphs(_first_notes(run), NOTE),
             *(_section_text(section) for section in sections if section.in_summary),
         ]
     )

@@ -88,7 +88,7 @@ def caveats_about_inputs(runs: Sequence[Results], shared: Sequence[pd.DataFrame]
             raise refusal("the same sample is a different input in each. Use the same data.")
         caveats.append(
             "The files are the same, but the inputs differ, as when models crop or resize "
-            "differently. ε is then not quite the same unit in each."
+            "differently. A pixel is then not quite the same unit in each."
         )
     have_labels = all(inputs.label.notna().any() for inputs in shared)
     if have_labels and not _agree(shared, "label"):

@@ -44,7 +44,8 @@ class Leaderboard:
     Attributes:
         inputs: For each run, its rows for the inputs that count in all.
         merits: The figures, with the main one first.
-        caveats: Differences between the runs that a reader should allow for.
+        differences: Those between the runs' settings that a reader should allow for.
+        caveats: The same, and the doubts about any run.
     """
 
     def __init__(self, runs: Mapping[str, Results]) -> None:
@@ -52,7 +53,7 @@ class Leaderboard:
         all_runs = list(runs.values())
         if len({bool(run.curves) for run in all_runs}) > 1:
             raise comparability.refusal("only some are stress tests.")
-        self.caveats = comparability.caveats_about_options(all_runs)
+        self.differences = comparability.caveats_about_options(all_runs)
 
         counted = [_counted(run) for run in all_runs]
         samples = sorted(set.intersection(*(set(own.index) for own in counted)))
@@ -61,9 +62,9 @@ class Leaderboard:
                 "they share no sample. Use the same data, selection and seed."
             )
         self.inputs = {name: own.loc[samples] for name, own in zip(runs, counted, strict=True)}
-        self.caveats += comparability.caveats_about_inputs(all_runs, list(self.inputs.values()))
-        self.caveats += comparability.caveats_about_corruptions(all_runs)
-        self.caveats += comparability.caveats_about_doubts(runs)
+        self.differences += comparability.caveats_about_inputs(all_runs, list(self.inputs.values()))
+        self.differences += comparability.caveats_about_corruptions(all_runs)
+        self.caveats = [*self.differences, *comparability.caveats_about_doubts(runs)]
         self.merits = merits_of(runs, self.inputs)
 
     @property

@@ -6,6 +6,7 @@ from itertools import zip_longest
 import pandas as pd
 
 from rayprobe.common.errors import RayprobeError, suggest
+from rayprobe.results.corruptions import nearer_ways
 from rayprobe.results.reading import Results
 from rayprobe.schema.outcomes import Status
 
@@ -39,6 +40,8 @@ def _telling(rays: pd.DataFrame) -> Iterator[tuple[int, str]]:
 def telling_rays(results: Results) -> dict[int, list[str]]:
     """Why each row is shown. Directions take turns, so that all appear within the bound."""
     rays = _with_ladders(results)
+    if results.curves:  # Of a curve's two ways, only the nearer has the breaking point.
+        rays = rays[rays.index.isin(nearer_ways(results).index)]
     by_direction = [_telling(rays[rays.direction == name]) for name in results.directions]
     picks = [pick for turn in zip_longest(*by_direction) for pick in turn if pick is not None]
     chosen: dict[int, list[str]] = {}

@@ -40,7 +40,7 @@ def stress_passes():
     with counting_passes() as passes, mock.patch.object(Corrupter, "apply", timed):
         run = rayprobe.stress(model, test_data() / "imagenette", samples=20, progress=False)
     share = making / (time.perf_counter() - start)
-    each = passes.forward / len(run.inputs) / len(run.table("by_corruption"))
+    each = passes.forward / len(run.table("inputs")) / len(run.table("by_corruption"))
     work = "A bare `stress` of ResNet-18"
     yield Row(f"{work}: passes for a picture and curve", "", f"{each:.1f}", "", "25", each <= 25)
     yield Row(f"{work}: making pictures", "", f"{share:.0%} of the time", "", "20%", share < 0.2)
