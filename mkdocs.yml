@@ -11,6 +11,7 @@ nav:
       - Your own model: own-model.md
       - Data: data.md
   - Measure it:
+      - Corruptions and leaderboards: stress.md
       - Robust accuracy: robust-accuracy.md
       - Certificates: certificates.md
       - Layers: layers.md
