@@ -59,6 +59,13 @@ class Curves(Rays):
             if len(places):
                 yield corrupter, places
 
+    def other_ways(self) -> Tensor:
+        """For each row, that of the same curve the other way; or itself, if there is none."""
+        keys = [(way.corrupter.label, way.sample, way.draw) for way in self.ways]
+        rows = {key: row for row, key in enumerate(keys)}
+        others = [rows.get((label, sample, 1 - draw)) for label, sample, draw in keys]
+        return torch.tensor([row if other is None else other for row, other in enumerate(others)])
+
     def samples(self, rows: Tensor) -> list[int]:
         return [self.ways[row].sample for row in rows.tolist()]
 

@@ -45,6 +45,7 @@ class CurveSearch:
         self._is_exhaustive = curves.has_whole_steps & tries_every_step
         self.seen = Seen(curves.rows, torch.zeros_like(curves.ends), curves.clean)
         self.seen = self.seen.joined(given)
+        self._other_ways = curves.other_ways()
         self._spare = torch.full((len(curves),), curves.effort.extra_points)
 
     def is_exhaustive(self, row: int) -> bool:
@@ -79,6 +80,11 @@ class CurveSearch:
         none = torch.full_like(self._curves.ends, torch.inf)
         return none.scatter_reduce(0, seen.rows[has_flipped], seen.eps[has_flipped], "amin")
 
+    def _breaking_points(self) -> Tensor:
+        """For each way, the nearer of its own first flip and that of its other way."""
+        flips = self._first_flips()
+        return torch.minimum(flips, flips[self._other_ways])
+
     def _along_the_grid(self, search: Search) -> None:
         """In rising order, and no further than each curve's first flip."""
         curves = self._curves
@@ -109,7 +115,8 @@ class CurveSearch:
         is_wide = is_stretch & (high - low > self._curves.tolerance(rows, low))
         is_bracket = is_wide & (high == first_flips)
 
-        risks = self._risks(is_stretch).where(is_wide & ~is_bracket, 0)
+        could_matter = low < self._breaking_points()[rows]
+        risks = self._risks(is_stretch).where(is_wide & ~is_bracket & could_matter, 0)
         allowed = self._spare[rows].clamp(max=_SPLITS_PER_ROUND)
         is_risky = (risks > self._curves.effort.least_risk) & (_ranks(rows, risks) < allowed)
         self._spare -= rows[is_risky].bincount(minlength=len(self._curves))
