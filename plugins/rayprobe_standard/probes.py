@@ -30,7 +30,8 @@ def _standardised(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     width = high - low
     varies = width > 1e-6 * torch.maximum(low.abs(), high.abs())
     centred *= (1 / width).where(varies, 0)
-    factor = (centred.square().mean(0) ** -0.25).where(varies, 0)
+    deviation = torch.linalg.vector_norm(centred, dim=0) / len(centred) ** 0.5
+    factor = deviation.rsqrt().where(varies, 0)
     return centred.mul_(factor), mean, (factor / width).where(varies, 0)
 
 
@@ -40,11 +41,10 @@ def _principal_axes(centred: Tensor, count: int, seed: int) -> tuple[Tensor, Ten
     basis = None
     coordinates = centred
     if width > 1.5 * count:
-        # Random mixtures of the rows lie mostly in the span of the leading axes.
-        mixtures = torch.randn(
-            min(count, rows), rows, generator=torch.Generator().manual_seed(seed)
-        )
-        basis = torch.linalg.qr((mixtures @ centred).T).Q
+        # Sums of random groups of rows lie mostly in the span of the leading axes.
+        groups = torch.randperm(rows, generator=torch.Generator().manual_seed(seed)) % count
+        sums = centred.new_zeros(min(count, rows), width).index_add_(0, groups, centred)
+        basis = torch.linalg.qr(sums.T).Q
         coordinates = centred @ basis
     variances, axes = torch.linalg.eigh((coordinates.T @ coordinates).double() / rows)
     kept = variances > 1e-6 * variances[-1].clamp(min=1e-30)
@@ -76,11 +76,8 @@ class _Affine:
         weight = state["weight"]
         if "axes" in state:
             features = (features - state["mean"]) @ state["axes"]
-        if not features.is_cpu or len(features) < 64:
-            return features @ weight.T + state["bias"]
-        # With few classes and many features, a 1×1 convolution is three times as fast.
-        pixels = features.contiguous()[None, :, None].permute(0, 3, 1, 2)
-        return torch.conv2d(pixels, weight[..., None, None])[0, ..., 0].T + state["bias"]
+        # With few classes and many features, this order is nearly three times as fast on a CPU.
+        return (weight @ features.T).T + state["bias"]
 
 
 @dataclass

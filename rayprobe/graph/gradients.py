@@ -50,7 +50,9 @@ def by_autograd(module: nn.Module, x: Tensor, keeps_nan: bool = False) -> Linear
 
     def pullback(weights: Tensor) -> Tensor:
         weights = weights.to(logits.dtype).to(logits.device)
-        (gradient,) = torch.autograd.grad(logits, x, weights, retain_graph=True, allow_unused=True)
+        with torch.enable_grad():
+            total = (weights * logits).sum()  # Given the weights apart, torch would import SymPy.
+        (gradient,) = torch.autograd.grad(total, x, retain_graph=True, allow_unused=True)
         if gradient is None:  # The model detaches its input, and only its weights have a gradient.
             raise NoGradient
         if keeps_nan:

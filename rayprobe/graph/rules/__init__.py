@@ -31,7 +31,7 @@ def _each(names: str, entry: T) -> dict[str, T]:
 _REARRANGE_AND_AVERAGE = """
     permute transpose t expand slice select split split_with_sizes unsafe_split unbind
     as_strided diagonal diag_embed tril triu unfold im2col col2im flip roll rot90 repeat cat stack
-    index _unsafe_index index_select gather take clone _to_copy pixel_shuffle pixel_unshuffle
+    index _unsafe_index index_select gather take _to_copy pixel_shuffle pixel_unshuffle
     reflection_pad1d reflection_pad2d reflection_pad3d
     replication_pad1d replication_pad2d replication_pad3d
     sum mean cumsum _adaptive_avg_pool2d _adaptive_avg_pool3d
@@ -54,6 +54,7 @@ RULES: dict[str, Rule] = {
     **_each("bmm mv dot", Affine((), (0, 1))),
     "mul": Affine((), (0, 1), transpose=affine.transpose_scaling),
     **_each("addmv baddbmm addcmul addr", Affine((0,), (1, 2))),
+    "clone": Affine(transpose=lambda _call, gradient: gradient),
     "reshape": Affine(transpose=affine.transpose_reshape),
     **_each("where.self where.Scalar where.ScalarSelf where.ScalarOther", Affine((1, 2))),
     "neg": Affine(magnitude=torch.clone),

@@ -3,8 +3,6 @@
 import warnings
 
 import torch
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
@@ -19,6 +17,9 @@ _LOGIT_OF_AN_ABSENT_CLASS = -30.0
 
 def logistic_regression(features: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
     """The weight and the bias, with a row for each of `classes`. `labels` holds at least two."""
+    from sklearn.exceptions import ConvergenceWarning  # It takes a second, and few runs need it.
+    from sklearn.linear_model import LogisticRegression
+
     precision = torch.promote_types(features.dtype, torch.float32)
     features = features.double()
     mean = features.mean(0)
