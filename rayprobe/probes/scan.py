@@ -144,8 +144,13 @@ def _ladders(
 
 def _scan_densely(search: Search, points: Points, rungs: Rungs) -> None:
     """A grid along the whole ray, every multiple of the margin, and each probe's own crossing."""
-    fractions = grid(search.rays.network.defaults.ladder_grid)
-    points.evaluate_table(search.eps_max[:, None] * torch.cat([fractions.new_zeros(1), fractions]))
+    ends = search.eps_max[:, None]
+    points.evaluate_table(torch.zeros_like(ends))
+    whole_grid = ends * grid(search.rays.network.defaults.run_grid)
+    # Before a proved margin the grid can reveal no flip, and the multiples are as close as it.
+    margins, _ = search.arrivals()
+    is_spared = search.proof.arrived[:, None] & (whole_grid < margins[:, None])
+    points.evaluate_table(whole_grid.masked_fill(is_spared, torch.nan))
     _scan_round_margins(search, points, RATIOS[1:] if rungs.taps else _RATIOS_WITHOUT_PROBES)
     if fitted := [place for place, tap in enumerate(rungs.taps) if tap not in rungs.exact_taps]:
         zeros = [first_zeros(ray.eps, ray.frozen[:, fitted]) for ray in points.by_ray()]
@@ -155,15 +160,15 @@ def _scan_densely(search: Search, points: Points, rungs: Rungs) -> None:
 
 
 def _scan_coarsely(search: Search, points: Points, has_probes: bool) -> None:
-    """The grid as far as the margin, some multiples of the margin, and a few points beyond.
+    """Some multiples of the margin, and a few points beyond.
 
-    No point of the grid before the margin is spared, since any may reveal an earlier flip.
+    The search for the margin has seen the grid, so only a ray that has no margin is read on that.
     """
     ends = search.eps_max[:, None]
     points.evaluate_table(torch.zeros_like(ends))
     margins, _ = search.arrivals()
-    whole_grid = ends * grid(search.rays.network.defaults.ladder_grid)
-    points.evaluate_table(whole_grid.where(whole_grid < margins[:, None], torch.nan))
+    whole_grid = ends * grid(search.rays.network.defaults.run_grid)
+    points.evaluate_table(whole_grid.where(margins.isinf()[:, None], torch.nan))
 
     ratios = _COARSE_RATIOS if has_probes else _RATIOS_WITHOUT_PROBES
     _scan_round_margins(search, points, ratios)

@@ -27,6 +27,7 @@ class Defaults:
     """How much work each part of the engine does, unless the user says otherwise.
 
     Attributes:
+        is_large: Whether its time goes to arithmetic, and not to calls.
         samples: The inputs that a run analyses.
         probe_samples: The inputs that probes are fitted on.
         held_out_inputs: The clean inputs on which the model and its probes are scored.
@@ -41,10 +42,10 @@ class Defaults:
             large model takes minutes, and a finished one should not be lost.
         groups_at_once: How many batches of rays are measured together.
         margin_grid: The points of the grid on which `margin` looks for a flip.
-        run_grid: The same for a run, whose ladders then look at every ray again.
-        ladder_grid: The points of the grid on which a run reads each ray's ladder.
-        dense_ladders: Whether every ray gets that grid and all multiples of its margin.
-            Otherwise it gets the grid as far as its margin, and ten points placed by that.
+        run_grid: The same for a run.
+        dense_ladders: Whether a ray's layers are read on that grid, and at all multiples of its
+            margin. Otherwise they are read at ten points that are placed by the margin.
+        label_steps: Of `best`, from a misclassified input to its label.
         later_crossings_within: The share of ε to which crossings just past the margin are narrowed.
             At 0 they get the margin's tolerance.
         solved_within: The share of the tolerance to which float64 narrows a located margin. A
@@ -58,6 +59,7 @@ class Defaults:
         proves_planes: Whether their crossings are proved.
     """
 
+    is_large: bool
     samples: int
     probe_samples: int
     held_out_inputs: int
@@ -72,8 +74,8 @@ class Defaults:
     groups_at_once: int
     margin_grid: int
     run_grid: int
-    ladder_grid: int
     dense_ladders: bool
+    label_steps: int
     later_crossings_within: float
     solved_within: float
     band_trials: int
@@ -87,6 +89,7 @@ class Defaults:
 
 # Chosen on LeNet, so that its default run takes about a minute on one core.
 SMALL = Defaults(
+    is_large=False,
     samples=500,
     probe_samples=5000,
     held_out_inputs=10_000,
@@ -101,8 +104,8 @@ SMALL = Defaults(
     groups_at_once=128,
     margin_grid=96,
     run_grid=40,
-    ladder_grid=40,
     dense_ladders=True,
+    label_steps=10,
     later_crossings_within=0.0,
     solved_within=1e-5,
     band_trials=4,
@@ -116,6 +119,7 @@ SMALL = Defaults(
 
 # Chosen on ResNet-18, so that its default run takes minutes.
 LARGE = Defaults(
+    is_large=True,
     samples=50,
     probe_samples=2000,
     held_out_inputs=200,
@@ -129,9 +133,9 @@ LARGE = Defaults(
     inputs_per_costly_proof=1,
     groups_at_once=4,
     margin_grid=24,
-    run_grid=8,
-    ladder_grid=20,
+    run_grid=20,
     dense_ladders=False,
+    label_steps=1,
     later_crossings_within=0.1,
     solved_within=1.001,
     band_trials=1,
@@ -151,12 +155,14 @@ def defaults_for(units: int) -> Defaults:
     return SMALL
 
 
+_GRID_FOR_A_TABLE = 8
+
+
 def for_a_table(defaults: Defaults) -> Defaults:
     """Those of `evaluate`, whose rays only check and show what its attack finds."""
     return replace(
         defaults,
-        run_grid=LARGE.run_grid,
-        ladder_grid=LARGE.run_grid,
+        run_grid=_GRID_FOR_A_TABLE,
         dense_ladders=False,
         later_crossings_within=LARGE.later_crossings_within,
         solved_within=LARGE.solved_within,

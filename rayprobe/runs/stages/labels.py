@@ -18,7 +18,7 @@ from rayprobe.schema.records import LabelRecord
 
 def distances_to_labels(bench: Bench, inputs: Inputs) -> list[LabelRecord]:
     """An input has no record if no point of its label was found."""
-    attack = choose("attack", "best")
+    attack = choose("attack", ("best", {"steps": bench.network.defaults.label_steps}))
     aimer = replace(bench.aimer, budgets=())
 
     def flips_of(some: Sequence[int]) -> list[Flip]:
