@@ -33,6 +33,7 @@ class Aimer:
     references: References | None = None
     budgets: Sequence[float] = ()
     curve: bool = True
+    rough: Network | None = None  # The network in low precision, if the run aims in that.
 
     def context(
         self,
@@ -67,6 +68,7 @@ class Aimer:
             seed=self.seed,
             curve=self.curve,
             random=network.is_averaged,
+            rough_linearise=None if self.rough is None else torch.no_grad()(self.rough.linearise),
         )
 
     def aim(

@@ -79,7 +79,10 @@ class Contest:
             self._start_from_other_classes(torch.arange(len(self._problem)), torch.inf)
 
     def _race(self) -> Tensor:
-        """Descends towards each rival, and on towards the closest. Gives them in that order."""
+        """Descends towards each rival, and on towards the closest. Gives them in that order.
+
+        It may be rough, as every input that comes close goes on in full precision.
+        """
         problem = self._problem
         each = problem.each()
         known = self._shortest.z(problem)
@@ -93,7 +96,9 @@ class Contest:
                 rows = self._descent.standing(heat.close)
                 own = (each[rows], ranks[rows])
                 rival = self._rivals.classes[own]
-                points[own], gaps[own] = self._descent.run(rows, points[own], rival, heat.turns)
+                points[own], gaps[own] = self._descent.run(
+                    rows, points[own], rival, heat.turns, roughly=True
+                )
         return self._rivals.classes.gather(1, gaps.argsort(dim=1, stable=True))
 
     def _first_point(self, rank: int) -> Tensor:

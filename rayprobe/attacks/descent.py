@@ -47,13 +47,20 @@ class Descent:
         self._note(rows, part, z, part.logits(z))
 
     def run(
-        self, rows: Tensor, z: Tensor, rival: Tensor | None, turns: Sequence[float]
+        self,
+        rows: Tensor,
+        z: Tensor,
+        rival: Tensor | None,
+        turns: Sequence[float],
+        roughly: bool = False,
     ) -> tuple[Tensor, Tensor]:
         """Descends from `z`. Gives the point where each rival was least behind, and by how much.
 
         An input leaves once it flips, or once a step leaves it where it was.
         """
         part = self.problem[rows]
+        if roughly:
+            part = part.roughly()
         best_z = z.clone()
         least_gaps = torch.full_like(self.radius[rows], torch.inf)
         places = part.each()  # Among `rows`, of the inputs that are left.

@@ -12,9 +12,12 @@ from rayprobe.graph.gradients import Linearised
 from rayprobe.plugging.interfaces import Context
 from rayprobe.rays.geometry import lead, without_class
 from rayprobe.rays.threat import norm_of, room_at
-from rayprobe.rays.vectors import dot, finite_rows, like, per_row
+from rayprobe.rays.vectors import dot, finite_rows, like, norms, per_row
 
 _MANY_FEATURES = 20_000  # Between CIFAR's pictures and ImageNet's.
+
+# Where low precision leaves less than this share of the clean lead, a full pass gives the logits.
+_NEARLY_FLIPPED = 0.1
 
 _OUT_OF_REACH = 0.1  # A move that still lacks this share of its gain is held back by the box.
 
@@ -36,6 +39,7 @@ class Problem:
         leader: The class there.
         target: The class to reach, if there is one.
         gradients: Where they come from: the model, unless `surrogates.py` has wrapped it.
+        may_be_rough: Whether `roughly` changes anything.
         room: What the box and the mask leave for `z`, if there is a box.
         has_many_features: Whether the inputs are so large that attacks take fewer steps.
     """
@@ -50,6 +54,7 @@ class Problem:
         self.leader = self.clean.argmax(1)
         self.target = None if self.threat.target is None else context.rival
         self.gradients: Gradients = _of_the_model
+        self.may_be_rough = context.rough_linearise is not None
         self.has_many_features = x[0].numel() > _MANY_FEATURES
         # Clipping a perturbation would take it out of a subspace, so there only points are clipped.
         self.room = None if self.threat.subspace else room_at(self.threat, self.x)
@@ -74,7 +79,15 @@ class Problem:
         """The same problem, to any attack, but for where its gradients come from."""
         wrapped = copy.copy(self)
         wrapped.gradients = gradients
+        wrapped.may_be_rough = False
         return wrapped
+
+    def roughly(self) -> Self:
+        """For steps that are far longer than the rounding of low precision."""
+        return self.with_gradients(_in_low_precision) if self.may_be_rough else self
+
+    def in_full_precision(self) -> Self:
+        return self.with_gradients(_of_the_model)
 
     def origin(self) -> Tensor:
         """The perturbation that changes nothing."""
@@ -197,6 +210,27 @@ Gradients = Callable[[Problem, Tensor], Linearised]
 
 def _of_the_model(problem: Problem, points: Tensor) -> Linearised:
     return problem.context.linearise(points)
+
+
+def _in_low_precision(problem: Problem, points: Tensor) -> Linearised:
+    """No flip is taken on its word, and a gradient that it loses is taken in full precision."""
+    context = problem.context
+    assert context.rough_linearise is not None
+    logits, rough_pullback = context.rough_linearise(points)
+    is_far = problem.lead(logits) > _NEARLY_FLIPPED * problem.lead(problem.clean)
+    doubted = places_of(~(is_far & finite_rows(logits)))
+    if len(doubted):
+        in_full, _ = context.linearise(points[doubted], gradient=False)
+        logits = logits.index_copy(0, doubted.to(logits.device), in_full)
+
+    def pullback(weights: Tensor) -> Tensor:
+        gradient = rough_pullback(weights)
+        lost = places_of(norms(gradient) == 0)
+        if len(lost):
+            gradient[lost] = context.gradient(points[lost], weights[lost])
+        return gradient
+
+    return logits, pullback
 
 
 class Shortest:

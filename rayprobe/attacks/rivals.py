@@ -98,8 +98,8 @@ def nearest_rivals(problem: Problem, count: int) -> Boundaries:
     """Up to `count` for each clean input. A class with a low logit may be among them."""
     candidates = _candidates(problem, count)
     origin = problem.origin()
-    logits, pullback = problem.linearise(origin)
-    return linear_boundaries(problem, origin, logits, pullback, candidates).nearest(count)
+    _, pullback = problem.roughly().linearise(origin)
+    return linear_boundaries(problem, origin, problem.clean, pullback, candidates).nearest(count)
 
 
 def _candidates(problem: Problem, least: int) -> Tensor:

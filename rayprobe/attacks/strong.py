@@ -9,7 +9,8 @@ inputs go on to each next step.
    race, and the closer an input comes to flipping, the more it gets: a long run, restarts or in L∞
    hops, starts from other classes, and in L∞ a random search over squares. After a flip, the next
    smaller budget is tried.
-3. Where the gradient is zero, steps 1 and 2 run with rounding taken as the identity. Where it is
+3. Where low precision misled steps 1 and 2, they run again in full precision.
+4. Where the gradient is zero, steps 1 and 2 run with rounding taken as the identity. Where it is
    zero, is partly NaN or understates the model's response, `best` and a start from another class
    run on estimated gradients, and then the squares.
 
@@ -41,7 +42,7 @@ from rayprobe.attacks.surrogates import (
 from rayprobe.attacks.turns import polish, schedule
 from rayprobe.graph.gradients import NoGradient
 from rayprobe.plugging.interfaces import Context
-from rayprobe.rays.vectors import like, norms
+from rayprobe.rays.vectors import cosines, like, norms
 from rayprobe.schema.values import COUNT
 
 _FIRST_TURNS = schedule(first=1, last=0.4, steps=5)  # They flip nearly all of an undefended model.
@@ -50,6 +51,8 @@ _POLISHING_TURNS = schedule(first=0.3, last=0.03, steps=20)
 # Without budgets, it tries this share of each input's distance, this many times.
 _SHARE_WITHOUT_BUDGETS = 0.93
 _ROUNDS_WITHOUT_BUDGETS = 2
+
+_LEAST_COSINE = 0.8  # Of a rough gradient with the true one. On ResNet-18 it is about 0.96.
 
 # An estimated gradient costs hundreds of passes, so few rivals are scouted.
 _ESTIMATED_STEPS = 50
@@ -96,7 +99,7 @@ class Strong:
             search.with_gradients(problem)
         contested = search.contested(problem)
         if len(contested):
-            _past_masking(search, contested)
+            _past_misleading_gradients(search, contested)
         return search.perturbation()
 
 
@@ -114,8 +117,13 @@ class _Search(Protocol):
     def perturbation(self) -> Tensor: ...
 
 
-def _past_masking(search: _Search, contested: Problem) -> None:
+def _past_misleading_gradients(search: _Search, contested: Problem) -> None:
     gradient = gradient_at_start(contested)
+    if contested.may_be_rough:
+        is_misled = cosines(gradient_at_start(contested.roughly()), gradient) < _LEAST_COSINE
+        if is_misled.any():
+            search.with_gradients(contested[is_misled].in_full_precision())
+
     has_no_gradient = ~(norms(gradient) > 0)
     is_doubted = has_no_gradient | gradient_understates(contested, gradient)
     is_doubted |= gradient_is_not_finite(contested, gradient)
@@ -136,7 +144,7 @@ def _past_masking(search: _Search, contested: Problem) -> None:
 def first_steps(problem: Problem, shortest: Shortest) -> None:
     """A few at the least budget, which is all that most inputs of an undefended model need."""
     descent = Descent(problem, shortest, _each_given(problem, _least_budget(problem.context)))
-    descent.run(problem.each(), problem.origin(), None, _FIRST_TURNS)
+    descent.run(problem.each(), problem.origin(), None, _FIRST_TURNS, roughly=True)
 
 
 class _NearestFlips:
@@ -213,7 +221,7 @@ class _LowestMeanLeads:
         budget = _each_given(problem, problem.context.budgets[0])
         descent = Descent(problem, Shortest(self._whole), budget)
         for rival in nearest_rivals(problem, rivals).classes.T:
-            descent.run(problem.each(), problem.origin(), rival, turns)
+            descent.run(problem.each(), problem.origin(), rival, turns, roughly=True)
         shares = descent.shares_left()
         is_lower = shares < self._shares_left[problem.rows].clamp(max=most_left)
         self._z[problem.rows[is_lower]] = descent.z[is_lower]

@@ -25,6 +25,7 @@ from rayprobe.graph.devices import has_float64, resolve_device
 from rayprobe.graph.expectation import Averaged
 from rayprobe.graph.gradients import Linearised, by_autograd, joined, no_pullback
 from rayprobe.graph.logits import Logits
+from rayprobe.graph.low_precision import InLowPrecision
 from rayprobe.graph.memory import BatchSize
 from rayprobe.graph.nodes import Graph
 from rayprobe.graph.program import Program
@@ -50,7 +51,8 @@ class Network:
 
     Attributes:
         module: The user's, wrapped to give plain logits.
-        answering: What gives this network's logits: `module`, or its mean over several draws.
+        answering: What gives this network's logits: `module`, or its mean over several draws, in
+            full or low precision.
         graph: Its operations, if it can be replayed from them at any precision, and so bounded.
         recorded: The operations of one pass, even if they cannot be replayed.
         piecewise_linear: Whether it is linear between the points at which its units switch.
@@ -81,6 +83,7 @@ class Network:
         self._programs: dict[object, Program] = {}
 
         logits = self._first_pass(module, keep)
+        self._one_draw: nn.Module = self.module
         self.answering: nn.Module = self.module
         self.classes = logits.shape[1]
         sizes = [math.prod(shape) for shape in self.layers.values()]
@@ -134,9 +137,20 @@ class Network:
         network.answering = Averaged(self.module, draws)
         return network
 
+    def in_low_precision(self) -> "Network":
+        """The same network, roughly. It has no graph, so nothing can be proved or solved on it."""
+        network = copy.copy(self)
+        network.graph = None
+        network.piecewise_linear = False
+        network._one_draw = InLowPrecision(self.module)
+        network.answering = network._one_draw
+        if isinstance(self.answering, Averaged):
+            network.answering = Averaged(network._one_draw, self.answering.draws)
+        return network
+
     @property
     def is_averaged(self) -> bool:
-        return self.answering is not self.module
+        return isinstance(self.answering, Averaged)
 
     @property
     def batch_size(self) -> int:
@@ -239,7 +253,7 @@ class Network:
             logits = self._programs[tuple(taps)].logits(x, on_value)
         else:
             with watching(self.module.module, on_output):
-                logits = self.module(x)
+                logits = self._one_draw(x)
         if silent := [name for name in taps if name not in readings]:
             raise RayprobeError(f"These taps did not fire on this input: {', '.join(silent)}.")
         return logits, [readings[name] for name in taps]

@@ -187,6 +187,7 @@ class Context:
         random: Whether `module` and the gradients are averages over draws of a random model. Each
             input's label then leads its `logits`, and what an attack returns is stretched to the
             budget and judged on fresh draws, whether or not it flips the average.
+        rough_linearise: As `linearise`, but in bfloat16, if the run aims in low precision.
     """
 
     model: Model
@@ -204,6 +205,7 @@ class Context:
     seed: int = 0
     curve: bool = True
     random: bool = False
+    rough_linearise: Callable[..., Linearised] | None = None
 
     @property
     def prediction(self) -> Tensor:

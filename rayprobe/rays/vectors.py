@@ -53,3 +53,8 @@ def as_tensor(values: Any, name: str) -> Tensor:
 def starts_of_runs(values: Tensor) -> Tensor:
     """Whether each value differs from the one before it along the last axis. The first does."""
     return values.diff(prepend=values[..., :1] - 1) != 0
+
+
+def cosines(first: Tensor, second: Tensor) -> Tensor:
+    """Between rows. It is 0 where either has no length, or is not finite."""
+    return (dot(first, second) / norms(first) / norms(second)).nan_to_num(0, 0, 0)

@@ -310,6 +310,13 @@ class Round(Record):
     certify_at: list[float] | None
 
 
+class Precision(StrEnum):
+    """Of the work that only aims. Every reported number comes from full precision."""
+
+    FULL = "full"
+    LOW = "low"
+
+
 class RunPlan(Record):
     """The size of the run, and what its first few inputs decided.
 
@@ -330,6 +337,7 @@ class RunPlan(Record):
     curves: list[CurvePlan] = Field(default_factory=list)
     growth: GrowthPlan | None = None
     certify_work: float | None = None
+    search_precision: Precision = Precision.FULL
 
     @property
     def rays_per_input(self) -> int:

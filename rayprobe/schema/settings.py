@@ -116,6 +116,13 @@ class OfAnyRun:
     device: Any = _running(
         "Where the model runs: cpu, cuda or mps. Default: where it is.", "D"
     ).default(None)
+    search_precision: str = _running(
+        "Of the work that only aims: full, low, or auto for whichever a trial finds quicker.",
+        "WHICH",
+        requires=values.PRECISION,
+        identifies=True,
+        if_different=ALLOWED_FOR,
+    ).default(AUTO)
     batch_size: int | None = _running(
         "Inputs in one pass. Default: from the size of the layers, and a GPU's free memory.",
         "N",

@@ -83,6 +83,7 @@ DURATION = Requirement(
     Annotated[float, BeforeValidator(_as_seconds), Field(gt=0, allow_inf_nan=False)],
     "a length of time, such as 90s, 2m or 1h30m",
 )
+PRECISION = Requirement(Literal["auto", "full", "low"], "'auto', 'full' or 'low'")
 WHEN_TO_PROVE = Requirement(Literal["auto", "always"], "'auto' or 'always'")
 SAMPLES = Requirement(
     Literal["all"] | Annotated[int, Field(ge=1, le=10**12)], "a positive whole number, or 'all'"

@@ -1,5 +1,6 @@
 """Robust accuracy against AutoAttack, its cost in passes, and `best` against FMN and FAB."""
 
+import fresh
 import torch
 from measuring import Row, correct_digits, counting_passes, race, test_data
 
@@ -16,12 +17,12 @@ _ROWS = (
 )
 
 
-def autoattack():
+def _against_autoattack(cases, target):
+    """Each case is a title, a module, its inputs and labels, a norm and a budget."""
     from pyautoattack import AutoAttack
 
     totals = torch.zeros(2)
-    for name, norm, written, eps in _ROWS:
-        module, x, labels = published(test_data(), name)
+    for title, module, x, labels, norm, eps in cases:
 
         def theirs(module=module, x=x, labels=labels, norm=norm, eps=eps):
             attack = AutoAttack(
@@ -31,25 +32,60 @@ def autoattack():
             return int((module(points).argmax(1) == labels).sum())
 
         def ours(module=module, x=x, labels=labels, norm=norm, eps=eps):
-            run = rayprobe.evaluate(
-                module, (x, labels), norm=norm, at=eps, samples="all", progress=False
-            )
-            return int(run.table("robust_accuracy").robust[0])
+            return _robust(module, x, labels, norm=norm, at=eps)
 
         seconds, (peer, own) = race(theirs, ours, rounds=1)
         totals += torch.tensor(seconds)
         yield Row(
-            f"`{name}`, {norm} {written}, 200 inputs",
+            f"{title}, {len(x)} inputs",
             f"AutoAttack: {peer} robust, {seconds[0]:.0f} s",
             f"{own} robust, {seconds[1]:.1f} s",
             f"{seconds[0] / seconds[1]:.1f}×",
-            "At most 1 more robust",
-            own <= peer + 1,
+            "No more robust",
+            own <= peer,
         )
     peer, own = totals.tolist()
+    ratio = peer / own
     yield Row(
-        "All six", f"{peer:.0f} s", f"{own:.0f} s", f"{peer / own:.1f}×", "15×", peer / own >= 15
+        "All", f"{peer:.0f} s", f"{own:.0f} s", f"{ratio:.1f}×", f"{target}×", ratio >= target
     )
+
+
+def _robust(module, x, labels, **settings):
+    run = rayprobe.evaluate(module, (x, labels), samples="all", progress=False, **settings)
+    return int(run.table("robust_accuracy").robust[0])
+
+
+def _published_cases():
+    for name, norm, written, eps in _ROWS:
+        yield f"`{name}`, {norm} {written}", *published(test_data(), name), norm, eps
+
+
+def autoattack():
+    return _against_autoattack(_published_cases(), target=15)
+
+
+def autoattack_fresh():
+    data = fresh.digits("t10k", 200)
+    defended = fresh.trained(fresh.convolutional, fresh.with_pgd(0.1))
+    cases = [
+        ("A plain MLP, linf 0.05", fresh.trained(fresh.dense), *data, "linf", 0.05),
+        ("A plain CNN, l2 1", fresh.trained(fresh.convolutional), *data, "l2", 1.0),
+        ("A CNN trained on PGD, linf 0.15", defended, *data, "linf", 0.15),
+    ]
+    return _against_autoattack(cases, target=12)
+
+
+def low_precision():
+    """It is forced on, even where that is slow."""
+    for title, module, x, labels, norm, eps in _published_cases():
+        full, low = (
+            _robust(module, x, labels, norm=norm, at=eps, curve=False, search_precision=precision)
+            for precision in ("full", "low")
+        )
+        yield Row(
+            title, f"Full: {full} robust", f"Low: {low}", "", "At most 1 more", low <= full + 1
+        )
 
 
 def best_linf():

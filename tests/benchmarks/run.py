@@ -22,6 +22,8 @@ _ALL = (
     *(searches.margins, ladders.scan, searches.deepfool, searches.best, ladders.probes),
     *(deep.deep_margins, deep.resnet_proofs, robustness.best_linf, robustness.autoattack),
     *(
+        robustness.autoattack_fresh,
+        robustness.low_precision,
         robustness.attack_passes,
         robustness.best_l1,
         certifying.certified_counts,

@@ -21,7 +21,7 @@ from rayprobe.rays.effort import Effort
 from rayprobe.rays.provers.choice import Provers
 from rayprobe.rays.threat import Threat
 from rayprobe.schema.defaults import Defaults
-from rayprobe.schema.run import RunPlan
+from rayprobe.schema.run import Precision, RunPlan
 from rayprobe.store.entries import Entries, Part
 
 
@@ -83,7 +83,12 @@ class Bench:
         if job.averaged_draws is not None:
             network = network.averaged(job.averaged_draws)
         self.network = network
-        self.aimer = Aimer(network, job.model, job.seed, job.references, job.budgets, job.has_curve)
+        rough = None
+        if job.plan.search_precision is Precision.LOW:
+            rough = network.in_low_precision()
+        self.aimer = Aimer(
+            network, job.model, job.seed, job.references, job.budgets, job.has_curve, rough
+        )
         self.provers = Provers(network, job.effort)
         self.needs_device_check = network.device.type != "cpu" and not network.verdict.random
 

@@ -14,6 +14,7 @@ from rayprobe.common.faults import stop_if_of_the_machine
 from rayprobe.data.classes import NO_LABEL
 from rayprobe.graph.gradients import NoGradient
 from rayprobe.graph.isolation import isolated
+from rayprobe.graph.network import Network
 from rayprobe.plugging.choices import Choice
 from rayprobe.plugging.traits import traits_of
 from rayprobe.rays.faults import clean_logits, direction_faults, input_faults
@@ -127,8 +128,8 @@ class Pilot:
                 "--attack strong, or none to go without one."
             ) from error
 
-    def trial(self, label: str, direction: Choice, provers: Provers) -> Trial:
-        """Finds the direction's range, and what proving its rays would cost."""
+    def trial(self, label: str, direction: Choice, provers: Provers, aiming: Network) -> Trial:
+        """Finds the direction's range on the `aiming` network, and what its proofs would cost."""
         settings = self._plan.settings
         traits = traits_of(direction)
         has_own_ends = traits.path or is_nearest(direction)
@@ -152,7 +153,8 @@ class Pilot:
         rays = Rays(self._network, some.threat, some.x, u, some.clean)
         plan = plan.having(worked_on=some.samples[0])
         if not has_own_ends and settings.eps_max is None:
-            plan = plan.having(eps_max=_range_of(rays))
+            rough_rays = Rays(aiming, some.threat, some.x, u, some.clean)
+            plan = plan.having(eps_max=_range_of(rough_rays))
         work = 0.0
         if provers.can_prove and provers.effort.at_any_cost:
             ends = some.threat.distance(allowed(some.threat, u))

@@ -20,7 +20,7 @@ from rayprobe.probes.taps import choose_taps
 from rayprobe.runs.planning.corruptions import Corruptions
 from rayprobe.runs.planning.directions import Given, choose_directions
 from rayprobe.schema.defaults import STRESSED_SAMPLES, for_a_table
-from rayprobe.schema.run import Purpose
+from rayprobe.schema.run import Precision, Purpose
 from rayprobe.schema.settings import AUDITING_ATTACK, BASELINE_ATTACK, Preset
 from rayprobe.schema.values import AUTO
 
@@ -136,6 +136,9 @@ class Plan:
     @property
     def all_attacks(self) -> list[Choice]:
         return [attack for some in self.attacks_by_purpose.values() for attack in some]
+
+    def network_in(self, precision: Precision) -> Network:
+        return self.network.in_low_precision() if precision is Precision.LOW else self.network
 
     def all_in_order(self) -> list[int]:
         """The samples, and after them all that the run could grow to."""

@@ -20,6 +20,7 @@ from rayprobe.runs.planning import signatures
 from rayprobe.runs.planning.jobs import device_of, effort_of
 from rayprobe.runs.planning.pilot import Pilot, Trial
 from rayprobe.runs.planning.plan import Plan
+from rayprobe.runs.planning.precision import chosen_precision
 from rayprobe.schema.base import plain
 from rayprobe.schema.defaults import AVERAGED_DRAWS
 from rayprobe.schema.run import (
@@ -32,6 +33,7 @@ from rayprobe.schema.run import (
     GrowthPlan,
     Identity,
     PerFeature,
+    Precision,
     RunPlan,
     RunRecord,
     Signatures,
@@ -54,7 +56,8 @@ def run_id(identity: Identity) -> str:
 def first_record(plan: Plan, identity: Identity, pilot: Pilot) -> RunRecord:
     """What is known of a new run once its pilot has tried the attack and the directions."""
     network = plan.network
-    trials = _trials(plan, pilot)
+    precision = chosen_precision(plan, identity, pilot)
+    trials = _trials(plan, pilot, precision)
     directions = [trial.plan for trial in trials]
     curves = []
     if plan.corruptions is not None:
@@ -84,6 +87,7 @@ def first_record(plan: Plan, identity: Identity, pilot: Pilot) -> RunRecord:
             seen_classes=pilot.seen_classes(),
             rounds=[],
             growth=_growth_plan(plan),
+            search_precision=precision,
         ),
         signatures=Signatures(
             logits=signatures.of_model(network), directions=of_directions, probes=None
@@ -106,13 +110,13 @@ def as_declared(record: RunRecord, plan: Plan, raised: list[Doubt]) -> RunRecord
     )
 
 
-def _trials(plan: Plan, pilot: Pilot) -> list[Trial]:
+def _trials(plan: Plan, pilot: Pilot, precision: Precision) -> list[Trial]:
     settings = plan.settings
     provers = Provers(plan.network, effort_of(settings))
     directions = plan.directions.items()
     trials = []
     for label, direction in track(directions, "Finding ranges", len(directions), settings.progress):
-        trials.append(pilot.trial(label, direction, provers))
+        trials.append(pilot.trial(label, direction, provers, plan.network_in(precision)))
     work = len(plan.samples) * sum(trial.work * trial.plan.draws for trial in trials)
     if work:
         estimate = f"Proving every ray will take up to about {duration(work)} on two cores."

@@ -18,7 +18,7 @@ from rayprobe.rays.vectors import finite_rows
 from rayprobe.runs.execution.job import Job
 from rayprobe.runs.planning import signatures
 from rayprobe.runs.planning.plan import Plan
-from rayprobe.schema.run import AboutProbes, Accuracy, Identity, RunRecord, TapScores
+from rayprobe.schema.run import AboutProbes, Accuracy, RunRecord, TapScores
 from rayprobe.schema.shapes import is_picture
 from rayprobe.store.folder import Store
 
@@ -86,7 +86,7 @@ def seconds_for_probes(plan: Plan) -> float:
 
 def with_probes(plan: Plan, store: Store, record: RunRecord, job: Job) -> tuple[RunRecord, Job]:
     """Fits them, as a rule from the cache after a run's first attempt, and scores them once."""
-    fitted = FittedProbes(plan, record.settings)
+    fitted = FittedProbes(plan, record)
     signature = signatures.of_probes(Rungs(plan.network, fitted.probes))
     scores = _stored_scores(plan, store, record, signature)
     if scores is None:
@@ -123,7 +123,7 @@ class Scored:
 class FittedProbes:
     """The probes of a plan that has some, and their shuffled controls."""
 
-    def __init__(self, plan: Plan, identity: Identity) -> None:
+    def __init__(self, plan: Plan, record: RunRecord) -> None:
         assert plan.probe is not None
         self._plan = plan
         self._probe = plan.probe
@@ -134,7 +134,7 @@ class FittedProbes:
         fitted = read_through(plan.network, [tap for tap in plan.taps if tap not in exact])
         sources = {tap: fitted.get(tap) for tap in plan.taps}
         self._fitter = fitting.Fitter(
-            plan.network,
+            plan.network_in(record.plan.search_precision),
             taps=list(dict.fromkeys(fitted.values())),
             features=plan.features,
             probe=plan.probe,
@@ -142,7 +142,9 @@ class FittedProbes:
             progress=plan.settings.progress,
             made=self._rows_to_make() if fitted else 0,
         )
-        model_key = identity.weights_hash, identity.operations, plan.classes.kept
+        identity = record.settings
+        precision = str(record.plan.search_precision)
+        model_key = identity.weights_hash, identity.operations, plan.classes.kept, precision
         states, control_states, self._was_cached = self._fitter.fitted(self.data, model_key)
         self.probes = Probes(plan.features.value, plan.probe.value, sources, states)
         self._controls = Probes(plan.features.value, plan.probe.value, sources, control_states)
