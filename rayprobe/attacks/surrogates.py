@@ -55,7 +55,7 @@ def through_rounding(problem: Problem, points: Tensor) -> Linearised:
     """Rounding keeps its value, and passes gradients on unchanged: BPDA (Athalye et al. 2018)."""
     module = problem.context.module
     if isinstance(module, Averaged):  # It is each draw that rounds, so the mean stays outermost.
-        return by_autograd(Averaged(_StraightThrough(module.module), module.draws), points)
+        return by_autograd(module.around(_StraightThrough(module.module)), points)
     return by_autograd(_StraightThrough(module), points)
 
 

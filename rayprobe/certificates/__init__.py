@@ -1,6 +1,7 @@
 """Certified radii: within one, no change in any direction flips the class.
 
-`certifier` is the interface, and holds every answer against the witnesses. `bounds` is a method:
+`certifier` is the interface, and holds every answer against the witnesses. One method is
+`smoothing`, with `votes`. All else serves the other, `bounds`:
 
 1. `lowering` rewrites a verified graph, once, as affine maps between layers of activations.
 2. `relaxation` bounds every unit over one input's ball, layer by layer. A ReLU that cannot switch

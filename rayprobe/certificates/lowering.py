@@ -26,6 +26,7 @@ MOST_WORK = 30_000_000
 """In multiplications for one pass. CIFAR's ResNet-20 is past it, and no bound on it is of use."""
 
 _REASONS_SHOWN = 3
+_BY_SMOOTHING = "Randomised smoothing, with --smoothing, certifies any model once it is smoothed."
 _MASKED = -1e30  # For the −∞ that masks a class, whose product with 0 would be NaN.
 
 
@@ -37,11 +38,13 @@ def _require_certifiable(network: Network) -> None:
         )
         raise RayprobeError(
             f"The model cannot be certified, as its operations cannot all be bounded:{shown}"
+            f"\n{_BY_SMOOTHING}"
         )
     if network.work > MOST_WORK:
         raise RayprobeError(
             f"The model is too large to certify: a pass takes {network.work:,} multiplications, "
-            f"and the limit is {MOST_WORK:,}. Bounds on such a model are too loose to be of use."
+            f"and the limit is {MOST_WORK:,}. Bounds on such a model are too loose to be of use. "
+            f"{_BY_SMOOTHING}"
         )
 
 
@@ -56,7 +59,7 @@ def lowered(network: Network) -> Layered:
     if smooth_units > MOST_OPEN_UNITS:
         raise RayprobeError(
             f"The model is too large to certify: it has {smooth_units:,} smooth activations, and "
-            f"the limit is {MOST_OPEN_UNITS:,}."
+            f"the limit is {MOST_OPEN_UNITS:,}. {_BY_SMOOTHING}"
         )
 
     points = points_to_check(example)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rayprobe.common.errors import RayprobeError
 
@@ -36,7 +36,9 @@ def joined(groups: list[Linearised]) -> Linearised:
     return torch.cat([logits for logits, _ in groups]), pullback
 
 
-def by_autograd(module: nn.Module, x: Tensor, keeps_nan: bool = False) -> Linearised:
+def by_autograd(
+    module: Callable[[Tensor], Tensor], x: Tensor, keeps_nan: bool = False
+) -> Linearised:
     x = x.detach().requires_grad_()
     try:
         with torch.enable_grad():

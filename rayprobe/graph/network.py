@@ -131,21 +131,25 @@ class Network:
             raise RayprobeError("The model gives NaN or infinite logits for a finite input.")
         return logits
 
-    def averaged(self, draws: int) -> "Network":
-        """The same random network, whose logits and gradients are means over so many draws."""
-        network = copy.copy(self)
-        network.answering = Averaged(self.module, draws)
-        return network
+    def averaged(self, mean: Averaged) -> "Network":
+        """The same network, whose logits and gradients are that `mean` of its module's."""
+        return self._answered_by(mean)
 
     def in_low_precision(self) -> "Network":
-        """The same network, roughly. It has no graph, so nothing can be proved or solved on it."""
+        """The same network, roughly."""
+        one_draw = InLowPrecision(self.module)
+        network = self._answered_by(one_draw)
+        network._one_draw = one_draw
+        if isinstance(self.answering, Averaged):
+            network.answering = self.answering.around(one_draw)
+        return network
+
+    def _answered_by(self, module: nn.Module) -> "Network":
+        """The graph is not that module's, so nothing can be proved or solved on it."""
         network = copy.copy(self)
         network.graph = None
         network.piecewise_linear = False
-        network._one_draw = InLowPrecision(self.module)
-        network.answering = network._one_draw
-        if isinstance(self.answering, Averaged):
-            network.answering = Averaged(network._one_draw, self.answering.draws)
+        network.answering = module
         return network
 
     @property

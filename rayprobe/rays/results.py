@@ -59,15 +59,18 @@ class Certificates:
 
     Attributes:
         radius: No flip lies nearer, in any direction. It is NaN if the input is not finite.
-        distance: To the nearest flip that the attack `best` found, or NaN.
+        distance: To the nearest flip that the attack `best` found, or NaN. It is always NaN
+            under smoothing, as a flip of the model says nothing of the smoothed classifier.
         new_class: The class there, or -1.
         point: That flip, as in `Nearest`.
+        prediction: The class that is certified, or -1 where a smoothed classifier abstains.
     """
 
     radius: Tensor
     distance: Tensor
     new_class: Tensor
     point: Tensor
+    prediction: Tensor
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,11 @@ AVERAGED_DRAWS = 20
 JUDGED_DRAWS = 100
 """Of a random model, on which each point is judged. Their noise is small beside that of inputs."""
 
+# Of randomised smoothing, as in Cohen et al. (2019).
+CHOOSING_DRAWS = 100
+MOST_DRAWS = 100_000
+ALPHA = 0.001
+
 
 @dataclass(frozen=True, kw_only=True)
 class Defaults:

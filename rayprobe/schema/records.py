@@ -64,6 +64,7 @@ class InputRecord(OfAnInput):
 
     Attributes:
         is_usable: Whether it could be read, and holds only finite numbers.
+        plain_prediction: Under smoothing, the class that the model itself gives it.
         logit_gap: Between its two highest logits.
         status: Why no ray starts from it, if none does.
         guarantee: For an input whose margin is 0.
@@ -76,6 +77,7 @@ class InputRecord(OfAnInput):
     is_usable: bool
     input_hash: str | None = None
     prediction: int | None = None
+    plain_prediction: int | None = None
     logit_gap: float | None = None
     status: Status | None = None
     guarantee: Guarantee | None = None

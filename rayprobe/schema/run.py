@@ -36,6 +36,9 @@ class Identity(Record):
     attack: str | None = Field(alias="isotropic")
     at: list[float]
     curve: bool = True
+    smoothing: float | None = None
+    alpha: float | None = None
+    most_draws: int | None = None
     witnesses: bool
     probe: str | None
     taps: list[str]
@@ -323,7 +326,7 @@ class RunPlan(Record):
     Attributes:
         seen_classes: The classes that the model gave those inputs.
         rounds: The first is that of the command that began the run.
-        certify_work: What a certificate may spend on one input, or `None` if there are none.
+        certify_work: What bounds may spend on one input's certificate, if it has those.
     """
 
     samples: int
@@ -345,7 +348,12 @@ class RunPlan(Record):
 
     @property
     def certifies(self) -> bool:
-        return self.certify_work is not None
+        return any(one.certify_at is not None for one in self.rounds)
+
+    @property
+    def seeks_radii(self) -> bool:
+        """Whether it certifies as far as it can, and not only at some budgets."""
+        return any(one.certify_at == [] for one in self.rounds)
 
     @property
     def attacks(self) -> list[PlannedAttack]:

@@ -10,7 +10,9 @@ from typing import Any, Literal
 from rayprobe.common.errors import RayprobeError
 from rayprobe.schema import values
 from rayprobe.schema.defaults import (
+    ALPHA,
     LARGE,
+    MOST_DRAWS,
     PROOF_CELLS,
     SMALL,
     WORK_FOR_A_RADIUS,
@@ -51,6 +53,14 @@ _CURVE = _attack(
     "is quicker.",
     flags=("--curve/--no-curve",),
 )
+_smoothing = partial(Option, "Randomised smoothing")
+_SIGMA = _smoothing(
+    "Certify and attack the model as smoothed by Gaussian noise of this standard deviation.",
+    "SIGMA",
+    requires=values.POSITIVE,
+)
+_ALPHA = _smoothing("The chance that an input's certificate is wrong.", "P", requires=values.CHANCE)
+_MOST_DRAWS = _smoothing("The most draws for one input's certificate.", "N", requires=values.DRAWS)
 _CLIP = _threat(
     "Whether rays and attacks are held to the model's input range.", flags=("--clip/--no-clip",)
 )
@@ -241,11 +251,18 @@ class Evaluation(Common):
     clip: Any = _CLIP.default(True)
     attack: Any = replace(_ATTACK, help=f"{_SEARCHES}.").default("strong")
     curve: bool = _CURVE.default(True)
+    smoothing: float | None = _SIGMA.default(None)
+    alpha: float = _ALPHA.default(ALPHA)
+    most_draws: int = _MOST_DRAWS.default(MOST_DRAWS)
 
     def as_settings(self) -> "Preset":
         """A run with the ray to the nearest boundary, and a random one as a check on it."""
-        if self.attack in (None, "none", ["none"], []):
+        if self.smoothing is None and self.attack in (None, "none", ["none"], []):
             raise RayprobeError("Robust accuracy needs an attack.")
+        if self.smoothing is None and (self.alpha, self.most_draws) != (ALPHA, MOST_DRAWS):
+            raise RayprobeError("--alpha and --most-draws need --smoothing.")
+        if self.smoothing is not None and self.certify:
+            raise RayprobeError("--certify is about the model itself. Give it without --smoothing.")
         if not self.curve and self.at is None:
             raise RayprobeError("Without the curve, only budgets are decided. Give one with --at.")
         if self.clip is False and self.bounds is not None:
@@ -254,7 +271,7 @@ class Evaluation(Common):
         return Preset(
             **shared,
             command="evaluate",
-            directions=[NEAREST_RAY, "gaussian"],
+            directions=[NEAREST_RAY, "gaussian"] if self.smoothing is None else None,
             eps_max=AUTO,
             budget=0,
             probe=None,
@@ -434,5 +451,8 @@ class Preset(Settings):
 
     command: Command = _of_a_preset("analyze")
     curve: bool = _CURVE.default(True)
+    smoothing: float | None = _SIGMA.default(None)
+    alpha: float = _ALPHA.default(ALPHA)
+    most_draws: int = _MOST_DRAWS.default(MOST_DRAWS)
     corruptions: Any = _of_a_preset(None)
     corrupted: Path | None = _of_a_preset(None)
