@@ -25,12 +25,14 @@ class Merit:
         scores: A row for each input, and a column for each run. NaN stands for no figure.
         eps: For a robust accuracy, its budget.
         direction: For a median margin, its direction. Any other figure is the mean of its scores.
+        is_certified: Whether a robust accuracy is a lower bound, and not an upper one.
     """
 
     name: str
     scores: pd.DataFrame
     eps: float | None = None
     direction: str | None = None
+    is_certified: bool = False
 
     def estimate(self, run: str) -> Estimate:
         scores = self.scores[run]
@@ -46,6 +48,8 @@ def merits_of(runs: Mapping[str, Results], inputs: Mapping[str, pd.DataFrame]) -
     first = next(iter(runs.values()))
     if first.curves:
         return _under_corruptions(runs, inputs)
+    if first.settings.smoothing is not None:
+        return [_certified_at(eps, inputs) for eps in first.settings.at if eps]
     attacks = {run.settings.attack for run in runs.values()}
     are_alike = len(attacks) == 1 and None not in attacks
     if are_alike and all(map(robustness.has_robust_accuracy, runs.values())):
@@ -67,6 +71,11 @@ def _budgets(runs: Mapping[str, Results]) -> list[float]:
 def _robust_at(eps: float, inputs: Mapping[str, pd.DataFrame]) -> Merit:
     scores = {name: robustness.stands(own, eps).astype(float) for name, own in inputs.items()}
     return Merit(f"robust_accuracy@{eps:.4g}", pd.DataFrame(scores), eps=eps)
+
+
+def _certified_at(eps: float, inputs: Mapping[str, pd.DataFrame]) -> Merit:
+    scores = {name: robustness.is_certified(own, eps).astype(float) for name, own in inputs.items()}
+    return Merit(f"certified_accuracy@{eps:.4g}", pd.DataFrame(scores), eps=eps, is_certified=True)
 
 
 def _margins(

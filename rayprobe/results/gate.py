@@ -22,6 +22,9 @@ def reasons_to_fail(results: Results, least_share: float, budgets: Sequence[floa
     else:
         raise RayprobeError("The gate needs a budget. Run with --at.")
 
+    if results.settings.smoothing is not None and "certified" in table:
+        table = table.assign(robust=table.certified, accuracy=table.certified_accuracy)
+
     reasons = []
     worst = table.sort_values("accuracy", na_position="first", kind="stable").iloc[0]
     if not worst.accuracy >= least_share or not (worst.correct or results.curves):
@@ -33,4 +36,5 @@ def _in_words(row: "pd.Series[Any]") -> str:
     if "corruption" in row:
         where = f"{row.corruption} at severity {row.severity}"
         return f"{row.correct} of {row.n} inputs are correct under {where}"
-    return f"{row.robust:.0f} of {row.n:.0f} inputs are robust at ε = {row.eps:.4g}"
+    what = "certified" if "abstained" in row else "robust"
+    return f"{row.robust:.0f} of {row.n:.0f} inputs are {what} at ε = {row.eps:.4g}"

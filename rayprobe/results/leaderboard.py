@@ -53,6 +53,8 @@ class Leaderboard:
         all_runs = list(runs.values())
         if len({bool(run.curves) for run in all_runs}) > 1:
             raise comparability.refusal("only some are stress tests.")
+        if len({run.settings.smoothing is None for run in all_runs}) > 1:
+            raise comparability.refusal("only some are smoothed. `rayprobe table` shows both.")
         self.differences = comparability.caveats_about_options(all_runs)
 
         counted = [_counted(run) for run in all_runs]

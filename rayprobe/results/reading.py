@@ -65,6 +65,7 @@ class Results:
         inputs_done: How many inputs have been through each step.
         raised: The doubts that were raised while its chunks were worked on.
         stopped: Whether the user stopped some of its proofs.
+        shows_inputs: Whether a page may show the inputs.
     """
 
     def __init__(self, store: Store) -> None:
@@ -75,10 +76,11 @@ class Results:
         self.plans = {plan.direction: plan for plan in self.record.plan.directions}
         self.directions = list(self.plans)
         self.norm = NORMS[self.settings.norm]
-        self.domain = _domain_of(self.settings)
+        self.domain = domain_of(self.settings)
         self.inputs_done = dict.fromkeys(self.record.plan.steps, 0)
         self.raised: list[Doubt] = []
         self.stopped = False
+        self.shows_inputs = True
         self.growth: list[GrowthRecord] = []
         self.curves = {plan.corruption: plan for plan in self.record.plan.curves}
         self.severities: dict[RayKey, SeverityRecord] = {}
@@ -280,7 +282,7 @@ def _table(rows: list[dict[str, Any]], types: dict[str, str]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=list(types), dtype=object).astype(types)
 
 
-def _domain_of(settings: Identity) -> str:
+def domain_of(settings: Identity) -> str:
     if settings.clip is None:
         parts = ["unclipped"]
     elif settings.common_box is None:

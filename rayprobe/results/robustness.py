@@ -70,6 +70,8 @@ def has_curve(results: Results) -> bool:
 
 
 def require_robust_accuracy(results: Results, budgets: Sequence[float]) -> None:
+    if results.settings.smoothing is not None:
+        return  # A certified radius speaks of every budget.
     if not has_robust_accuracy(results) or not set(budgets) <= {0, *results.settings.at}:
         require_curve(results)
 
@@ -168,12 +170,15 @@ def row(inputs: pd.DataFrame, eps: float, left_out: int) -> dict[str, Any]:
 
 
 def _certified_columns(inputs: pd.DataFrame, eps: float) -> dict[str, Any]:
-    """Only a run that seeks certificates has them."""
+    """Only a run that seeks certificates has them, and only a smoothed one abstains."""
     if not inputs.is_certifying.any():
         return {}
     certified = is_certified(inputs, eps)
     estimate = share_estimate(certified, inputs["sample"])
-    return {"certified": int(certified.sum()), **estimate.columns("certified_accuracy")}
+    columns = {"certified": int(certified.sum()), **estimate.columns("certified_accuracy")}
+    if inputs.plain_prediction.notna().any():
+        columns["abstained"] = int(inputs.abstains.sum())
+    return columns
 
 
 def table(results: Results, budgets: Sequence[float]) -> pd.DataFrame:
@@ -207,8 +212,10 @@ def by_class(results: Results, budgets: Sequence[float]) -> pd.DataFrame:
 
 
 def curve(results: Results, inputs: Population) -> pd.DataFrame:
-    """Robust accuracy against ε. At 0 it is the clean accuracy."""
-    require_curve(results)
+    """Robust accuracy against ε. At 0 it is the clean accuracy. Smoothing has only certificates."""
+    is_smoothed = results.settings.smoothing is not None
+    if not is_smoothed:
+        require_curve(results)
     counted = inputs.counted
     distances = counted.flips_at[counted.correct & ~counted.failed].tolist()
     radii = counted.certified_radius.dropna().tolist()
@@ -225,7 +232,7 @@ def curve(results: Results, inputs: Population) -> pd.DataFrame:
     size = max(1, len(counted))
     columns = {
         "eps": eps,
-        "accuracy": stands_at.sum(0) / size,
+        "accuracy": math.nan if is_smoothed else stands_at.sum(0) / size,
         "inputs": len(counted),
         "left_out": inputs.number_left_out,
     }

@@ -33,6 +33,7 @@ class InputRow:
         is_usable: Whether it could be read, and is finite.
         is_attacked: Whether it has been through the stage of attacks.
         correct: Whether the model gives it its label, or without one any class.
+        abstains: Whether a smoothed classifier is unsure of that class. It is then not correct.
         failed: Whether the model or the search failed on it, so that it is not known to be robust.
         flips_at: The nearest known flip: 0 if it is wrong already, and `inf` if none was found.
         tried_at: The budgets at which an attack tried it.
@@ -50,6 +51,7 @@ class InputRow:
     sample: int
     label: int | None
     prediction: int | None
+    plain_prediction: int | None
     own_class: int | None
     target: int | None
     path: str | None
@@ -58,6 +60,7 @@ class InputRow:
     is_usable: bool
     is_attacked: bool
     correct: bool
+    abstains: bool
     failed: bool
     flips_at: float
     tried_at: frozenset[float]
@@ -87,10 +90,13 @@ def input_row(evidence: Evidence, nearest: NearestBoundary, run: RunRecord) -> I
     errors = [record.error, *(one.error for one in (*evidence.attacks, *evidence.severities))]
     outcome = _outcome(evidence, evidence.tries)
     audits = [attack for attack in evidence.attacks if attack.is_audit]
+    is_right = record.prediction is not None and not record.is_wrong
+    abstains = is_right and run.settings.smoothing is not None and evidence.certified_radius == 0
     return InputRow(
         sample=record.sample,
         label=record.label,
         prediction=record.prediction,
+        plain_prediction=record.plain_prediction,
         own_class=record.own_class,
         target=record.target,
         path=record.path,
@@ -98,7 +104,8 @@ def input_row(evidence: Evidence, nearest: NearestBoundary, run: RunRecord) -> I
         status=None if record.status is None else record.status.value,
         is_usable=record.is_usable,
         is_attacked=Stage.ATTACKS in evidence.stages,
-        correct=record.prediction is not None and not record.is_wrong,
+        correct=is_right and not abstains,
+        abstains=abstains,
         failed=_has_failed(evidence, run),
         flips_at=_flips_at(evidence, nearest),
         tried_at=outcome.tried_at,

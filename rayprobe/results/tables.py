@@ -54,12 +54,17 @@ def with_provenance(table: pd.DataFrame, results: Results) -> pd.DataFrame:
     return table.assign(**columns)
 
 
-def provenance(results: Results) -> dict[str, str]:
+def provenance(results: Results) -> dict[str, str | float | None]:
     """The columns that end every table. A stress test has no threat and no attack."""
     if results.curves:
         return {"doubts": doubts_in_words(results)}
+    settings = results.settings
+    of_smoothing = {}
+    if settings.smoothing is not None:
+        of_smoothing = {"smoothing": settings.smoothing, "alpha": settings.alpha}
     return {
-        "norm": results.settings.norm,
+        **of_smoothing,
+        "norm": settings.norm,
         "domain": results.domain,
         "attack": " + ".join(results.searches),
         "doubts": doubts_in_words(results),

@@ -203,7 +203,7 @@ class Pipeline:
                 record = with_usual_distances(plan, record)
             if stage is Stage.LAYERS and plan.probe and self._bench.job.probe_scores is None:
                 record, job = with_probes(plan, self._store, record, self._bench.job)
-                self._bench = Bench(job, self._bench.network)
+                self._bench = Bench(job, self._bench.plain)
         record = record.having(doubts=list(dict.fromkeys([*record.doubts, *raised])))
         if record != self._record:
             self._record = record

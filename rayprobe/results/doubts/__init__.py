@@ -12,13 +12,14 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from rayprobe.common.doubts import Doubt
-from rayprobe.results.doubts import of_attacks, of_corruptions, of_inputs, of_progress
+from rayprobe.results.doubts import of_attacks, of_corruptions, of_inputs, of_progress, of_smoothing
 from rayprobe.results.reading import Results
 
 NEVER_ACCEPTED = ("partial", "weak-attack", "unaudited", "device", "unsound", "single-draws")
 """The kinds of doubt that no word of the user's can settle."""
 
 _FINDERS: list[Callable[[Results], Iterable[Doubt]]] = [
+    of_smoothing.collapse,
     of_progress.partial,
     of_attacks.unsound_certificates,
     of_attacks.randomness,

@@ -22,6 +22,8 @@ _STANDARD_ERRORS = 3  # By which an audit must lower a random model's share of c
 
 
 def randomness(results: Results) -> Iterator[Doubt]:
+    if results.settings.smoothing is not None:
+        return  # The model's own draws are just more noise to vote over.
     attack = results.record.attack
     if attack is not None and attack.averaged_draws is not None:
         yield Doubt(
@@ -134,7 +136,7 @@ def audit(results: Results) -> Iterator[Doubt]:
         if not len(survivors):
             continue
         if not any(eps in one.budgets for one in audits):
-            text = f"No strong attack has tried the inputs that count as robust at ε = {eps:.4g}."
+            text = f"The inputs that count as robust at ε = {eps:.4g} were not audited."
             yield Doubt("unaudited", text, remedy)
             return
         if harm := _harm_done_by_the_audit(survivors[survivors.audit.notna()], eps):
@@ -178,6 +180,8 @@ def untried(results: Results) -> Iterator[Doubt]:
 
 
 def unsound_certificates(results: Results) -> Iterator[Doubt]:
+    if results.settings.smoothing is not None:
+        return  # Its α allows for that, and such an input abstains.
     if contradicted := int(results.inputs.is_contradicted.sum()):
         yield Doubt(
             "unsound",

@@ -48,7 +48,10 @@ def low_accuracy(results: Results) -> Iterator[Doubt]:
     """A model that is fed wrongly is not the one that was meant to be measured."""
     labelled = results.inputs[results.inputs.label.notna() & results.inputs.is_usable]
     n = len(labelled)
-    accuracy = float(labelled.correct.mean()) if n else None
+    is_right = labelled.correct
+    if results.settings.smoothing is not None:  # Noise is no fault of how the model is fed.
+        is_right = (labelled.plain_prediction == labelled.label).fillna(False)
+    accuracy = float(is_right.mean()) if n else None
     wider = results.record.held_out
     if wider is not None and wider.n > n:
         n = wider.n
@@ -76,6 +79,8 @@ def low_accuracy(results: Results) -> Iterator[Doubt]:
 def one_class(results: Results) -> Iterator[Doubt]:
     """A model that ignores its input cannot be flipped."""
     classified = results.inputs.dropna(subset="prediction")
+    if classified.plain_prediction.nunique() > 1:
+        return  # It is the noise of smoothing that has done that, which is a doubt of its own.
     if classified.prediction.nunique() != 1:
         return
     if classified.correct.all() and len(classified) < _LEAST_INPUTS_JUDGED:

@@ -9,10 +9,12 @@ from torch import Tensor
 from rayprobe.attacks.aimer import Aimer
 from rayprobe.certificates.bounds import ByBounds
 from rayprobe.certificates.certifier import Certifier
+from rayprobe.certificates.smoothing import SmoothedClassifier, Smoothing
 from rayprobe.common.doubts import collecting_doubts
 from rayprobe.curves.corrupter import Corrupter
 from rayprobe.data.classes import Classes
 from rayprobe.data.sampling import Batch
+from rayprobe.graph.expectation import Averaged, Smoothed
 from rayprobe.graph.network import Network
 from rayprobe.plugging.choices import Choice
 from rayprobe.plugging.interfaces import Model, References
@@ -45,6 +47,7 @@ class Job:
         audited: The samples that an audit tries, if they survive.
         has_curve: Whether distances are wanted, and not only the budgets decided.
         averaged_draws: For a random model that is evaluated, the draws whose mean is attacked.
+        attacked_noise: Under smoothing, the fixed draws whose mean is attacked.
         probes: They have no taps until they are fitted.
         probe_scores: The probes' scores on clean inputs, by which a ray's readable taps are known.
         keeps_points: Whether witnesses and full-size pictures are stored.
@@ -63,6 +66,8 @@ class Job:
     audited: frozenset[int]
     has_curve: bool
     averaged_draws: int | None
+    smoothing: Smoothing | None
+    attacked_noise: Tensor | None
     references: References | None
     budgets: Sequence[float]
     effort: Effort
@@ -75,13 +80,24 @@ class Job:
 
 
 class Bench:
-    """A job with its model open in this process, and the tools that stages use on it."""
+    """A job with its model open in this process, and the tools that stages use on it.
+
+    Attributes:
+        plain: The model itself.
+        network: What is attacked: that, or a mean over its draws.
+        smoothed: The classifier that the run is about, if it is a smoothed one.
+    """
 
     def __init__(self, job: Job, network: Network) -> None:
         self.job = job
         network.defaults = job.defaults  # A worker opens the model itself, and must work alike.
-        if job.averaged_draws is not None:
-            network = network.averaged(job.averaged_draws)
+        self.plain = network
+        self.smoothed = None
+        if job.smoothing is not None and job.attacked_noise is not None:
+            self.smoothed = SmoothedClassifier(network, job.smoothing, job.seed)
+            network = network.averaged(Smoothed(network.module, network.place(job.attacked_noise)))
+        elif job.averaged_draws is not None:
+            network = network.averaged(Averaged(network.module, job.averaged_draws))
         self.network = network
         rough = None
         if job.plan.search_precision is Precision.LOW:
@@ -98,6 +114,8 @@ class Bench:
 
     @cached_property
     def certifier(self) -> Certifier:
+        if self.smoothed is not None:
+            return self.smoothed
         assert self.job.plan.certify_work is not None
         return ByBounds(self.network, self.job.plan.certify_work)
 

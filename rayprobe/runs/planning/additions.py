@@ -60,7 +60,7 @@ def _with_next_round(plan: Plan, store: Store, record: RunRecord) -> RunRecord:
     record = record.having(settings=identity_of(plan), attack=run_record.about_attack(plan))
     work = _certify_work(plan, store, record)
     rounds = record.plan.rounds
-    added = next_round(plan, rounds, certifies=work is not None)
+    added = next_round(plan, rounds, certifies=work is not None or plan.smoothing is not None)
     if rounds and not added.attacks and added.certify_at is None:
         return record
     if added.attacks and record.masking is None:

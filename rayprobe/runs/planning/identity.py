@@ -66,6 +66,8 @@ def _resolved_options(plan: Plan) -> dict[str, object]:
         "taps": plan.taps,
         "growth": plan.growth_taps,
     }
+    if plan.smoothing is None:
+        resolved |= {"alpha": None, "most_draws": None}
     if plan.probe is None:
         unused = "probe", "features", "probe_data", "probe_samples", "augment"
         return resolved | dict.fromkeys(unused)

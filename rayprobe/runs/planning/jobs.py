@@ -2,9 +2,13 @@
 
 from dataclasses import replace
 
+import torch
+from torch import Tensor
+
 from rayprobe.attacks.aimer import Aimer
 from rayprobe.data.references import draw_references
 from rayprobe.plugging.choices import Choice, choose
+from rayprobe.plugging.interfaces import seed_from
 from rayprobe.plugging.traits import traits_of
 from rayprobe.probes.rungs import Probes
 from rayprobe.rays.effort import Effort
@@ -12,6 +16,7 @@ from rayprobe.runs.execution.job import Chunk, Job
 from rayprobe.runs.planning import signatures
 from rayprobe.runs.planning.plan import Plan
 from rayprobe.runs.planning.rounds import audited_samples
+from rayprobe.schema.defaults import AVERAGED_DRAWS
 from rayprobe.schema.run import (
     RunRecord,
 )
@@ -63,6 +68,8 @@ def job_for(plan: Plan, record: RunRecord, aimer: Aimer) -> Job:
         audited=audited_samples(plan.samples),
         has_curve=plan.has_curve,
         averaged_draws=None if record.attack is None else record.attack.averaged_draws,
+        smoothing=plan.smoothing,
+        attacked_noise=_attacked_noise(plan),
         references=aimer.references,
         budgets=aimer.budgets,
         effort=effort_of(plan.settings),
@@ -73,6 +80,18 @@ def job_for(plan: Plan, record: RunRecord, aimer: Aimer) -> Job:
         device=device_of(plan),
         batch_size=plan.settings.batch_size,
     )
+
+
+def _attacked_noise(plan: Plan) -> Tensor | None:
+    """Half the draws mirror the others, so that a linear model's mean is exact."""
+    if plan.smoothing is None:
+        return None
+    source = torch.Generator().manual_seed(seed_from(plan.settings.seed, "attacked noise"))
+    half = torch.randn(AVERAGED_DRAWS // 2, *plan.reader.example.shape, generator=source)
+    threat = plan.threats.whole
+    if threat.mask is not None and len(threat.mask) > 1:  # It only aims, so it may ignore those.
+        threat = replace(threat, mask=None)
+    return threat.in_units(plan.smoothing.sigma * torch.cat([half, -half]))
 
 
 def _controls(plan: Plan, record: RunRecord) -> dict[str, Chunk]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from rayprobe.certificates.smoothing import Smoothing, stretch_of
 from rayprobe.common.errors import RayprobeError
 from rayprobe.curves.corrupter import Corrupter
 from rayprobe.data import sampling
@@ -36,7 +37,7 @@ class Plan:
         notes: Facts about how the data was read.
         training: The data that probes are fitted on, if it is other data.
         kept: The model's classes that the run is restricted to, if it is.
-        judges_by_draws: Whether it is the evaluation of a random model.
+        judges_by_draws: Whether it is the evaluation of a random model, which is not smoothed.
         has_curve: Whether it seeks distances. If not, it has no rays, and only decides budgets.
         attacks: Those that were asked for, now or when the run was begun.
         at: Likewise, the budgets of its tables.
@@ -76,8 +77,12 @@ class Plan:
         example = example.to(torch.promote_types(network.dtype, torch.float32))
         self.reader = sampling.Reader(self.split, example)
 
+        self.smoothing = None
         self.judges_by_draws = settings.command == "evaluate" and network.verdict.random
-        self.has_curve = settings.curve and not self.judges_by_draws
+        if settings.smoothing is not None:
+            self.smoothing = Smoothing(settings.smoothing, settings.alpha, settings.most_draws)
+            self.judges_by_draws = False
+        self.has_curve = settings.curve and not self.judges_by_draws and self.smoothing is None
         self.directions = choose_directions(settings) if self.has_curve else {}
         for direction in self.directions.values():
             if isinstance(direction.value, Given):
@@ -104,6 +109,8 @@ class Plan:
         if seen_by_head:
             self.samples = self._unseen(seen_by_head)
         self.threats = run_threats(self.reader, model, self.classes, self.samples, settings)
+        if self.smoothing is not None and not self.at:
+            self.at = self.smoothing.usual_budgets(self.stretch)
         self.corruptions = None
         self.corrupters: dict[str, Corrupter] = {}
         if settings.command == "stress":
@@ -118,6 +125,11 @@ class Plan:
     def budgets(self) -> list[float]:
         """Those at which there is something to try."""
         return [eps for eps in self.at if eps > 0]
+
+    @property
+    def stretch(self) -> float:
+        """The longest in L2 that a change of size 1 can be."""
+        return stretch_of(self.threats.whole, self.reader.example.shape)
 
     @property
     def attacks_by_purpose(self) -> dict[Purpose, list[Choice]]:

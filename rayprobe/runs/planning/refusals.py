@@ -6,6 +6,7 @@ from scipy.optimize import linear_sum_assignment
 
 from rayprobe.attacks.nearest import require_fine_precision
 from rayprobe.certificates.lowering import lowered
+from rayprobe.certificates.smoothing import SmoothedClassifier
 from rayprobe.common.errors import RayprobeError
 from rayprobe.data.classes import NO_LABEL
 from rayprobe.data.references import classified
@@ -35,7 +36,11 @@ def refuse_if_misleading(plan: Plan) -> None:
             raise RayprobeError(f"A doubt of the kind {kind!r} is settled only by its remedy.")
     if plan.attacks:
         require_fine_precision(plan.network)
-    if plan.network.verdict.random and plan.at and not plan.judges_by_draws:
+    if plan.smoothing is not None:
+        smoothed = SmoothedClassifier(plan.network, plan.smoothing, settings.seed)
+        smoothed.require_usable(plan.reader.example[None], plan.threats.whole[[0]])
+        plan.smoothing.require_within_reach(plan.budgets, plan.stretch)
+    if plan.network.verdict.random and plan.at and settings.command != "evaluate":
         raise RayprobeError(f"{NO_TABLE_IF_RANDOM} `analyze` without --at still gives its margins.")
     if plan.judges_by_draws and plan.threats.whole.target is not None:
         raise RayprobeError("A random model cannot be evaluated with a target.")

@@ -56,7 +56,10 @@ def _what_is_left(
 
 def _budgets_to_certify(plan: Plan, earlier: Sequence[Round]) -> list[float] | None:
     done = [one.certify_at for one in earlier if one.certify_at is not None]
-    budgets = [eps for eps in plan.budgets if not any(eps in own for own in done)]
+    wanted = plan.budgets
+    if plan.smoothing is not None and not plan.settings.at:
+        wanted = []  # Its budgets are only for the table, and each input's radius is sought.
+    budgets = [eps for eps in wanted if not any(eps in own for own in done)]
     if done and not budgets:
         return None
     return budgets

@@ -45,6 +45,7 @@ _PACKAGES = ("rayprobe", "torch", "numpy", "scikit-learn")
 _MOST_INPUTS_PER_CHUNK = 128
 _MOST_RAYS_PER_CHUNK = 2048
 _MOST_CERTIFICATES_PER_CHUNK = 8  # Each may take seconds, and finished ones should not be lost.
+_MOST_SMOOTHED_PER_CHUNK = 32  # Likewise, but their draws share batches.
 _LARGEST_JSON_NUMBER = 1e300
 
 
@@ -157,6 +158,8 @@ def _chunk_size(plan: Plan, rays_per_input: int) -> int:
         size = min(size, plan.network.defaults.inputs_per_costly_proof)
     if plan.settings.certify:
         size = min(size, _MOST_CERTIFICATES_PER_CHUNK)
+    if plan.smoothing is not None:
+        size = min(size, _MOST_SMOOTHED_PER_CHUNK)
     return max(1, size)
 
 

@@ -90,8 +90,18 @@ def classify(bench: Bench, chunk: Chunk) -> list[Entry[InputRecord]]:
     }
     entries = {sample: Entry(record) for sample, record in records.items()}
 
+    def threat_of(samples: Sequence[int]) -> Threat:
+        return chunk.threat[[batch.samples.index(sample) for sample in samples]]
+
     def logits_of(samples: Sequence[int]) -> Tensor:
-        return clean_logits(bench.network, torch.stack([x[sample] for sample in samples]))
+        stacked = torch.stack([x[sample] for sample in samples])
+        if bench.smoothed is None:
+            return clean_logits(bench.network, stacked)
+        columns = bench.plain.logits(stacked).argmax(1).tolist()
+        for sample, column in zip(samples, columns, strict=True):
+            plain_class = bench.job.classes.kept[column]
+            records[sample] = records[sample].having(plain_prediction=plain_class)
+        return bench.smoothed.logits(stacked, threat_of(samples), samples)
 
     usable = [sample for sample, record in records.items() if record.is_usable]
     for samples, logits in isolated(bench.network, logits_of, usable):
@@ -99,8 +109,8 @@ def classify(bench: Bench, chunk: Chunk) -> list[Entry[InputRecord]]:
             failed = records[samples[0]].having(status=Status.FAILED, error=describe(logits))
             entries[failed.sample] = Entry(failed)
             continue
-        threat = chunk.threat[[batch.samples.index(sample) for sample in samples]]
-        for sample, own, fault in zip(samples, logits, input_faults(logits, threat), strict=True):
+        faults = input_faults(logits, threat_of(samples))
+        for sample, own, fault in zip(samples, logits, faults, strict=True):
             record = _classified(bench, records[sample], own, fault)
             entries[sample] = Entry(record, arrays={LOGITS: own[None].numpy()})
             if record.status is not Status.NON_FINITE:
@@ -108,7 +118,7 @@ def classify(bench: Bench, chunk: Chunk) -> list[Entry[InputRecord]]:
                 add_preview(entries[sample], "x", x[sample], keeps_full_size)
     if bench.needs_device_check:
         classified = [x[one] for one, entry in entries.items() if entry.record.status is None]
-        bench.needs_device_check = not check_on_the_cpu(bench.network, classified)
+        bench.needs_device_check = not check_on_the_cpu(bench.plain, classified)
     return list(entries.values())
 
 

@@ -1,4 +1,4 @@
-"""How an attack's points are judged: by a fresh pass, or for a random model by fresh draws."""
+"""How an attack's points are judged: by a fresh pass, by fresh draws, or by a test of votes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 
 from rayprobe.attacks.aimer import Aimer
+from rayprobe.attacks.descent import JUST_INSIDE
 from rayprobe.attacks.nearest import attacked
+from rayprobe.certificates.smoothing import SmoothedClassifier
 from rayprobe.graph.randomness import global_seed
 from rayprobe.plugging.choices import Choice
 from rayprobe.plugging.interfaces import seed_from
+from rayprobe.rays.faults import clean_logits
 from rayprobe.rays.threat import stretched_to
 from rayprobe.runs.execution.job import Bench
 from rayprobe.runs.stages.inputs import Inputs, Stacked
@@ -56,6 +59,8 @@ class Judge(Protocol):
 
 
 def judge_of(bench: Bench, inputs: Inputs) -> Judge:
+    if bench.smoothed is not None:
+        return FreshVotes(bench, inputs, bench.smoothed)
     if bench.network.is_averaged:
         return FreshDraws(bench, inputs)
     return FreshPass(bench, inputs)
@@ -89,6 +94,41 @@ class FreshPass:
 
 
 @dataclass(frozen=True)
+class FreshVotes(FreshPass):
+    """For a smoothed classifier. A point flips it only if a rival wins beyond sampling error."""
+
+    smoothed: SmoothedClassifier
+
+    def under(self, attack: Choice, aimer: Aimer, samples: Sequence[int]) -> Findings:
+        findings = Findings()
+        for eps in aimer.budgets:
+            fallen = {flip.sample for flip in findings.flips}
+            if standing := [sample for sample in samples if sample not in fallen]:
+                findings.add(self._at(attack, replace(aimer, budgets=[eps]), standing))
+        return findings
+
+    def _at(self, attack: Choice, aimer: Aimer, samples: Sequence[int]) -> Findings:
+        (eps,) = aimer.budgets
+        some = self.inputs.stacked(samples)
+        leaders = some.clean.argmax(1)
+        # Votes rank no rival that got none, so the attack starts from its own mean.
+        some = replace(some, clean=_led_by(clean_logits(aimer.network, some.x), leaders))
+        points = _at_a_distance(JUST_INSIDE * eps, aimer, attack, some)
+        rivals = self.smoothed.winning_rivals(
+            points, some.threat, samples, leaders, attack.label, eps
+        )
+        distances = some.threat.distance(points.double() - some.x).tolist()
+        findings = Findings()
+        for row, sample in enumerate(samples):
+            if distances[row] > 0:
+                findings.moved.add(sample)
+            if rivals[row] >= 0:
+                new_class = self.bench.job.classes.kept[int(rivals[row])]
+                findings.flips.append(Flip(sample, points[row], distances[row], new_class))
+        return findings
+
+
+@dataclass(frozen=True)
 class FreshDraws:
     """A single flip may be a lucky draw, so each point gets the share of draws that stay correct.
 
@@ -112,7 +152,7 @@ class FreshDraws:
         findings = Findings()
         for eps in aimer.budgets:
             with global_seed(seed_from(self.bench.job.seed, attack.label, eps, *samples)):
-                points = _at_the_budget(replace(aimer, budgets=[eps]), attack, some)
+                points = _at_a_distance(eps, replace(aimer, budgets=[eps]), attack, some)
                 findings.draws += self._judged(some, points, attack.label, eps)
             has_moved = (points != some.x).flatten(1).any(1)
             findings.moved.update(torch.tensor(samples)[has_moved].tolist())
@@ -121,12 +161,9 @@ class FreshDraws:
     def _led_by_own_classes(self, samples: Sequence[int]) -> Stacked:
         """An input that is wrong on average is still right in some draws, which can be spoilt."""
         some = self.inputs.stacked(samples)
-        for row, sample in enumerate(samples):
-            record = self.inputs.records[sample]
-            if record.is_wrong and record.label is not None:
-                column = self.bench.job.classes.column(record.label)
-                some.clean[row, column] = some.clean[row].max() + _LEAD_OF_A_LABEL
-        return some
+        own_classes = [self.inputs.records[sample].own_class for sample in samples]
+        columns = [self.bench.job.classes.column(k) for k in own_classes if k is not None]
+        return replace(some, clean=_led_by(some.clean, torch.tensor(columns)))
 
     def _judged(
         self, some: Stacked, points: Tensor, attack: str | None, eps: float
@@ -157,8 +194,15 @@ class FreshDraws:
         return torch.cat(network.passes.over(len(points), of_a_batch))
 
 
-def _at_the_budget(aimer: Aimer, attack: Choice, some: Stacked) -> Tensor:
+def _led_by(logits: Tensor, leaders: Tensor) -> Tensor:
+    """With each row's leader lifted to the top, if it is not there."""
+    best = logits.amax(1, keepdim=True)
+    own = logits.gather(1, leaders[:, None])
+    return logits.scatter(1, leaders[:, None], own.where(own == best, best + _LEAD_OF_A_LABEL))
+
+
+def _at_a_distance(distance: float, aimer: Aimer, attack: Choice, some: Stacked) -> Tensor:
     """The attack's points. An input for which it gives none stays as it is."""
     change = aimer.aim(some.threat, attack, some.x, some.samples, clean=some.clean).u
     change = change.nan_to_num(nan=0, posinf=0, neginf=0).to(some.x.dtype)
-    return some.threat.clip(some.x + stretched_to(some.threat, some.x, change, aimer.budgets[0]))
+    return some.threat.clip(some.x + stretched_to(some.threat, some.x, change, distance))

@@ -138,11 +138,9 @@ def _in_bytes(
     bench: Bench, inputs: Inputs, flips: Sequence[Flip]
 ) -> dict[int, tuple[Tensor, float]]:
     """By sample, a picture of 256 levels that also flips, and its distance."""
-    if (
-        not flips
-        or not bench.job.keeps_points
-        or not _has_levels(inputs.stacked([flips[0].sample]))
-    ):
+    if not flips or not bench.job.keeps_points or bench.smoothed is not None:
+        return {}
+    if not _has_levels(inputs.stacked([flips[0].sample])):
         return {}
 
     def quantise(some: Sequence[Flip]) -> tuple[Tensor, Tensor]:
