@@ -48,7 +48,9 @@ def test_the_latex_and_the_text_agree_with_the_csv(runs, rayprobe_command):
     latex = rayprobe_command("table", runs, "--format", "latex")[1]
     body = [line.split(" & ") for line in latex.splitlines() if line.startswith("{")]
     cells = [float(cell.split()[0]) for line in body for cell in line[-3:]]
-    assert cells == pytest.approx((100 * table.accuracy).tolist(), abs=0.051)
+    by_threat = table.sort_values("norm", kind="stable")
+    assert cells == pytest.approx((100 * by_threat.accuracy).tolist(), abs=0.051)
+    assert "Clean & FGSM & PGD-5 & Worst case" in latex and "steps=" not in latex
     text = rayprobe_command("table", runs)[1]
     assert "L∞ 8/255" in text and text.count("worst case") == 2
 

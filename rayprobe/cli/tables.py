@@ -32,7 +32,7 @@ def table(
 ) -> None:
     """Print one table of robust accuracy for several models, norms and attacks."""
     from rayprobe.report import grids, papers
-    from rayprobe.report.latex import as_latex
+    from rayprobe.report.latex_tables import as_latex
     from rayprobe.report.subject import Reported
     from rayprobe.results.reading import Results
     from rayprobe.results.series_folder import in_order
@@ -42,7 +42,7 @@ def table(
         Reported(Results(store)) for folder in folders for store in in_order(folder.expanduser())
     ]
     for run in runs:
-        if run.record.attack is None or not run.budgets:
+        if not (run.record.attack or run.record.plan.certifies) or not run.budgets:
             raise RayprobeError(
                 f"{run.results.store.folder} has no robust accuracy. `rayprobe evaluate` gives it."
             )

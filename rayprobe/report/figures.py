@@ -49,7 +49,7 @@ def figures(run: Reported) -> dict[str, go.Figure]:
             "ranking": _ranking(run),
             "classes": _classes(run),
             "margins": _margins(run),
-            "accuracy": _accuracy(run),
+            "accuracy": _accuracy(run) or _certified_by_smoothing(run),
             "anisotropy": _anisotropy(run),
         }
     drawn |= {
@@ -203,6 +203,25 @@ def _accuracy(run: Reported) -> go.Figure | None:
     what = "still correct" if clean.labelled else "unchanged"
     shares = {"title": f"{what} (n = {clean.n:,})", "tickformat": ".0%", "range": [0, 1.02]}
     return styled(figure, 360, xaxis=log_axis(run.units.axis), yaxis=shares)
+
+
+def _certified_by_smoothing(run: Reported) -> go.Figure | None:
+    """Draws that stop at the budgets give no curve between them."""
+    counted = run.population.counted
+    if run.settings.smoothing is None or not run.record.plan.seeks_radii or not len(counted):
+        return None
+    curve = robustness.curve(run.results, run.population)
+    figure = go.Figure().add_scatter(
+        x=curve.eps.tolist(),
+        y=curve.certified_accuracy.tolist(),
+        name=f"certified, as smoothed with σ = {run.settings.smoothing:g}",
+        line={"color": INK, "width": 3},
+        mode="lines",
+        showlegend=True,
+        hovertemplate=_AT_EPS,
+    )
+    shares = {"title": f"certified (n = {len(counted):,})", "tickformat": ".0%", "range": [0, 1.02]}
+    return styled(figure, 360, xaxis={"title": run.units.axis}, yaxis=shares)
 
 
 def _without_level_end(curves: pd.DataFrame, budgets: Sequence[float]) -> pd.DataFrame:

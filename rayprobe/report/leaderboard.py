@@ -7,7 +7,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from rayprobe.common.wording import count, listed
-from rayprobe.report import latex, style
+from rayprobe.report import latex_tables, notes, style
 from rayprobe.report.numbers import MISSING, Row, interval, number, percent
 from rayprobe.report.units import Units
 from rayprobe.results.doubts import doubts_in_words
@@ -31,7 +31,8 @@ def heading(board: Leaderboard, merit: Merit) -> str:
     if merit.direction is not None:
         return f"margin along {merit.direction}"
     if merit.eps is not None:
-        return f"robust at {Units(next(iter(board.runs.values()))).budget(merit.eps)}"
+        what = "certified" if merit.is_certified else "robust"
+        return f"{what} at {Units(next(iter(board.runs.values()))).budget(merit.eps)}"
     return "mean accuracy" if merit.name == MEAN else merit.name
 
 
@@ -43,7 +44,9 @@ def _cell(row: Row, merit: Merit) -> str:
         text = f"{number(row[name])} [{interval(row, name)}]"
     else:
         low, high = (f"{100 * row[f'{name}_{end}']:.0f}" for end in ("low", "high"))
-        text = f"{'≤ ' if merit.eps and row[name] else ''}{percent(row[name])} [{low}, {high}]"
+        text = f"{percent(row[name])} [{low}, {high}]"
+        if merit.eps and row[name] and not merit.is_certified:
+            text = f"≤ {text}"
     return text + (_MARK if row.get(f"{name}_may_be_best") else " ")
 
 
@@ -78,6 +81,10 @@ def note(board: Leaderboard) -> str:
     if first.curves:
         sentences.append("A corruption's figure is the accuracy over its five severities.")
         return " ".join(sentences)
+    if first.settings.smoothing is not None:
+        for name, run in board.runs.items():
+            sentences.append(f"{name}: {notes.on_smoothing(run)}")
+        return " ".join(sentences)
     searches = {name: listed(run.searches) for name, run in board.runs.items()}
     if len(set(searches.values())) == 1:
         sentences.append(f"Flips were sought by {listed(first.searches)}.")
@@ -101,8 +108,9 @@ def _about_one_best(board: Leaderboard, merit: Merit, best: BestRun) -> str:
         value = "past the rays' end" if math.isinf(best.value) else f"of {number(best.value)}"
         result = f"a median {value} over {inputs}, where a misclassified one counts as 0"
     elif merit.eps is not None:
-        measure = heading(board, merit).replace("robust at", "At ε =")
-        result = f"a robust accuracy of at most {percent(best.value)} on {inputs}"
+        measure = f"At ε = {Units(board.runs[best.run]).budget(merit.eps)}"
+        what = "certified accuracy of" if merit.is_certified else "robust accuracy of at most"
+        result = f"a {what} {percent(best.value)} on {inputs}"
     else:
         measure = "Over all corruptions" if merit.name == MEAN else f"Under {merit.name}"
         result = f"an accuracy of {percent(best.value)} on {inputs}"
@@ -158,4 +166,4 @@ def against_clean_accuracy(board: Leaderboard) -> go.Figure | None:
 def as_latex(board: Leaderboard) -> bytes:
     sentences = [note(board)]
     sentences += dict.fromkeys(filter(None, map(doubts_in_words, board.runs.values())))
-    return latex.plain_table(table(board), sentences, label="tab:leaderboard")
+    return latex_tables.plain_table(table(board), sentences, label="tab:leaderboard")

@@ -56,8 +56,12 @@ def percent_range(low: float, high: float, digits: int = 1) -> str:
 
 def accuracy(row: Row) -> str:
     """Under an attack, it is an upper bound. Certificates give it a lower one."""
+    if is_only_certified(row):
+        return f"≥ {percent(row['certified_accuracy'])}"
     if row["untried"] and math.isnan(row["accuracy"]):
         return MISSING
+    if is_exact(row) and "abstained" in row:  # Smoothing is sure of nothing.
+        return percent(row["accuracy"])
     if is_exact(row):
         return f"exactly {percent(row['accuracy'])}"
     if has_both_bounds(row):
@@ -71,6 +75,11 @@ def has_both_bounds(row: Row) -> bool:
     return bool(row["eps"]) and "certified" in row
 
 
+def is_only_certified(row: Row) -> bool:
+    """Whether it has a lower bound, and no attack to give it an upper one."""
+    return has_both_bounds(row) and bool(row["n"]) and math.isnan(row["accuracy"])
+
+
 def is_exact(row: Row) -> bool:
     """Whether every input is either certified or flipped."""
     if not has_both_bounds(row) or not row["n"] or row["failed"] or row["untried"]:
@@ -80,6 +89,8 @@ def is_exact(row: Row) -> bool:
 
 def accuracy_ends(row: Row) -> tuple[float, float]:
     """Of its 95% interval. With both bounds, that holds the true robust accuracy."""
+    if is_only_certified(row):
+        return row["certified_accuracy_low"], row["certified_accuracy_high"]
     low = row["certified_accuracy_low"] if has_both_bounds(row) else row["accuracy_low"]
     return low, row["accuracy_high"]
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from rayprobe.report import corruptions, grids, notes
 from rayprobe.report.grids import Grid
-from rayprobe.report.latex import as_latex, plain_table
+from rayprobe.report.latex_tables import as_latex, plain_table
 from rayprobe.report.numbers import MISSING, accuracy
 from rayprobe.report.subject import Reported
 from rayprobe.report.terminal import paragraphs, text_table
@@ -79,6 +79,6 @@ FILES = (*_FILES, _CURVE)
 def files_of(run: Reported) -> dict[str, bytes]:
     """By name, the content of those that this run has."""
     files = {name: content_of(run) for name, content_of in _FILES.items()}
-    if robustness.has_curve(run.results):
+    if robustness.has_curve(run.results) or run.record.plan.seeks_radii:
         files[_CURVE] = _as_csv(robustness.curve(run.results, run.population), run)
     return files

@@ -83,9 +83,10 @@ def robust_accuracy(run: Reported) -> pd.DataFrame:
         if len(labels) > 1:
             for label in labels:
                 cells[f"by {label}"] = accuracy(run.robust_row(eps, label)) if eps else ""
-        for column in ("failed", "untried"):
-            if row[column]:
-                cells[column] = f"{row[column]:,}"
+        if row["failed"]:
+            cells["failed"] = f"{row['failed']:,}"
+        if row["untried"] and labels:
+            cells["untried"] = f"{row['untried']:,}"
         rows.append(cells)
     return pd.DataFrame(rows).fillna("")
 
@@ -97,7 +98,11 @@ def classes(run: Reported) -> pd.DataFrame:
     for row in robustness.by_class(run.results, [0, *run.budgets]).to_dict("records"):
         k = row["class"]
         if row["eps"]:
-            rows[k][f"robust at {run.units.budget(row['eps'])}"] = percent(row["accuracy"], 0)
+            budget = run.units.budget(row["eps"])
+            if run.settings.smoothing is None:
+                rows[k][f"robust at {budget}"] = percent(row["accuracy"], 0)
+            else:
+                rows[k][f"certified at {budget}"] = percent(row["certified_accuracy"], 0)
             continue
         rows[k] = {
             "class": row["name"],

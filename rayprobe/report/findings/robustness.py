@@ -9,6 +9,7 @@ from rayprobe.report.numbers import (
     accuracy_ends,
     has_both_bounds,
     is_exact,
+    is_only_certified,
     number,
     percent,
     percent_range,
@@ -80,6 +81,11 @@ def at_budgets(run: Reported) -> Iterator[str]:
     if not run.has_robust_accuracy:
         return
     for row in map(run.robust_row, run.settings.at):
+        if is_only_certified(row):
+            yield (
+                f"At ε = {run.units.budget(row['eps'])}, {percent(row['certified_accuracy'])} are "
+                f"certified ({row['certified']:,} of {row['n']:,})."
+            )
         if math.isnan(row["accuracy"]):
             continue
         share = percent(row["accuracy"])

@@ -32,12 +32,21 @@ def certificates(run: Reported) -> Iterator[str]:
     if not len(radii):
         return
     sentence = "Within a certified radius, no change in any direction flips the answer."
-    if not run.settings.at:  # With budgets, most radii stop at one of them.
+    if run.settings.smoothing is not None:
+        sentence = (
+            "The smoothed classifier gives the class that the model gives most often under noise. "
+            "Within a certified radius, no change in any direction flips that answer."
+        )
+    if run.record.plan.seeks_radii:  # With budgets, most radii stop at one of them.
         sentence += f" The median radius is {number(median(radii))}."
     yield sentence
 
 
 def upper_bound(run: Reported) -> Iterator[str]:
+    if run.settings.smoothing is not None:
+        if run.record.attack is not None:
+            yield "An attack on it gives the upper end, where fresh draws confirm a flip."
+        return
     if run.record.attack is None:
         yield "No attack was run, so other directions may flip the answer far sooner."
         return
