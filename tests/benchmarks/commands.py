@@ -100,11 +100,11 @@ def released_source(folder):
     return {"PYTHONPATH": os.pathsep.join([folder, f"{folder}/plugins"])}
 
 
-def against_release_on(work, arguments, most):
+def against_release_on(work, arguments, most, command="analyze"):
     """Each side fits its own probes."""
     with tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as cache:
-        before = analyze_cost(*arguments, cache=old, **released_source(old))
-        now = analyze_cost(*arguments, cache=cache)
+        before = command_cost(command, *arguments, cache=old, **released_source(old))
+        now = command_cost(command, *arguments, cache=cache)
     return Row(
         work,
         f"Commit {RELEASE}: {before.seconds:.0f} s",
@@ -116,4 +116,4 @@ def against_release_on(work, arguments, most):
 
 
 def lenet_run():
-    yield against_release_on("LeNet's default run", ("--plugin", "lenet_mnist"), 1.1)
+    yield against_release_on("LeNet's default run", ("--plugin", "lenet_mnist"), 0.6)

@@ -14,6 +14,7 @@ import ladders
 import regressions
 import robustness
 import searches
+import smoothing
 import stressing
 import torch
 import zoo
@@ -30,9 +31,11 @@ _ALL = (
         certifying.true_count,
         certifying.plain_bounds,
         certifying.exact_radii,
+        smoothing.smoothing,
         ladders.resnet_scan,
         commands.lenet_run,
         zoo.resnet_passes,
+        zoo.resnet_budget,
         zoo.convnext_run,
         zoo.vit_run,
         zoo.evaluate_calls,

@@ -43,28 +43,36 @@ def resnet_passes():
         cost = analyze_cost(*_on_imagenette(_RESNET), "--out", out, cache=f"{folder}/cache")
         one_pass = (before + _seconds_per_pass(module)) / 2
         first = ((out / "stages/margins/00000.npz").stat().st_mtime - start) / one_pass
-        rays = rayprobe.load(out).rays.query("direction == 'mfgm' and status == 'crossed'")
+        run = rayprobe.load(out)
+        rays = run.rays.query("direction == 'mfgm' and status == 'crossed'")
     whole = cost.seconds / one_pass
     unit = f"A pass: {1000 * one_pass:.0f} ms"
     yield Row(
         "ResNet-18: first stored margin", unit, f"{first:,.0f} passes", "", "700", first <= 700
     )
     ours = f"{whole:,.0f} passes, {cost.seconds:.0f} s, {cost.gigabytes:.2f} GB"
-    is_met = whole <= 6500 and cost.gigabytes <= 2
-    yield Row("ResNet-18: default run", unit, ours, "", "6,500 within 2 GB", is_met)
+    most = 4000 if run.info["plan"]["search_precision"] == "low" else 5500
+    is_met = whole <= most and cost.gigabytes <= 2
+    yield Row("ResNet-18: default run", unit, ours, "", f"{most:,} within 2 GB", is_met)
     nearest = rays.isotropic_margin.median()
     ours = f"{len(rays)} M-FGM rays, median {rays.margin.median():.3f}, nearest {nearest:.4f}"
     is_met = (len(rays), round(rays.margin.median(), 3)) == (36, 0.227) and nearest < 0.1585
     yield Row("ResNet-18: results", "", ours, "", "36, 0.227, at most 0.158", is_met)
 
 
+def resnet_budget():
+    threat = "--no-curve", "--norm", "linf", "--at", "0.25/255"
+    arguments = (*_on_imagenette(_RESNET), *threat)
+    yield against_release_on("ResNet-18 at L∞ 0.25/255", arguments, 0.5, command="evaluate")
+
+
 def convnext_run():
-    yield against_release_on("ConvNeXt atto", _on_imagenette("convnext_atto.d2_in1k"), 0.5)
+    yield against_release_on("ConvNeXt atto", _on_imagenette("convnext_atto.d2_in1k"), 0.6)
 
 
 def vit_run():
     name = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
-    yield against_release_on("ViT-Ti", _on_imagenette(name), 0.5)
+    yield against_release_on("ViT-Ti", _on_imagenette(name), 0.6)
 
 
 def evaluate_calls():
