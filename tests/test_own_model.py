@@ -52,7 +52,7 @@ def project(tmp_path, monkeypatch):
 def test_a_file_imports_its_siblings_from_anywhere(project, monkeypatch):
     monkeypatch.chdir(project.parent)
     model = load(f"{project / 'own_nets.py'}:Deeper", None)
-    assert model.name == "own_nets.py:Deeper"
+    assert model.name == "Deeper"
     assert model.module(torch.ones(5, 2, 4)).shape == (5, 3)
 
 

@@ -12,6 +12,7 @@ from rayprobe_standard.factories import build
 
 PerChannel = float | tuple[float, ...] | str | Path | None
 
+_EMPTY_NAMES = ("build", "make", "create", "load", "factory", "get_model", "build_model")
 _NO_WEIGHTS = Doubt(
     "no-weights",
     "No --weights were given: the weights are those that the factory set.",
@@ -55,7 +56,7 @@ def load(
     built = build(name)
     model = built if isinstance(built, Model) else Model(built)
     if model.name == Model.name:
-        model = dataclasses.replace(model, name=Path(str(name)).name)
+        model = dataclasses.replace(model, name=_title(str(name)))
     if weights is not None:
         notes = load_weights(model.module, weights, key=weights_key)
         model = dataclasses.replace(model, notes=(*model.notes, *notes))
@@ -72,6 +73,14 @@ def load(
         head=head,
         feature_names=feature_names,
     )
+
+
+def _title(name: str) -> str:
+    """The factory's name, or its module's where the factory's says nothing."""
+    module, _, factory = name.rpartition(":")
+    if factory.lower() in _EMPTY_NAMES and module:
+        return Path(module).name.removesuffix(".py")
+    return factory
 
 
 def _has_weights(module: object) -> bool:

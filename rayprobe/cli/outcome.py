@@ -54,7 +54,9 @@ def _loaders(plugin: str, models: list[str], weights: list[str]) -> dict[str, Lo
         raise RayprobeError(
             f"For {len(models)} models, give one --weights each, in their order, or none."
         )
-    titles = [Path(model).name if ".py:" in model else model for model in models]
+    titles = [model.rpartition(":")[2] if ".py:" in model else model for model in models]
+    if len(set(titles)) < len(set(models)):
+        titles = [Path(model).name for model in models]
     if weights and len(set(titles)) < len(titles):
         titles = [f"{title} {Path(path).stem}" for title, path in zip(titles, weights, strict=True)]
     own_weights: list[str | None] = [*weights] or [None for _ in models]
