@@ -11,6 +11,7 @@ from rayprobe.api.run import Run, load
 from rayprobe.api.several import Field
 from rayprobe.common.errors import RayprobeError
 from rayprobe.report import comparison, leaderboard
+from rayprobe.report.privacy import without_inputs
 from rayprobe.results import comparability
 from rayprobe.results.differences import Differences
 from rayprobe.results.leaderboard import Leaderboard
@@ -40,10 +41,7 @@ class Comparison:
         self.failures = dict(failures or {})
         results = {name: run._results for name, run in runs.items()}
         self._left_out = [f"{name} is left out: {why}" for name, why in self.failures.items()]
-        self._differences = None
-        is_series = all(step_of(run.record) for run in results.values())
-        if len(results) > 1 and all(run.directions and not run.curves for run in results.values()):
-            self._differences = Differences(results, baseline=list(results)[-1 if is_series else 0])
+        self._differences = _differences_of(results)
         self._board = Leaderboard(results)
 
     def __repr__(self) -> str:
@@ -57,8 +55,7 @@ class Comparison:
     @property
     def caveats(self) -> list[str]:
         """Differences between the runs that a reader should allow for."""
-        of_pairs = [] if self._differences is None else self._differences.caveats
-        return list(dict.fromkeys([*self._left_out, *self._board.caveats, *of_pairs]))
+        return [*self._left_out, *_caveats_of(self._board, self._differences)]
 
     def passes(self, share: float) -> bool:
         """Whether every model ran, and its run `passes`."""
@@ -102,9 +99,15 @@ class Comparison:
         """The leaderboard, as a table that needs the package booktabs."""
         return leaderboard.as_latex(self._board)
 
-    def report(self, path: str | os.PathLike[str]) -> Path:
-        """Writes the report to `path`."""
-        page = comparison.comparison_page(self._board, self._differences, self.caveats)
+    def report(self, path: str | os.PathLike[str], *, inputs: bool = True) -> Path:
+        """Writes the report to `path`. Without `inputs`, it holds no name of a file."""
+        if inputs:
+            page = comparison.comparison_page(self._board, self._differences, self.caveats)
+            return write_report(Path(path), page)
+        private = {name: without_inputs(results) for name, results in self._board.runs.items()}
+        board = Leaderboard(private)
+        differences = _differences_of(private)
+        page = comparison.comparison_page(board, differences, _caveats_of(board, differences))
         return write_report(Path(path), page)
 
     def save(self, folder: str | os.PathLike[str], page: str | None = None) -> Path:
@@ -113,6 +116,19 @@ class Comparison:
         store.write(f"{_LEADERBOARD}.csv", self.as_csv())
         store.write(f"{_LEADERBOARD}.tex", self.as_latex())
         return self.report(store.folder / (page or f"{_LEADERBOARD}.html"))
+
+
+def _differences_of(runs: Mapping[str, Results]) -> Differences | None:
+    """Only several runs that all have rays can be paired ray by ray."""
+    if len(runs) < 2 or not all(run.directions and not run.curves for run in runs.values()):
+        return None
+    is_series = all(step_of(run.record) for run in runs.values())
+    return Differences(runs, baseline=list(runs)[-1 if is_series else 0])
+
+
+def _caveats_of(board: Leaderboard, differences: Differences | None) -> list[str]:
+    of_pairs = [] if differences is None else differences.caveats
+    return list(dict.fromkeys([*board.caveats, *of_pairs]))
 
 
 def ranked(field: Field) -> Comparison:

@@ -19,6 +19,7 @@ from rayprobe.plugging import registry
 from rayprobe.plugging.interfaces import Section
 from rayprobe.probes.ladder import Ladder
 from rayprobe.report import figures, files, page, terminal
+from rayprobe.report.privacy import without_inputs
 from rayprobe.report.ray_figure import ray_figure
 from rayprobe.report.subject import Reported
 from rayprobe.results import exports
@@ -151,6 +152,7 @@ class Run:
         fragile: int | None = None,
         of_class: int | str | None = None,
         reset_rays: bool = False,
+        inputs: bool = True,
     ) -> Path:
         """Writes the report, by default into the run's folder. Rays that were added before stay.
 
@@ -161,6 +163,7 @@ class Run:
             fragile: Adds the rays of this many of the most fragile inputs.
             of_class: Takes those from one class; ten, unless `fragile` says otherwise.
             reset_rays: Removes the rays that were added before.
+            inputs: Whether the page may hold pictures, feature values and the names of files.
         """
         results = self._results
         added = []
@@ -176,7 +179,10 @@ class Run:
         if not reset_rays:
             keys = list(dict.fromkeys([*keys, *read_added(results.store, results.record.id)]))
 
-        content = page.run_page(self._reported, self.sections, rows_to_show(results, keys))
+        if inputs:
+            content = page.run_page(self._reported, self.sections, rows_to_show(results, keys))
+        else:
+            content = page.run_page(Reported(without_inputs(results)), sections=[], added=[])
         written = write_report(self.folder / REPORT if path is None else Path(path), content)
         if added or reset_rays:
             try:

@@ -15,6 +15,12 @@ from rayprobe.common.errors import RayprobeError
 _RAY = re.compile(r"(\d+)(?::(.+?))?(?::(\d+))?")
 
 
+NoInputs = Annotated[
+    bool,
+    typer.Option("--no-inputs", help="Leave out every picture, feature value and name of a file."),
+]
+
+
 def _ray(text: str) -> tuple[int, str | None, int]:
     if not (match := _RAY.fullmatch(text.strip())):
         raise RayprobeError(
@@ -49,6 +55,7 @@ def report(
     reset_rays: Annotated[
         bool, typer.Option("--reset-rays", help="Remove the rays that were added before.")
     ] = False,
+    no_inputs: NoInputs = False,
     out: Annotated[
         Path | None,
         typer.Option(
@@ -62,8 +69,13 @@ def report(
     added = [_ray(text) for text in ray or ()]
     run = rayprobe.load(folder)
     files.mend(run._reported)
-    path = run.report(out, added, fragile=fragile, of_class=of_class, reset_rays=reset_rays)
-    typer.echo(f"{run.summary()}\n\nReport: {path}")
+    path = run.report(
+        out, added, fragile=fragile, of_class=of_class, reset_rays=reset_rays, inputs=not no_inputs
+    )
+    if no_inputs:
+        typer.echo(f"Report, with none of the inputs: {path}")
+    else:
+        typer.echo(f"{run.summary()}\n\nReport: {path}")
 
 
 def compare(
@@ -87,6 +99,7 @@ def compare(
             "--format", help="text; or the leaderboard alone, as csv or latex.", metavar="FORM"
         ),
     ] = Format.TEXT,
+    no_inputs: NoInputs = False,
 ) -> None:
     """Rank runs of different models on the same inputs, and compare them ray by ray."""
     comparison = rayprobe.compare(*folders)
@@ -96,4 +109,4 @@ def compare(
     if out is None or out.suffix.lower() not in (".html", ".htm"):
         ids = [run.record.id for run in comparison._board.runs.values()]
         out = (out or RUNS) / f"comparison-{rayprobe.digest(*ids)[:8]}.html"
-    typer.echo(f"{comparison.summary()}\n\nReport: {comparison.report(out)}")
+    typer.echo(f"{comparison.summary()}\n\nReport: {comparison.report(out, inputs=not no_inputs)}")

@@ -34,6 +34,13 @@ _AS_GOOD_AS_INFINITE = 1e300
 def explorer_data(results: Results, added: Sequence[int], room: int) -> Json:
     """`added` are rows that the user asked for, and `room` is the bytes left for other rays."""
     record = results.record
+    rays = []
+    gallery = []
+    bounds = None  # Those of a table may be the least and the greatest of its values.
+    if results.shows_inputs:
+        bounds = results.pixel_range if results.curves else record.model.bounds
+        rays = _rays(results, list(dict.fromkeys(added)), room)
+        gallery = _gallery(results)
     return {
         "model": record.model.name,
         "norm": results.norm.symbol,
@@ -45,10 +52,10 @@ def explorer_data(results: Results, added: Sequence[int], room: int) -> Json:
         "rungs": [*results.taps, NETWORK_RUNG],
         "colours": rung_colours(len(results.taps)),
         "dark_colours": rung_colours(len(results.taps), dark=True),
-        "bounds": _finite(results.pixel_range if results.curves else record.model.bounds),
+        "bounds": _finite(bounds),
         "clip": _finite(results.settings.common_box),
-        "rays": _rays(results, list(dict.fromkeys(added)), room),
-        "gallery": _gallery(results),
+        "rays": rays,
+        "gallery": gallery,
     }
 
 

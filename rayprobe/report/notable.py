@@ -33,7 +33,7 @@ def most_suspect(run: Reported) -> Listing | None:
 
 
 def _listing(run: Reported, inputs: pd.DataFrame) -> Listing | None:
-    if not len(inputs):
+    if not len(inputs) or not run.results.shows_inputs:
         return None
     tiles = []
     rows = []

@@ -70,6 +70,7 @@ def run_text(run: Reported, sections: Sequence[Section]) -> str:
             bullets(sentences(run, brief)),
             paragraphs(_first_notes(run), NOTE),
             *(_section_text(section) for section in sections if section.in_summary),
+            paragraphs(sentences(run, findings.PRIVACY)),
         ]
     )
 

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from rayprobe.common.wording import count
 from rayprobe.report.numbers import number, percent
+from rayprobe.report.privacy import what_it_holds
 from rayprobe.report.subject import Reported
+from rayprobe.results.doubts.of_smoothing import NOISE
 from rayprobe.results.measures import measured
 
 _FAULTS_NAMED = 3
@@ -13,11 +15,13 @@ _REASON = 160  # In characters.
 
 
 def may_flatter(run: Reported) -> Iterator[str]:
-    yield from (str(doubt) for doubt in run.doubts if doubt.may_flatter)
+    """That noise ruins a smoothed model flatters nothing, but it is what must be said first."""
+    yield from (str(doubt) for doubt in run.doubts if doubt.kind == NOISE)
+    yield from (str(doubt) for doubt in run.doubts if doubt.may_flatter and doubt.kind != NOISE)
 
 
 def other_doubts(run: Reported) -> Iterator[str]:
-    yield from (str(doubt) for doubt in run.doubts if not doubt.may_flatter)
+    yield from (str(doubt) for doubt in run.doubts if not doubt.may_flatter and doubt.kind != NOISE)
 
 
 def how_it_was_read(run: Reported) -> Iterator[str]:
@@ -54,6 +58,11 @@ def no_flip_found(run: Reported) -> Iterator[str]:
             f"No flip was found near {nearest.missed_by_all:,} of {count(nearest.n, 'input')}. "
             "That is no proof that there is none."
         )
+
+
+def privacy(run: Reported) -> Iterator[str]:
+    if text := what_it_holds(run.results):
+        yield text
 
 
 def first_faults(run: Reported) -> Iterator[str]:
