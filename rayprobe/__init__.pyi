@@ -10,6 +10,7 @@ from .api.linearity import jacobian as jacobian
 from .api.linearity import pieces as pieces
 from .api.linearity import verify as verify
 from .api.margins import margin as margin
+from .api.monitor import Monitor as Monitor
 from .api.planes import Plane as Plane
 from .api.planes import plane as plane
 from .api.run import Run as Run

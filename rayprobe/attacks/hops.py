@@ -25,15 +25,15 @@ _NEARLY_FLIPPED = 0.08  # With less left, it goes on anyway. From the first digi
 
 
 @dataclass(frozen=True)
-class _Round:
+class Hops:
     """`close` is the share of its clean lead that an input may have left, if it is to take part."""
 
     close: float
     hops: int
 
 
-_FIRST_ROUND = _Round(close=0.45, hops=8)
-_LATER_ROUNDS = (_Round(close=0.3, hops=24), _Round(close=0.15, hops=48))
+_FIRST_ROUND = Hops(close=0.45, hops=8)
+_LATER_ROUNDS = (Hops(close=0.3, hops=24), Hops(close=0.15, hops=48))
 
 
 def hop(descent: Descent) -> Tensor:
@@ -43,15 +43,15 @@ def hop(descent: Descent) -> Tensor:
     """
     source = torch.Generator().manual_seed(descent.problem.context.seed)
     shares_at_first = descent.shares_left()
-    _hop_round(descent, torch.arange(len(descent.problem)), _FIRST_ROUND, source)
+    hop_round(descent, torch.arange(len(descent.problem)), _FIRST_ROUND, source)
     has_gained = shares_at_first - descent.shares_left() > _WORTH_GOING_ON
     going_on = places_of(has_gained | (descent.shares_left() < _NEARLY_FLIPPED))
     for one_round in _LATER_ROUNDS:
-        _hop_round(descent, going_on, one_round, source)
+        hop_round(descent, going_on, one_round, source)
     return places_of(has_gained)
 
 
-def _hop_round(descent: Descent, rows: Tensor, one_round: _Round, source: torch.Generator) -> None:
+def hop_round(descent: Descent, rows: Tensor, one_round: Hops, source: torch.Generator) -> None:
     rows = descent.standing_among(rows, one_round.close)
     for number in range(one_round.hops):
         rows = descent.standing_among(rows)

@@ -6,36 +6,19 @@ from pathlib import Path
 
 from rayprobe.api.analysis import analyze_into
 from rayprobe.api.run import Run
+from rayprobe.api.series import set_aside
 from rayprobe.common.errors import warn
-from rayprobe.common.faults import PassingFault
 from rayprobe.common.progress import say
 from rayprobe.common.wording import listed
 from rayprobe.plugging.fingerprints import weights_hash
 from rayprobe.plugging.models import load_model
-from rayprobe.report import files
-from rayprobe.results.added_rays import ADDED_RAYS
 from rayprobe.results.series_folder import as_facts, checkpoints_in, step_of
 from rayprobe.results.training_order import TrainingStep, about_assumed, steps_of
 from rayprobe.runs.execution.executors import executor_for
 from rayprobe.schema.settings import Preset
-from rayprobe.store.folder import FRAMES, HELD_OUT, INFO, PLANES, REPORT, Store
-from rayprobe.store.part_files import FOLDERS
-from rayprobe.zoo.heads import HEAD_FILE
+from rayprobe.store.folder import INFO, Store
 
 PAGE = "comparison-series.html"
-_REPLACED = "replaced"
-# `run.json` goes last, so that a move that was interrupted is taken up again.
-_FILES_OF_A_RUN = (
-    *FOLDERS,
-    *files.NAMES,
-    REPORT,
-    PLANES,
-    HELD_OUT,
-    FRAMES,
-    HEAD_FILE,
-    ADDED_RAYS,
-    INFO,
-)
 
 
 def folder_of(settings: Preset) -> Path | None:
@@ -117,15 +100,5 @@ def _make_room(folder: Path, name: str, step: TrainingStep, weights: str) -> Non
 
 
 def _set_aside(store: Store, folder: Path, name: str, reason: str) -> None:
-    with store.locked():
-        target = folder / _REPLACED / f"{name}-{store.read_record().id}"
-        while (target / INFO).exists():
-            target = target.with_name(f"{target.name}-again")
-        try:
-            target.mkdir(parents=True, exist_ok=True)
-            for own in _FILES_OF_A_RUN:
-                if (store.folder / own).exists():
-                    (store.folder / own).replace(target / own)
-        except OSError as error:
-            raise PassingFault(f"Cannot write to {target}: {error.strerror}.") from error
+    target = set_aside(store, folder, name)
     warn(f"{reason}, so it is analysed again. Its earlier run is now in {target}.")

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
@@ -193,3 +193,14 @@ def first_input(split: Split, model: Model) -> Tensor:
             f"shape {tuple(found.shape)}."
         )
     return found if found.is_floating_point() else found.float()
+
+
+def fixed_sample(split: Split, model: Model, samples: int | str, seed: int) -> Split:
+    """Some inputs as they are now, so that a Dataset's augmentation changes them no more."""
+    chosen = shuffled(split, seed)[: None if samples == "all" else int(samples)]
+    batch = Reader(split, first_input(split, model)).read(sorted(chosen))
+    if batch.unreadable:
+        sample, reason = next(iter(batch.unreadable.items()))
+        raise RayprobeError(f"Input {batch.paths.get(sample, sample)} cannot be read: {reason}")
+    labels = None if split.labels is None else split.labels[batch.samples]
+    return replace(Split.of(batch.x, labels), feature_names=split.feature_names)

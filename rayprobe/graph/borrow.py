@@ -33,9 +33,29 @@ def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
             if isinstance(part, nn.DataParallel):  # Without devices, it only calls what it wraps.
                 undo.callback(setattr, part, "device_ids", part.device_ids)
                 part.device_ids = []
+            _run_eagerly(part, undo)
         with suppress(NotImplementedError):  # An exported module's mode was fixed by its export.
             module.eval()
         yield
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    """What `torch.compile` and `DistributedDataParallel` wrap. No other process need then join."""
+    if isinstance(module, nn.parallel.DistributedDataParallel):
+        return unwrapped(module.module)
+    compiled = module._modules.get("_orig_mod")
+    return module if compiled is None else unwrapped(compiled)
+
+
+def _run_eagerly(part: nn.Module, undo: ExitStack) -> None:
+    """Every new batch size would be compiled again, and use up the user's cache of graphs."""
+    own = vars(part)
+    if own.get("_compiled_call_impl") is not None:
+        undo.callback(own.__setitem__, "_compiled_call_impl", own["_compiled_call_impl"])
+        own["_compiled_call_impl"] = None
+    if "_orig_mod" in part._modules and "forward" in own:
+        undo.callback(own.__setitem__, "forward", own["forward"])
+        own["forward"] = part._modules["_orig_mod"]
 
 
 def _substitute_tensors(part: nn.Module, device: torch.device, undo: ExitStack) -> None:

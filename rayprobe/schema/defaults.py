@@ -174,6 +174,11 @@ def for_a_table(defaults: Defaults) -> Defaults:
     )
 
 
+def for_a_monitor(defaults: Defaults) -> Defaults:
+    """It runs often, and so leaves the check for masked gradients to `evaluate`."""
+    return replace(for_a_table(defaults), masking_inputs=0, range_inputs=1, references=0)
+
+
 @dataclass(frozen=True, kw_only=True)
 class CurveEffort:
     """How hard a corruption's first flip is sought, beyond its five severities.

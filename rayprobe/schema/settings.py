@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import partial
 from typing import Any, Literal
@@ -17,6 +17,8 @@ from rayprobe.schema.defaults import (
     SMALL,
     WORK_FOR_A_RADIUS,
     WORK_FOR_BUDGETS,
+    Defaults,
+    for_a_table,
 )
 from rayprobe.schema.options import ALLOWED_FOR, INCOMPARABLE, Difference, Option, options_of
 from rayprobe.schema.values import AUTO
@@ -271,6 +273,7 @@ class Evaluation(Common):
         return Preset(
             **shared,
             command="evaluate",
+            effort=for_a_table,
             directions=[NEAREST_RAY, "gaussian"] if self.smoothing is None else None,
             eps_max=AUTO,
             budget=0,
@@ -450,6 +453,7 @@ class Preset(Settings):
     """A run as the engine takes it: the options of `analyze`, and what the other two add."""
 
     command: Command = _of_a_preset("analyze")
+    effort: Callable[[Defaults], Defaults] | None = _of_a_preset(None)
     curve: bool = _CURVE.default(True)
     smoothing: float | None = _SIGMA.default(None)
     alpha: float = _ALPHA.default(ALPHA)

@@ -11,6 +11,7 @@ import commands
 import deep
 import generating
 import ladders
+import monitoring
 import regressions
 import robustness
 import searches
@@ -32,6 +33,7 @@ _ALL = (
         certifying.plain_bounds,
         certifying.exact_radii,
         smoothing.smoothing,
+        monitoring.monitor,
         ladders.resnet_scan,
         commands.lenet_run,
         zoo.resnet_passes,

@@ -20,7 +20,7 @@ from rayprobe.plugging.traits import traits_of
 from rayprobe.probes.taps import choose_taps
 from rayprobe.runs.planning.corruptions import Corruptions
 from rayprobe.runs.planning.directions import Given, choose_directions
-from rayprobe.schema.defaults import STRESSED_SAMPLES, for_a_table
+from rayprobe.schema.defaults import STRESSED_SAMPLES
 from rayprobe.schema.run import Precision, Purpose
 from rayprobe.schema.settings import AUDITING_ATTACK, BASELINE_ATTACK, Preset
 from rayprobe.schema.values import AUTO
@@ -60,8 +60,8 @@ class Plan:
         published: Published | None = None,
     ) -> None:
         """`seen_by_head` holds the hashes of the inputs that the model's head was fitted on."""
-        if settings.command == "evaluate":
-            network.defaults = for_a_table(network.defaults)
+        if settings.effort is not None:
+            network.defaults = settings.effort(network.defaults)
         self.network = network
         self.settings = settings
         self.kept = kept
