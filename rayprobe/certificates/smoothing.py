@@ -4,7 +4,7 @@ The smoothed classifier g gives the class that the model f gives most often unde
 gives class c with a probability p > ½, then g gives c within an L2 radius of σ·Φ⁻¹(p).
 
 1. Some draws choose c. They are never counted again.
-2. Fresh draws are counted, and looked at after 32, 64, 128, … of them, and after the most.
+2. Fresh draws are counted, and looked at after 32, 64, 96, 128, 192, … of them, and after the most.
 3. Look k gives a Clopper–Pearson bound on p, which fails with a probability of at most α_k.
 
 The invariant: the looks and their α_k are fixed beforehand, and the α_k add up to α. So with a
@@ -14,6 +14,7 @@ probability of 1 − α all their bounds hold at once, and the best may be taken
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -34,6 +35,7 @@ Floats = NDArray[np.float64]
 
 _FIRST_LOOK = 32
 _LITTLE = 0.05  # Of σ. A radius is left as it is once all further draws would add less.
+_GIVING_UP = 0.01  # The chance that a look gives up on a radius that the last would have reached.
 _DRAWS_FOR_A_FLIP = 400  # At the usual α, they tell a rival with 58% of the votes from a tie.
 _TIE_BREAK = 1e-6  # Taken from each later class's log of votes.
 
@@ -54,24 +56,30 @@ class Smoothing:
     alpha: float
     most_draws: int
 
-    @property
+    @cached_property
     def looks(self) -> list[Look]:
         """The last has half of α, so that it loses little to a single look at the most draws."""
-        doublings = math.ceil(math.log2(self.most_draws / _FIRST_LOOK))
-        if doublings <= 0:
+        powers = [2**k for k in range(self.most_draws.bit_length())]
+        counts = sorted(_FIRST_LOOK * factor * power for factor in (1, 3) for power in powers)
+        counts = [draws for draws in counts if draws < self.most_draws]
+        if not counts:
             return [Look(self.most_draws, self.alpha)]
-        early = [Look(_FIRST_LOOK * 2**k, self.alpha / 2 / doublings) for k in range(doublings)]
+        early = [Look(draws, self.alpha / 2 / len(counts)) for draws in counts]
         return [*early, Look(self.most_draws, self.alpha / 2)]
 
     def radius(self, p: Floats) -> Floats:
         """R = σ·Φ⁻¹(p), in L2. It is not positive unless p > ½."""
         return self.sigma * special.ndtri(p)
 
+    def foreseen(self, share: float) -> float:
+        """The radius in L2 at the last look, if the class gets this share of the votes."""
+        last = self.looks[-1]
+        return float(self.radius(lower_bound(np.array([share * last.draws]), last))[0])
+
     @property
     def reach(self) -> float:
         """The radius in L2 if all the draws agree."""
-        last = self.looks[-1]
-        return float(self.radius(lower_bound(np.array([last.draws]), last))[0])
+        return self.foreseen(1)
 
     def usual_budgets(self, stretch: float) -> list[float]:
         """σ, 2σ and 3σ, as far as the draws reach, in the run's norm."""
@@ -172,17 +180,14 @@ class SmoothedClassifier:
         self, question: Question, radius: float, votes: int, look: Look, stretch: float
     ) -> bool:
         """Whether more draws could change a table. This affects no bound's validity."""
-        smoothing = self.smoothing
-        highest_p = 1 - lower_bound(np.array([look.draws - votes]), look)
-        at_most = min(float(smoothing.radius(highest_p)[0]) / stretch, question.flips_at)
+        hopeful = 1 - lower_bound(np.array([look.draws - votes]), Look(look.draws, _GIVING_UP))[0]
+        at_most = min(self.smoothing.foreseen(hopeful) / stretch, question.flips_at)
         if radius == 0 and at_most > 0:
             return True  # It may yet not abstain.
         if question.budgets:
-            return any(radius < eps < at_most for eps in question.budgets)
-        last = smoothing.looks[-1]
-        foreseen = lower_bound(np.array([votes * last.draws / look.draws]), last)
-        gain = float(smoothing.radius(foreseen)[0]) - stretch * radius
-        return gain > _LITTLE * smoothing.sigma
+            return any(radius < eps <= at_most for eps in question.budgets)
+        gain = self.smoothing.foreseen(votes / look.draws) - stretch * radius
+        return gain > _LITTLE * self.smoothing.sigma
 
     def winning_rivals(
         self, points: Tensor, threat: Threat, samples: Sequence[int], leaders: Tensor, *use: object
