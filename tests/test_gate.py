@@ -221,7 +221,7 @@ def test_normalised_pictures_are_measured_in_pixels():
     x, y = halves()
     pictures = ((x - 0.5) / 0.01).view(-1, 1, 2, 4)
     module = Apply(lambda x: two_logits(0.5 + 0.01 * x.flatten(1)))
-    with pytest.raises(RayprobeError, match="If the pictures are normalised, give --mean"):
+    with pytest.raises(RayprobeError, match="If the pictures are normalised, give mean="):
         evaluate(module, (pictures, y), at=0.1)
     run = evaluate(module, (pictures, y), at=[0.02, 0.1], mean=0.5, std=0.01)
     assert accuracies(run) == [1, 0]

@@ -144,7 +144,7 @@ def test_weights_may_be_a_trainers_folder_or_a_checkpoint(tmp_path):
     tuned = save(tmp_path / "step-5", "vit", labels=("yes", "no"))
     expected = pipeline_logits(tmp_path / "step-5")
     (tmp_path / "step-5" / "preprocessor_config.json").unlink()
-    with pytest.raises(RayprobeError, match="give the folder as --weights"):
+    with pytest.raises(RayprobeError, match="give the folder as weights="):
         load(tmp_path / "step-5")
     save_model(tuned, str(tmp_path / "w.safetensors"))
     for weights in ("step-5", "step-5/model.safetensors", "w.safetensors"):
@@ -212,7 +212,7 @@ def test_a_saved_timm_wrapper_loads_as_saved(tmp_path):
     model = load(tmp_path)
     torch.testing.assert_close(logits(model), expected, atol=1e-4, rtol=1e-4)
     assert model.class_names == ["a", "b", "c"]
-    with pytest.raises(RayprobeError, match="Use --plugin huggingface"):
+    with pytest.raises(RayprobeError, match='Use plugin="huggingface"'):
         rayprobe.load_model("timm", f"local-dir:{tmp_path}")
 
 

@@ -97,7 +97,7 @@ def test_other_models_of_one_name_keep_their_own_lines_and_a_run_can_be_renamed(
 def test_indices_take_ranges_and_a_cut_off_budget_is_refused():
     assert values.indices("0-2, 7 9-9") == [0, 1, 2, 7, 9]
     for text in ("3-1", "1-", "-1", "a", "0-99999999999"):
-        with pytest.raises(RayprobeError, match="--indices"):
+        with pytest.raises(RayprobeError, match="indices"):
             values.indices(text)
     with pytest.raises(RayprobeError, match="8/255"):
         values.budget("8/")

@@ -116,7 +116,7 @@ def test_without_probe_data_the_inputs_that_are_not_analysed_serve():
     module, _, data = tabular()
     run = analyze(module, data, probe="auto", samples=None)
     assert run.rays["sample"].nunique() == run.info["probes"]["fitted_on"] == PROBE_INPUTS // 2
-    with pytest.raises(RayprobeError, match=r"--probe-data.*--probe none"):
+    with pytest.raises(RayprobeError, match=r'probe_data=.*probe="none"'):
         analyze(module, data, probe="auto", samples="all")
 
 

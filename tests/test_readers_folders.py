@@ -57,7 +57,7 @@ def test_the_held_out_split_is_analysed(tmp_path, held_out):
 @pytest.mark.parametrize(("name", "cause"), [("zebar", "nearest: 'zebra'"), ("Crane", "ambiguous")])
 def test_a_class_map_settles_other_names(tmp_path, name, cause):
     write(tmp_path, f"{name}/a.png", "zebra/a.png", "2/a.png")
-    with pytest.raises(RayprobeError, match=f"{cause}.*--class-map FILE"):
+    with pytest.raises(RayprobeError, match=f"{cause}.*class_map="):
         folders.read(tmp_path, MODEL)
     mapped = Model(nn.Identity(), class_names=NAMES, class_aliases={name: 4, "ZEBRA": 3, "2": 1})
     assert folders.read(tmp_path, mapped).analysed.labels.tolist() == [1, 4, 3]

@@ -140,7 +140,7 @@ def test_listed_names_decide_the_classes(tmp_path, listed, known, expected, note
 
 def test_names_that_disagree_ask_for_a_map(tmp_path):
     file = write(tmp_path / "a.parquet", [99] * 2, [0, 2], ["dog", "cat", "wolf"])
-    with pytest.raises(RayprobeError, match=r"'wolf' is unknown.*--class-map"):
+    with pytest.raises(RayprobeError, match=r"'wolf' is unknown.*class_map="):
         as_data(file, MODEL)
     mapped = Model(nn.Identity(), class_names=MODEL.class_names, class_aliases={"wolf": 2})
     assert as_data(file, mapped).analysed.labels.tolist() == [1, 2]

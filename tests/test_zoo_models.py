@@ -139,7 +139,7 @@ def test_a_failed_download_offers_local_weights(load, monkeypatch):
 
     monkeypatch.setattr(timm, "create_model", offline)
     monkeypatch.setattr(torchvision.models, "get_model", offline)
-    with pytest.raises(RayprobeError, match=r"no route.*--weights"):
+    with pytest.raises(RayprobeError, match=r"no route.*weights="):
         load("resnet18", None)
 
 
@@ -268,7 +268,7 @@ def test_torchvisions_download_runs_no_code(tmp_path, monkeypatch, zipped):
 def test_a_transformers_model_is_sent_to_its_plugin(timm_folder, tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "resnet"}')
     for name in (f"local-dir:{tmp_path}", "microsoft/resnet-50"):
-        with pytest.raises(RayprobeError, match="--plugin huggingface"):
+        with pytest.raises(RayprobeError, match='plugin="huggingface"'):
             from_timm(name, None)
 
 

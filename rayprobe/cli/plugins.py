@@ -8,10 +8,11 @@ from typing import Annotated
 
 import typer
 
+from rayprobe.cli.shared import Command, Group
 from rayprobe.plugging import registry
 from rayprobe.scaffold import PluginKind, write_plugin
 
-app = typer.Typer(help="List, write and check plugins.")
+app = typer.Typer(cls=Group, help="List, write and check plugins.")
 
 _COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
 
@@ -22,7 +23,7 @@ def _list_by_default(context: typer.Context) -> None:
         list_plugins()
 
 
-@app.command("list")
+@app.command("list", cls=Command)
 def list_plugins() -> None:
     """Show what each installed plugin offers, with its distribution and version."""
     for plugin in registry.plugins():
@@ -37,7 +38,7 @@ def list_plugins() -> None:
                 typer.echo(_hanging(f"  {kind}s: ".ljust(14), ", ".join(map(str, offers))))
 
 
-@app.command()
+@app.command(cls=Command)
 def new(
     name: Annotated[str, typer.Argument(help="Of the folder, the package and what it offers.")],
     kind: Annotated[
@@ -50,7 +51,7 @@ def new(
     typer.echo(f"  pip install -e ./{name}\n  rayprobe plugins check {name}")
 
 
-@app.command()
+@app.command(cls=Command)
 def check(
     name: Annotated[
         str, typer.Argument(help="A plugin, or one offer as NAME or NAME:key=value,key=value.")

@@ -7,10 +7,29 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from rayprobe.schema.options import Option
 
 RUNS = Path("rayprobe-runs")
+
+
+def _without_types_on_switches(parameters: list[Any]) -> list[Any]:
+    """Typer would show `<bool>` beside each, as if it took a value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
+class Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_types_on_switches(super().get_params(ctx))
+
+
+class Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_types_on_switches(super().get_params(ctx))
 
 
 def option(panel: str, text: str, *names: str, metavar: str | None = None) -> Any:
@@ -22,7 +41,7 @@ def option(panel: str, text: str, *names: str, metavar: str | None = None) -> An
 def _help(declared: Option, default: Any) -> str:
     sentences = [declared.help]
     if declared.repeats:
-        sentences.append("Repeat it for several.")
+        sentences.append("Repeatable.")
     is_on_or_off = any("/" in flag for flag in declared.flags or ())
     if is_on_or_off:
         sentences.append("Default: yes." if default else "Default: no.")

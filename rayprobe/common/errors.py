@@ -6,9 +6,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+from rayprobe.common.flags import for_the_caller
+
 
 class RayprobeError(ValueError):
     """A mistake that the user can mend. The command line prints it and exits with 2."""
+
+    def __str__(self) -> str:
+        return for_the_caller(super().__str__())
 
 
 class RayprobeWarning(UserWarning):
@@ -17,7 +22,7 @@ class RayprobeWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Of a passing event. What bears on a run's figures is a `Doubt`, which the run keeps."""
-    warnings.warn(printable(message), RayprobeWarning, stacklevel=3)
+    warnings.warn(printable(for_the_caller(message)), RayprobeWarning, stacklevel=3)
 
 
 @contextmanager

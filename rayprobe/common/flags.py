@@ -1,0 +1,45 @@
+"""Messages name options as flags. A caller in Python gets them as keyword arguments."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_is_a_command = ContextVar("is_a_command", default=False)
+
+_KEYWORDS = {"direction": "directions", "corruption": "corruptions", "tap": "taps", "model": "name"}
+_VALUES = "none|strong|always|cpu|pool|logit|std|all|huggingface"
+_COMMAND_OR_FLAG = re.compile(
+    r"`rayprobe [^`]*`"
+    r"|`--(?P<quoted>[a-z][a-z-]*) (?P<its_value>[^` ]+)`"
+    rf"|(?<![^\s`(])--(?P<bare>[a-z][a-z-]*)(?: (?:(?P<value>{_VALUES})|[A-Z]{{3,}})\b)?"
+)
+
+
+@contextmanager
+def on_the_command_line() -> Iterator[None]:
+    token = _is_a_command.set(True)
+    try:
+        yield
+    finally:
+        _is_a_command.reset(token)
+
+
+def for_the_caller(message: str) -> str:
+    """`--attack strong` becomes `attack="strong"`, and `--no-clip` becomes `clip=False`."""
+    if _is_a_command.get():
+        return message
+    return _COMMAND_OR_FLAG.sub(_as_a_keyword, message)
+
+
+def _as_a_keyword(found: re.Match[str]) -> str:
+    flag = found["quoted"] or found["bare"]
+    if flag is None:
+        return found[0]
+    keyword = _KEYWORDS.get(flag, flag.replace("-", "_"))
+    if keyword.startswith("no_"):
+        return f"{keyword.removeprefix('no_')}=False"
+    value = found["its_value"] or found["value"]
+    if value is None:
+        return f"{keyword}=…"
+    return f'{keyword}="{value}"'
