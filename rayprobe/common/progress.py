@@ -1,5 +1,6 @@
 """Progress bars, on standard error."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
@@ -18,7 +19,11 @@ _open: list[progress.Progress] = []
 def bar(
     title: str, total: float, shown: bool, done: int = 0, *, stays: bool = False
 ) -> Iterator[Callable[[float], None]]:
-    """Gives the function that advances it. One within another goes away, unless it `stays`."""
+    """Gives the function that advances it. One within another goes away, unless it `stays`.
+
+    A bar that `stays` may wait for others. It counts only the time of its own work, which begins
+    when it is advanced by 0.
+    """
     if not shown or not total:
         yield lambda _: None
         return
@@ -28,10 +33,21 @@ def bar(
             _open.append(stack.enter_context(_new_display()))
             stack.callback(_open.pop)
         display = _open[0]
-        task = display.add_task(title, total=total, completed=done)
+        task = display.add_task(title, total=total, completed=done, seconds=0.0)
         if not stays:
             stack.callback(display.remove_task, task)
-        yield lambda amount: display.advance(task, amount)
+        since = time.monotonic()
+        seconds = 0.0
+
+        def advance(amount: float) -> None:
+            nonlocal since, seconds
+            now = time.monotonic()
+            if amount:
+                seconds += now - since
+            since = now
+            display.update(task, advance=amount, seconds=seconds)
+
+        yield advance
 
 
 def _new_display() -> progress.Progress:
@@ -39,7 +55,7 @@ def _new_display() -> progress.Progress:
         progress.TextColumn("{task.description:<22}"),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
-        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        progress.TextColumn("{task.fields[seconds]:,.0f} s"),
         console=Console(stderr=True),
         redirect_stdout=False,
     )

@@ -186,6 +186,7 @@ class Pipeline:
             if step.stage is Stage.LAYERS:
                 self._stop_if(self._probes_would_overrun(deadline))
             self._prepare(step.stage)
+            advance[step](0)
             with closing(self._run_step(step, waiting)) as counts:
                 for count in counts:
                     advance[step](count)
