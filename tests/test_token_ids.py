@@ -43,7 +43,9 @@ def test_a_table_of_whole_numbers_is_analysed_even_with_an_embedded_column():
     assert rayprobe.margin(module, IDS, u).distance.tolist() == pytest.approx([2, 2], abs=1e-2)
 
 
-@pytest.mark.parametrize("shape", [(256, 768), (512, 768), (197, 384), (50, 100), (32, 64)])
+@pytest.mark.parametrize(
+    "shape", [(256, 768), (512, 768), (197, 384), (50, 100), (32, 64), (384, 384)]
+)
 def test_a_sequence_of_embeddings_is_no_picture(shape):
     assert not is_picture(shape)
 

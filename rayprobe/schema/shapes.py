@@ -5,10 +5,11 @@ from collections.abc import Sequence
 PREVIEW_VALUES = 1024
 """The most values that a report shows of an input that is no picture."""
 
-# With no axis for channels, a picture has the form of a sequence of embeddings. Those are seldom
-# square, and are long or at least 128 wide, while digits and faces are small and nearly square.
+# With no axis for channels, a picture has the form of a sequence of embeddings. Those are long,
+# or at least 128 wide in steps of 64, while digits and faces are small and nearly square.
 _LEAST_SIDE = 16
 _LEAST_EMBEDDING_WIDTH = 128
+_STEP_OF_WIDTHS = 64
 _MOST_ELONGATED = 1.5
 
 
@@ -19,4 +20,6 @@ def is_picture(shape: Sequence[int]) -> bool:
     if len(shape) != 2 or min(shape) < _LEAST_SIDE:
         return False
     short, long = sorted(shape)
-    return short == long or (long < _LEAST_EMBEDDING_WIDTH and long <= _MOST_ELONGATED * short)
+    if long >= _LEAST_EMBEDDING_WIDTH:
+        return short == long and long % _STEP_OF_WIDTHS != 0
+    return long <= _MOST_ELONGATED * short
