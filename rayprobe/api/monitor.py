@@ -13,6 +13,7 @@ from torch import nn
 from rayprobe.api.run import Run, finish
 from rayprobe.api.series import set_aside
 from rayprobe.attacks.warm import WarmStart
+from rayprobe.common.display import as_html
 from rayprobe.common.doubts import Doubt
 from rayprobe.common.errors import RayprobeError, warn
 from rayprobe.data.sampling import fixed_sample
@@ -111,6 +112,9 @@ class Monitor:
                 f"{self._scores.max():.0%} at step {self.best_step}."
             )
         return {**figures, "best_step": self.best_step or 0, "collapsed": int(self.has_collapsed)}
+
+    def _repr_html_(self) -> str:
+        return as_html(self.history.reset_index(), map(str, self.doubts))
 
     @property
     def _scores(self) -> "pd.Series[float]":

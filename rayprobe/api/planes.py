@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from rayprobe.api.batches import Batch, network_for
 from rayprobe.attacks.aimer import Aimer
 from rayprobe.attacks.nearest import nearest_boundary
+from rayprobe.common.display import as_html
 from rayprobe.common.errors import RayprobeError
 from rayprobe.graph.devices import cpu_by_default
 from rayprobe.graph.network import Network
@@ -52,6 +53,14 @@ class Plane(Fan):
 
     marks: dict[str, float] = field(default_factory=dict)
     class_names: dict[int, str] = field(default_factory=dict)
+
+    def _repr_html_(self) -> str:
+        columns = {
+            "angle": [ray.angle for ray in self.rays],
+            "first crossing": [ray.crossings[0][0] if ray.crossings else None for ray in self.rays],
+            "guarantee": [ray.guarantee for ray in self.rays],
+        }
+        return as_html(columns, ["These rays map the plane, which `figure()` draws."])
 
     def figure(self) -> "Figure":
         """The map, with its rays' crossings."""

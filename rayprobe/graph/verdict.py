@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rayprobe.common.display import as_html
 from rayprobe.common.errors import RayprobeError, describe
 from rayprobe.common.faults import stop_if_of_the_machine
 from rayprobe.graph import rules
@@ -44,6 +45,10 @@ class Verdict:
 
     def __bool__(self) -> bool:
         return self.piecewise_linear
+
+    def _repr_html_(self) -> str:
+        names = ("piecewise_linear", "provable", "random")
+        return as_html({name: [getattr(self, name)] for name in names}, self.reasons + self.notes)
 
 
 class _Differs(Exception):

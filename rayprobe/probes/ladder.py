@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from rayprobe.common.display import as_html
+
 Floats = NDArray[np.floating]
 
 
@@ -27,6 +29,11 @@ class Ladder:
     moving: Floats
     rungs: tuple[str, ...]
     crossings: tuple[tuple[float, int], ...] = ()
+
+    def _repr_html_(self) -> str:
+        leads = dict(zip(self.rungs, self.frozen.T, strict=True))
+        columns = {"eps": self.eps, "class": self.classes, **leads}
+        return as_html(columns, ["Under each layer is the lead of the first class."])
 
     @property
     def depth(self) -> Floats:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from rayprobe.common.display import as_html
 from rayprobe.schema.outcomes import Guarantee, Status
 
 
@@ -34,6 +35,10 @@ class Margins:
     crossings: list[list[tuple[float, int]]]
     proof_passes: Tensor
 
+    def _repr_html_(self) -> str:
+        names = ("prediction", "distance", "new_class", "status", "guarantee")
+        return as_html({name: getattr(self, name) for name in names})
+
 
 @dataclass(frozen=True)
 class Nearest:
@@ -51,6 +56,10 @@ class Nearest:
     direction: Tensor
     new_class: Tensor
     point: Tensor
+
+    def _repr_html_(self) -> str:
+        columns = {"distance": self.distance, "new_class": self.new_class}
+        return as_html(columns, ["Each distance is an upper bound."])
 
 
 @dataclass(frozen=True)
@@ -72,6 +81,10 @@ class Certificates:
     point: Tensor
     prediction: Tensor
 
+    def _repr_html_(self) -> str:
+        names = ("prediction", "radius", "distance", "new_class")
+        return as_html({name: getattr(self, name) for name in names})
+
 
 @dataclass(frozen=True)
 class Pieces:
@@ -84,6 +97,10 @@ class Pieces:
 
     eps: Tensor
     logits: Tensor
+
+    def _repr_html_(self) -> str:
+        columns = {"eps": self.eps, "class": self.logits.argmax(1)}
+        return as_html(columns, [f"The ends of {self.count:,} linear pieces."])
 
     @property
     def count(self) -> int:

@@ -66,7 +66,7 @@ def run_text(run: Reported, sections: Sequence[Section]) -> str:
         [
             paragraphs(sentences(run, findings.WARNINGS), WARNING),
             paragraphs([run.record.model.name, *sentences(run, findings.FACTS), " ".join(threat)]),
-            *_tables(run),
+            *(text_table(table, note) for table, note in main_tables(run)),
             bullets(sentences(run, brief)),
             paragraphs(_first_notes(run), NOTE),
             *(_section_text(section) for section in sections if section.in_summary),
@@ -75,17 +75,18 @@ def run_text(run: Reported, sections: Sequence[Section]) -> str:
     )
 
 
-def _tables(run: Reported) -> list[str]:
+def main_tables(run: Reported) -> list[tuple[pd.DataFrame, str]]:
+    """Each with the note that stands under it."""
     if run.is_stress:
         return [
-            text_table(corruptions.accuracy_table(run), corruptions.on_accuracy(run)),
-            text_table(corruptions.breaking_table(run), corruptions.on_breaking_points(run)),
+            (corruptions.accuracy_table(run), corruptions.on_accuracy(run)),
+            (corruptions.breaking_table(run), corruptions.on_breaking_points(run)),
         ]
     shown = []
     if not run.is_evaluation:
-        shown.append(text_table(tables.directions(run), notes.on_directions(run)))
+        shown.append((tables.directions(run), notes.on_directions(run)))
     if run.has_robust_accuracy and (run.is_evaluation or run.settings.at):
-        shown.append(text_table(tables.robust_accuracy(run), notes.on_robust_accuracy(run)))
+        shown.append((tables.robust_accuracy(run), notes.on_robust_accuracy(run)))
     return shown
 
 
