@@ -26,6 +26,14 @@ class AttributionDirection(ABC):
     kind: Kind
     target: Target
     random = False
+    citation = """@article{kokhlikyan2020captum,
+  author = {Kokhlikyan, Narine and Miglani, Vivek and Martin, Miguel and Wang, Edward and
+    Alsallakh, Bilal and Reynolds, Jonathan and Melnikov, Alexander and Kliushkina, Natalia and
+    Araya, Carlos and Yan, Siqi and Reblitz-Richardson, Orion},
+  title = {Captum: A Unified and Generic Model Interpretability Library for {PyTorch}},
+  journal = {arXiv preprint arXiv:2009.07896},
+  year = {2020}
+}"""
 
     @abstractmethod
     def explain(self, explained: Explained, x: Tensor, baseline: Tensor) -> Tensor:

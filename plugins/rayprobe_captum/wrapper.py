@@ -41,9 +41,11 @@ def wrap(
     Args:
         attribution: Constructed on the analysed module. It is copied, never changed.
         name: What the run calls the direction. The default is the class's name in snake case.
-        kind: Whether the map is like a `"gradient"` or is a `"contribution"`. Inferred by default.
+        kind: Whether the map is like a `"gradient"` or is a `"contribution"`. By default,
+            perturbation methods, Grad-CAM and whatever `multiplies_by_inputs` are contributions.
         target: Explains the `"margin"` over the runner-up, or the predicted class's `"logit"`.
-        **options: Passed to `attribution.attribute`.
+        **options: Passed to `attribution.attribute`. `baselines` defaults to the model's; if it has
+            several rows, the ray heads for their mean.
     """
     if not isinstance(attribution, attr.Attribution):
         raise RayprobeError(

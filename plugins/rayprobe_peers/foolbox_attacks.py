@@ -31,6 +31,17 @@ class Foolbox(Wrapper):
     It gets the run's norm, if it has none yet. One that works in another is refused.
     """
 
+    citation = """@article{rauber2020foolbox,
+  author = {Rauber, Jonas and Zimmermann, Roland and Bethge, Matthias and Brendel, Wieland},
+  title = {{Foolbox Native}: Fast Adversarial Attacks to Benchmark the Robustness of Machine
+    Learning Models in {PyTorch}, {TensorFlow}, and {JAX}},
+  journal = {Journal of Open Source Software},
+  volume = {5},
+  number = {53},
+  pages = {2607},
+  year = {2020}
+}"""
+
     def __init__(self, attack: Any, **options: Any) -> None:
         self._is_named = isinstance(attack, str)
         self._options = options

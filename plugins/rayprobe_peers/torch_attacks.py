@@ -44,6 +44,13 @@ class TorchAttacks(Wrapper):
     run's norm and each budget. Both get the run's model, device, classes, target and seed.
     """
 
+    citation = """@article{kim2020torchattacks,
+  author = {Kim, Hoki},
+  title = {Torchattacks: A {PyTorch} Repository for Adversarial Attacks},
+  journal = {arXiv preprint arXiv:2010.01950},
+  year = {2020}
+}"""
+
     def __init__(self, attack: Any, **options: Any) -> None:
         self._options = options
         if isinstance(attack, str):

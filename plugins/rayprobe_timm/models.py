@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -17,6 +18,13 @@ from rayprobe.zoo import Preprocessing, backbone, classifier, seeded
 from rayprobe_timm.sources import checked_name, create
 
 PerChannel = float | tuple[float, ...] | None
+
+_CITATION = """@misc{wightman2019timm,
+  author = {Wightman, Ross},
+  title = {{PyTorch} Image Models},
+  doi = {10.5281/zenodo.4414861},
+  year = {2019}
+}"""
 
 
 def load(
@@ -70,7 +78,8 @@ def load(
         notes = [] if weights is None else _load_backbone(module, weights, weights_key, num_classes)
         preprocessing = _preprocessing(module, crop_pct, in_chans, mean, std)
         trained = download or weights is not None
-        return backbone(name, module, preprocessing, head, trained=trained, notes=notes)
+        model = backbone(name, module, preprocessing, head, trained=trained, notes=notes)
+        return replace(model, citation=_CITATION)
 
     has_source = ":" in name  # Its configuration is then known only once it is built.
     own_head = num_classes is not None and not download
@@ -80,7 +89,7 @@ def load(
         module = create(name, download, num_classes if own_head else None, in_chans)
     if has_source and not own_head:
         _require_classes(name, module.pretrained_cfg)
-    return classifier(
+    model = classifier(
         name,
         module,
         _preprocessing(module, crop_pct, in_chans, mean, std),
@@ -92,6 +101,7 @@ def load(
         pretrained=pretrained,
         class_names=class_names,
     )
+    return replace(model, citation=_CITATION)
 
 
 def _load_backbone(

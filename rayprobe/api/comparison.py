@@ -9,8 +9,9 @@ import pandas as pd
 
 from rayprobe.api.run import Run, load
 from rayprobe.api.several import Field
+from rayprobe.common.display import as_html
 from rayprobe.common.errors import RayprobeError
-from rayprobe.report import comparison, leaderboard
+from rayprobe.report import comparison, latex_figures, leaderboard
 from rayprobe.report.privacy import without_inputs
 from rayprobe.results import comparability
 from rayprobe.results.differences import Differences
@@ -46,6 +47,11 @@ class Comparison:
 
     def __repr__(self) -> str:
         return self.summary()
+
+    def _repr_html_(self) -> str:
+        board = self._board
+        notes = [*leaderboard.about_the_best(board), leaderboard.note(board), *self.caveats]
+        return as_html(leaderboard.table(board), notes)
 
     @property
     def is_series(self) -> bool:
@@ -91,13 +97,16 @@ class Comparison:
         """What the command line prints."""
         return comparison.comparison_text(self._board, self._differences, self.caveats)
 
-    def as_csv(self) -> bytes:
-        """The leaderboard."""
-        return as_csv(self.table(_LEADERBOARD))
+    def latex_table(self) -> str:
+        """The leaderboard. It needs the package booktabs."""
+        return leaderboard.as_latex(self._board).decode()
 
-    def as_latex(self) -> bytes:
-        """The leaderboard, as a table that needs the package booktabs."""
-        return leaderboard.as_latex(self._board)
+    def latex_figure(self) -> str:
+        """Each run's accuracy against ε, or against the severity. It needs the package pgfplots."""
+        return latex_figures.as_latex([run._reported for run in self.runs.values()]).decode()
+
+    def _as_file(self, is_csv: bool) -> bytes:
+        return as_csv(self.table(_LEADERBOARD)) if is_csv else leaderboard.as_latex(self._board)
 
     def report(self, path: str | os.PathLike[str], *, inputs: bool = True) -> Path:
         """Writes the report to `path`. Without `inputs`, it holds no name of a file."""
@@ -113,8 +122,8 @@ class Comparison:
     def save(self, folder: str | os.PathLike[str], page: str | None = None) -> Path:
         """Writes `leaderboard.csv`, `.tex` and `.html` into `folder`, and gives the page's path."""
         store = Store(Path(folder).expanduser())
-        store.write(f"{_LEADERBOARD}.csv", self.as_csv())
-        store.write(f"{_LEADERBOARD}.tex", self.as_latex())
+        store.write(f"{_LEADERBOARD}.csv", self._as_file(is_csv=True))
+        store.write(f"{_LEADERBOARD}.tex", self._as_file(is_csv=False))
         return self.report(store.folder / (page or f"{_LEADERBOARD}.html"))
 
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 import torch
@@ -13,12 +13,12 @@ from torch import Tensor
 
 from rayprobe.api.planes import Plane, stored_plane
 from rayprobe.common.doubts import Doubt
-from rayprobe.common.errors import describe, warn
+from rayprobe.common.errors import RayprobeError, describe, warn
 from rayprobe.common.faults import PassingFault
 from rayprobe.plugging import registry
 from rayprobe.plugging.interfaces import Section
 from rayprobe.probes.ladder import Ladder
-from rayprobe.report import figures, files, page, terminal
+from rayprobe.report import figures, files, latex_figures, methods, notebook, page, papers, terminal
 from rayprobe.report.privacy import without_inputs
 from rayprobe.report.ray_figure import ray_figure
 from rayprobe.report.subject import Reported
@@ -48,6 +48,9 @@ class Run:
 
     def __repr__(self) -> str:
         return self.summary()
+
+    def _repr_html_(self) -> str:
+        return notebook.of_run(self._reported)
 
     @property
     def folder(self) -> Path:
@@ -120,7 +123,7 @@ class Run:
         return results.arrays.of_ray(results.key(row)).ladder(results.taps)
 
     def figures(self) -> "dict[str, Figure]":
-        """The report's Plotly figures, by name."""
+        """The report's Plotly figures, by name. With the extra `pdf`, `write_image` saves one."""
         return figures.figures(self._reported)
 
     def ray_figure(self, sample: int, direction: str | None = None, draw: int = 0) -> "Figure":
@@ -143,6 +146,32 @@ class Run:
     def summary(self) -> str:
         """What the command line prints."""
         return terminal.run_text(self._reported, self.sections)
+
+    def methods(self, form: Literal["text", "latex"] = "text") -> str:
+        """A paper's paragraph on what was run. In LaTeX, it cites the entries of `bibtex`."""
+        if form not in ("text", "latex"):
+            raise RayprobeError(f"The form must be 'text' or 'latex', not {form!r}.")
+        write = methods.as_latex if form == "latex" else methods.as_text
+        return write(self._reported)
+
+    def bibtex(self) -> str:
+        """The entries that `methods` cites."""
+        return methods.bibtex(self._reported)
+
+    def latex_table(self) -> str:
+        """Robust accuracy, or accuracy under corruptions. It needs the package booktabs."""
+        return papers.models_as_latex([self._reported]).decode()
+
+    def latex_figure(self) -> str:
+        """Accuracy against ε, or against the severity. It needs the package pgfplots."""
+        return latex_figures.as_latex([self._reported]).decode()
+
+    def explorer(self) -> notebook.InACell:
+        """In a notebook, this opens the report's explorer in a cell."""
+        if not self._results.directions:
+            raise RayprobeError("The run has no rays or curves to explore.")
+        added = rows_to_show(self._results, read_added(self._results.store, self.info["id"]))
+        return notebook.InACell(page.explorer_page(self._reported, added))
 
     def report(
         self,

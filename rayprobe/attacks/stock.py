@@ -55,6 +55,8 @@ class PGD:
     def __post_init__(self) -> None:
         COUNT.check_options(steps=self.steps, restarts=self.restarts)
         NOT_NEGATIVE.check_options(step_size=self.step_size)
+        if self.step_size is None:
+            self.step_size = _BUDGETS_CROSSED / self.steps
 
     @torch.no_grad()
     def __call__(self, x: Tensor, context: Context) -> Tensor:
@@ -70,7 +72,7 @@ class PGD:
     def _ascend(self, problem: Problem, best: Tensor, lowest_leads: Tensor) -> None:
         """Keeps each input's lowest lead and its point. One leaves once it flips, or repeats."""
         norm = problem.norm
-        share = _BUDGETS_CROSSED / self.steps if self.step_size is None else self.step_size
+        assert self.step_size is not None
         z = problem.inside(norm.resized(problem.noise(), _radius(problem)))
         before = torch.full_like(z, torch.nan)
         for steps_left in range(self.steps, -1, -1):
@@ -85,7 +87,7 @@ class PGD:
 
             radius = _radius(problem)
             gradient = pullback(problem.cross_entropy_weights(logits))
-            step = norm.step(z, gradient, share * radius, problem.room, has_target=False)
+            step = norm.step(z, gradient, self.step_size * radius, problem.room, has_target=False)
             after = problem.inside(norm.within(z + step, radius))
             repeats = as_matrix(after == z).all(1) | as_matrix(after == before).all(1)
             going = places_of(problem.is_undecided(leads) & ~repeats)

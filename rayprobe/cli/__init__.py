@@ -9,24 +9,28 @@ import typer
 
 import rayprobe
 from rayprobe.cli import analyze, inspect, plugins, reports, tables
+from rayprobe.cli.shared import Command, Group
 from rayprobe.common.errors import RayprobeError, RayprobeWarning, printable
+from rayprobe.common.flags import on_the_command_line
 
 app = typer.Typer(
+    cls=Group,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _SERIES = {"allow_extra_args": True}  # A shell turns --weights *.pt into several words.
-app.command(context_settings=_SERIES)(analyze.stress)
-app.command(context_settings=_SERIES)(analyze.evaluate)
-app.command(context_settings=_SERIES)(analyze.analyze)
-app.command()(inspect.verify)
-app.command()(inspect.taps)
-app.command()(reports.report)
-app.command()(reports.compare)
-app.command()(tables.table)
-app.command()(tables.export)
+app.command(cls=Command, context_settings=_SERIES)(analyze.stress)
+app.command(cls=Command, context_settings=_SERIES)(analyze.evaluate)
+app.command(cls=Command, context_settings=_SERIES)(analyze.analyze)
+app.command(cls=Command)(inspect.verify)
+app.command(cls=Command)(inspect.taps)
+app.command(cls=Command)(reports.report)
+app.command(cls=Command)(reports.compare)
+app.command(cls=Command)(tables.table)
+app.command(cls=Command)(tables.figure)
+app.command(cls=Command)(tables.export)
 app.add_typer(plugins.app, name="plugins")
 
 
@@ -52,7 +56,7 @@ def main() -> None:
     """A user's mistake exits with 2, one message and no traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For a terminal without ε.
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), on_the_command_line():
         usual = warnings.showwarning
 
         def show(message: Warning | str, category: type[Warning], *rest: Any, **named: Any) -> None:

@@ -81,7 +81,7 @@ def show(field: Field, settings: Preset, form: Format) -> None:
     if comparison.is_series and settings.command == "evaluate":
         _print_table(runs, form)
     else:
-        echo_file(comparison.as_csv() if form is Format.CSV else comparison.as_latex())
+        echo_file(comparison._as_file(is_csv=form is Format.CSV))
 
 
 def _show_one(run: Run, form: Format) -> None:

@@ -104,7 +104,7 @@ def compare(
     """Rank runs of different models on the same inputs, and compare them ray by ray."""
     comparison = rayprobe.compare(*folders)
     if form is not Format.TEXT:
-        echo_file(comparison.as_csv() if form is Format.CSV else comparison.as_latex())
+        echo_file(comparison._as_file(is_csv=form is Format.CSV))
         return
     if out is None or out.suffix.lower() not in (".html", ".htm"):
         ids = [run.record.id for run in comparison._board.runs.values()]

@@ -1,14 +1,17 @@
-"""`rayprobe table` and `rayprobe export`: what a paper takes from runs."""
+"""`rayprobe table`, `figure` and `export`: what a paper takes from runs."""
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import rayprobe
 from rayprobe.common.errors import RayprobeError
 from rayprobe.common.wording import count
+
+if TYPE_CHECKING:
+    from rayprobe.report.subject import Reported
 
 
 class Format(StrEnum):
@@ -22,10 +25,29 @@ def echo_file(content: bytes) -> None:
     typer.echo("\n".join(content.decode().splitlines()))
 
 
+Folders = Annotated[
+    list[Path], typer.Argument(help="Run folders, or folders of them.", metavar="DIR...")
+]
+
+
+def _runs_in(folders: list[Path]) -> "list[Reported]":
+    from rayprobe.report.subject import Reported
+    from rayprobe.results.reading import Results
+    from rayprobe.results.series_folder import in_order
+
+    stores = [store for folder in folders for store in in_order(folder.expanduser())]
+    return [Reported(Results(store)) for store in stores]
+
+
+def figure(folders: Folders) -> None:
+    """Print a LaTeX figure of accuracy against the budget, or against the severity."""
+    from rayprobe.report.latex_figures import as_latex
+
+    echo_file(as_latex(_runs_in(folders)))
+
+
 def table(
-    folders: Annotated[
-        list[Path], typer.Argument(help="Run folders, or folders of them.", metavar="DIR...")
-    ],
+    folders: Folders,
     form: Annotated[
         Format, typer.Option("--format", help="text, csv or latex.", metavar="FORM")
     ] = Format.TEXT,
@@ -33,14 +55,9 @@ def table(
     """Print one table of robust accuracy for several models, norms and attacks."""
     from rayprobe.report import grids, papers
     from rayprobe.report.latex_tables import as_latex
-    from rayprobe.report.subject import Reported
-    from rayprobe.results.reading import Results
-    from rayprobe.results.series_folder import in_order
     from rayprobe.results.spreadsheets import as_csv
 
-    runs = [
-        Reported(Results(store)) for folder in folders for store in in_order(folder.expanduser())
-    ]
+    runs = _runs_in(folders)
     for run in runs:
         if not (run.record.attack or run.record.plan.certifies) or not run.budgets:
             raise RayprobeError(

@@ -36,6 +36,7 @@ class Corruption:
             ceiling at which values stop, or `None`.
         benchmark: The name of the benchmark whose kind it imitates, if any.
         note: What a reader must know about it. It goes with every figure.
+        citation: A BibTeX entry, which the methods paragraph cites.
     """
 
     function: Callable[..., Tensor]
@@ -53,6 +54,7 @@ class Corruption:
     line: Callable[..., tuple[Tensor, Tensor | None]] | None = None
     benchmark: str | None = None
     note: str | None = None
+    citation: str | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.function):

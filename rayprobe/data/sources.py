@@ -76,6 +76,11 @@ def as_data(source: Any, model: Model) -> Data:
     return data
 
 
+def name_of_source(source: str | os.PathLike[str]) -> str:
+    path, _ = _path_and_options(os.fspath(source))
+    return path.resolve().name
+
+
 def _path_and_options(text: str) -> tuple[Path, dict[str, Any]]:
     """Reads `path:key=value,…`. A name may hold colons, so the longest path that exists wins."""
     text = os.path.expanduser(text)

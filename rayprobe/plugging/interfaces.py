@@ -120,6 +120,7 @@ class Model:
             the data's, and a run fits a linear head on inputs that it does not analyse.
         feature_names: For a table, the columns that the model takes, in its order. The data's
             columns are then matched by name.
+        citation: A BibTeX entry, which the methods paragraph cites.
     """
 
     module: nn.Module
@@ -139,6 +140,7 @@ class Model:
     doubts: Sequence[Doubt | str] = ()
     needs_head: bool = False
     feature_names: Sequence[str] | None = None
+    citation: str | None = None
 
 
 @dataclass(frozen=True)
@@ -242,6 +244,7 @@ class Direction(Protocol):
     - `attack = True` says that it searches for the nearest boundary.
     - `path = True` says that its vector is the whole path, so that the ray ends there.
     - `references = True` asks for `Context.references`; a list of samples asks for those.
+    - `citation` is a BibTeX entry, which the methods paragraph cites. A probe may have one too.
 
     An attack may also declare these:
 

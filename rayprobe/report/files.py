@@ -1,8 +1,9 @@
-"""The tables that lie in a run's folder. They follow from its stages, so they can be rebuilt."""
+"""The tables and texts in a run's folder. They follow from its stages, so they can be rebuilt."""
 
 from rayprobe.common.errors import warn
 from rayprobe.common.faults import PassingFault
-from rayprobe.report import papers
+from rayprobe.report import latex_figures, methods, papers
+from rayprobe.report.latex import as_file
 from rayprobe.report.subject import Reported
 from rayprobe.results import robustness
 from rayprobe.results.spreadsheets import as_csv
@@ -13,7 +14,13 @@ _INPUTS = "inputs.csv"
 _GROWTH = "growth.csv"
 _BREAKING_POINTS = "breaking_points.csv"
 _SEVERITIES = ("corruption_accuracy.csv", "corruption_accuracy.tex")
-NAMES = (TABLE, _INPUTS, _GROWTH, _BREAKING_POINTS, *_SEVERITIES, *papers.FILES)
+_FIGURE = "figure.tex"
+_METHODS = {
+    "methods.txt": methods.as_text,
+    "methods.tex": methods.as_latex,
+    "references.bib": methods.bibtex,
+}
+NAMES = (TABLE, _INPUTS, _GROWTH, _BREAKING_POINTS, _FIGURE, *_SEVERITIES, *_METHODS, *papers.FILES)
 """Of all that a run may have."""
 
 
@@ -31,7 +38,9 @@ def of_run(run: Reported) -> dict[str, bytes]:
         files[_SEVERITIES[1]] = papers.models_as_latex([run])
     if results.curves and results.directions:
         files[_BREAKING_POINTS] = as_csv(named_table(results, run.statistics, "breaking_points"))
-    return files
+    if latex_figures.has_figure(run):
+        files[_FIGURE] = latex_figures.as_latex([run])
+    return files | {name: as_file([text_of(run)]) for name, text_of in _METHODS.items()}
 
 
 def mend(run: Reported) -> None:

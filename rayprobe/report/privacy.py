@@ -55,7 +55,7 @@ def _record(record: RunRecord, names: dict[str, str]) -> RunRecord:
             name=_FOLDERS.sub("", model.name), notes=[], doubts=list(map(_doubt, model.doubts))
         ),
         data=record.data.having(
-            per_feature=None, notes=[], doubts=list(map(_doubt, record.data.doubts))
+            name=None, per_feature=None, notes=[], doubts=list(map(_doubt, record.data.doubts))
         ),
         doubts=list(map(_doubt, record.doubts)),
         attack=attack,

@@ -84,11 +84,13 @@ class AboutData(Record):
     """The analysed split.
 
     Attributes:
+        name: Of its file or folder.
         own: Whether it came with the model.
         classes_present: How many different labels it has.
         is_clean: False if a benchmark's corrupted files stand in for the clean pictures.
     """
 
+    name: str | None = None
     size: int
     classes_present: int | None = None
     is_clean: bool = True
@@ -106,11 +108,13 @@ class AboutAttack(Record):
         includes: For each attack in order, the others whose flips count as its own.
         allows_for_masking: Whether any of them also searches without gradients.
         averaged_draws: For a random model, the draws over which its gradients were averaged.
+        options: For each attack that ran, those of its settings that are numbers or switches.
     """
 
     includes: dict[str, list[str]]
     allows_for_masking: bool
     averaged_draws: int | None = None
+    options: dict[str, dict[str, int | float | bool]] = Field(default_factory=dict)
 
     @property
     def labels(self) -> list[str]:
@@ -407,6 +411,7 @@ class RunRecord(Record):
         doubts: Those that were raised about the run as a whole. `Run.doubts` has all.
         warnings: The text of every doubt, for other programs. It is derived, as `summary` is.
         accepted: The kinds of doubt that the user has settled.
+        references: The BibTeX entries that plugins gave, by their role and label.
         is_model_checked: Whether it has been through `stages/model_checks.py`.
         written_as: The format that the folder is in, if that is an earlier one.
     """
@@ -426,6 +431,7 @@ class RunRecord(Record):
     signatures: Signatures
     doubts: list[Doubt]
     accepted: list[str]
+    references: dict[str, str] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
     is_model_checked: bool = False
     jacobian_error: JacobianError | None = None

@@ -253,6 +253,11 @@ class Evaluation(Common):
     clip: Any = _CLIP.default(True)
     attack: Any = replace(_ATTACK, help=f"{_SEARCHES}.").default("strong")
     curve: bool = _CURVE.default(True)
+    probe_data: Any = _data(
+        "Where to fit a backbone's head. Default: the training split, or inputs that are not "
+        "analysed.",
+        "PATH",
+    ).default(None)
     smoothing: float | None = _SIGMA.default(None)
     alpha: float = _ALPHA.default(ALPHA)
     most_draws: int = _MOST_DRAWS.default(MOST_DRAWS)

@@ -1,8 +1,9 @@
 """From a plan to the first `run.json`. It has no rounds until `additions.py` gives it one."""
 
 import math
+import os
 import platform
-from dataclasses import asdict
+from dataclasses import asdict, fields, is_dataclass
 from importlib.metadata import version
 
 import torch
@@ -10,8 +11,11 @@ from torch import Tensor
 
 from rayprobe.common.doubts import Doubt
 from rayprobe.common.progress import say, track
+from rayprobe.common.references import Reference
+from rayprobe.data.sources import name_of_source
 from rayprobe.graph.batch_sizes import suitable_batch
 from rayprobe.graph.network import INPUT_TAP
+from rayprobe.plugging.choices import Choice
 from rayprobe.plugging.interfaces import digest
 from rayprobe.plugging.traits import traits_of
 from rayprobe.rays.effort import duration
@@ -108,7 +112,19 @@ def as_declared(record: RunRecord, plan: Plan, raised: list[Doubt]) -> RunRecord
         model=record.model.having(name=name, doubts=declared),
         data=record.data.having(notes=plan.notes, doubts=raised),
         accepted=plan.settings.accept,
+        references=record.references | _references(plan),
     )
+
+
+def _references(plan: Plan) -> dict[str, str]:
+    owners: dict[str, object] = {"model": plan.model}
+    owners |= {f"attack {attack.label}": attack.value for attack in plan.attacks}
+    owners |= {f"direction {label}": one.value for label, one in plan.directions.items()}
+    owners |= {f"corruption {label}": one.corruption for label, one in plan.corrupters.items()}
+    if plan.probe is not None:
+        owners[f"probe {plan.probe.label}"] = plan.probe.value
+    entries = {role: getattr(owner, "citation", None) for role, owner in owners.items()}
+    return {role: Reference(entry).entry for role, entry in entries.items() if entry is not None}
 
 
 def _trials(plan: Plan, pilot: Pilot, precision: Precision) -> list[Trial]:
@@ -190,7 +206,9 @@ def _about_model(plan: Plan, identity: Identity) -> AboutModel:
 def _about_data(plan: Plan) -> AboutData:
     names = plan.split.feature_names
     labels = plan.split.labels
+    source = plan.settings.data
     return AboutData(
+        name=name_of_source(source) if isinstance(source, str | os.PathLike) else None,
         size=plan.split.size,
         classes_present=None if labels is None else len(labels[labels >= 0].unique()),
         is_clean=plan.settings.data is not None or plan.settings.corrupted is None,
@@ -213,7 +231,16 @@ def about_attack(plan: Plan) -> AboutAttack | None:
         includes=includes,
         allows_for_masking=False in needs_gradient,
         averaged_draws=AVERAGED_DRAWS if plan.judges_by_draws else None,
+        options={attack.label: _options_of(attack) for attack in plan.all_attacks},
     )
+
+
+def _options_of(attack: Choice) -> dict[str, int | float | bool]:
+    """With the defaults, where the attack is a dataclass."""
+    options = dict(attack.options)
+    if is_dataclass(attack.value):
+        options = {field.name: getattr(attack.value, field.name) for field in fields(attack.value)}
+    return {name: value for name, value in options.items() if isinstance(value, int | float)}
 
 
 def _per_feature(plan: Plan) -> PerFeature | None:
