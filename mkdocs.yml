@@ -17,10 +17,12 @@ nav:
       - Layers: layers.md
       - Directions and planes: directions.md
       - Attributions: attributions.md
+      - During training: training.md
       - Long studies and comparisons: studies.md
   - Understand the results:
       - Reading the results: results.md
       - What is promised: guarantees.md
+      - Notebooks and papers: papers.md
   - See worked studies:
       - Zoo models: zoo.md
       - Adversarial training: robust.md

@@ -1,14 +1,12 @@
 """Writes docs/cli.md from the commands' own help: `python tests/cli_reference.py`."""
 
 import inspect
-from collections import defaultdict
 from enum import Enum
 from pathlib import Path
 
 import typer
 
 from rayprobe.cli import app
-from rayprobe.common.wording import listed
 
 PAGE = Path(__file__).parent.parent / "docs" / "cli.md"
 COMMAND = typer.main.get_command(app)
@@ -64,44 +62,42 @@ def _row(parameter, default):
     text = " ".join(_paragraphs(parameter.help))
     if isinstance(default, Enum):
         choices = ", ".join(choice.value for choice in type(default))
-        text += f" One of: {choices}. Default: {default.value}."
+        if not all(choice.value in text for choice in type(default)):
+            text += f" One of: {choices}."
+        text += f" Default: {default.value}."
     elif default and not parameter.required:
         text += f" Default: {default}."
-    return name, _prose(text) + " Required." * parameter.required
+    return name, _prose(text)
 
 
-def _section(name, command, like=None):
-    """Options that are just those of the command `like` are left to its section."""
-    required = [_spelling(parameter) for parameter in command.params if parameter.required]
-    optional = ["[OPTIONS]"] * (len(required) < len(command.params))
-    yield f"## `{name}`"
-    yield from map(_prose, _paragraphs(command.help))
-    yield f"```text\n{' '.join([name, *required, *optional])}\n```"
-    panels = _panels(command)
-    if like is not None:
-        theirs = _panels(like)
-        shared = [f'"{panel}"' for panel in panels if panel in theirs]
-        yield f"It takes the options of `analyze` under {listed(shared)}. These are new or differ:"
-        own = [row for panel in panels for row in panels[panel] if row not in theirs[panel]]
-        panels = {"Option": own}
-    for panel, rows in panels.items():
-        yield _table(f"{panel} | Meaning", rows)
-
-
-def _panels(command):
-    panels = defaultdict(list)
+def _rows(command):
     declared = inspect.signature(command.callback).parameters
-    for parameter in command.params:
-        panel = parameter.rich_help_panel or ("Option" if _is_option(parameter) else "Argument")
-        panels[panel].append(_row(parameter, declared[parameter.name].default))
-    return panels
+    return [_row(parameter, declared[parameter.name].default) for parameter in command.params]
+
+
+def _section(name, command, described, of_any_run):
+    """`described` holds the rows of earlier sections, which are only named here."""
+    required = [_spelling(parameter) for parameter in command.params if parameter.required]
+    yield f"## `{' '.join([name, *required])}`"
+    yield _prose(_paragraphs(command.help)[0])
+    rows = _rows(command)
+    if all(row in rows for row in of_any_run):
+        rows = [row for row in rows if row not in of_any_run]
+    if earlier := [row[0].split()[0].strip("`,") for row in rows if row in described]:
+        yield f"As above: {', '.join(f'`{flag}`' for flag in earlier)}."
+    if own := [row for row in rows if row not in described]:
+        yield _table("Option | Meaning", own)
+    described.update(rows)
 
 
 def page():
-    parts = [_OPENING]
+    runs = [_rows(COMMAND.commands[name]) for name in ("stress", "evaluate", "analyze")]
+    of_any_run = [row for row in runs[0] if all(row in other for other in runs)]
+    parts = [_OPENING, "## Options of `stress`, `evaluate` and `analyze`"]
+    parts.append(_table("Option | Meaning", of_any_run))
+    described = set(of_any_run)
     for name, command in commands():
-        like = COMMAND.commands["analyze"] if name == "rayprobe evaluate" else None
-        parts += _section(name, command, like)
+        parts += _section(name, command, described, of_any_run)
     return "\n\n".join(parts) + "\n"
 
 
