@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rayprobe.common.errors import RayprobeError
+from rayprobe.probes.ladder import Ladder
 from rayprobe.probes.readability import READABLE
 from rayprobe.probes.rungs import NETWORK_RUNG
 from rayprobe.rays.fan import Fan
@@ -15,6 +16,7 @@ from rayprobe.report.encoding import Json, in_levels, or_none, picture, rounded
 from rayprobe.report.frames import frames_of
 from rayprobe.report.planes import raster
 from rayprobe.report.ray_figure import rung_colours
+from rayprobe.report.ray_lines import depth_steps, leads
 from rayprobe.results.arrays import RayArrays
 from rayprobe.results.reading import Results
 from rayprobe.results.showcase import telling_rays
@@ -98,12 +100,12 @@ def _ray(results: Results, row: int, frames: Arrays, why: list[str]) -> Json:
     names = [name for name in ("x", "u", "map") if name in stored.arrays]
     if results.curves:
         points = _curve(results, key, stored, frames, ray.margin)
-        points["eps_max"] = float(
-            ladder.eps[-1]
-        )  # Past a flip, its far end may not have been seen.
+        # Past a flip, its far end may not have been seen.
+        points["eps_max"] = float(ladder.eps[-1])
     else:
         points = {name: picture(stored, name, shape) for name in names}
     plane = results.planes.get(row)
+    lines = leads(ladder, results.exact_taps)
     return {
         **dict(zip(("sample", "direction", "draw"), key, strict=True)),
         "path": ray.path,
@@ -116,13 +118,20 @@ def _ray(results: Results, row: int, frames: Arrays, why: list[str]) -> Json:
         "nearest": or_none(ray.isotropic_margin),
         "unreadable": [bool(ray[f"reads_{tap}"] < READABLE) for tap in results.taps],
         "stretches": stretches,
-        "eps": ladder.eps.tolist(),
-        "frozen": [rounded(rung) for rung in ladder.frozen.T],
-        "moving": [rounded(rung) for rung in ladder.moving.T],
-        "depth": rounded(ladder.depth),
+        "eps": lines.eps.tolist(),
+        "frozen": [rounded(rung) for rung in lines.frozen.T],
+        "moving": [rounded(rung) for rung in lines.moving.T],
+        "depths": _depths(ladder) if results.taps else [],
         "plane": None if plane is None else _plane(results, plane),
         **points,
     }
+
+
+def _depths(ladder: Ladder) -> list[Json]:
+    return [
+        {"from": step.start, "read_at": step.read_at, "depth": or_none(step.depth)}
+        for step in depth_steps(ladder)
+    ]
 
 
 def _curve(results: Results, key: RayKey, stored: RayArrays, frames: Arrays, margin: float) -> Json:

@@ -6,6 +6,7 @@ from plotly.colors import sample_colorscale
 from plotly.subplots import make_subplots
 
 from rayprobe.probes.ladder import Ladder
+from rayprobe.report.ray_lines import depth_steps, leads
 from rayprobe.report.style import DOTTED, INK, styled, text
 
 _MOST_CROSSINGS = 50
@@ -39,11 +40,13 @@ def ray_figure(ladder: Ladder) -> go.Figure:
 def _add_ladders(figure: go.Figure, ladder: Ladder) -> None:
     taps = len(ladder.rungs) - 1
     colours = rung_colours(taps)
-    for row, gammas in enumerate((ladder.frozen, ladder.moving), 1):
+    lines = leads(ladder)
+    for row, gammas in enumerate((lines.frozen, lines.moving), 1):
         for place, rung in enumerate(ladder.rungs):
             trace = go.Scatter(
-                x=ladder.eps.tolist(),
+                x=lines.eps.tolist(),
                 y=gammas[:, place].tolist(),
+                connectgaps=True,
                 name=text(rung),
                 legendgroup=str(place),
                 showlegend=row == 1,
@@ -56,9 +59,15 @@ def _add_ladders(figure: go.Figure, ladder: Ladder) -> None:
 def _add_depth(figure: go.Figure, ladder: Ladder) -> None:
     """Where the probes never lock, it is drawn one step past the deepest."""
     taps = len(ladder.rungs) - 1
-    steps = np.nan_to_num(ladder.depth, nan=taps).tolist() if taps else []
+    steps = depth_steps(ladder)
+    edges = [*(step.start for step in steps), float(ladder.eps[-1])]
+    heights = []
+    if taps:
+        for step in [*steps, steps[-1]]:
+            is_read = step.read_at is not None
+            heights.append(float(np.nan_to_num(step.depth, nan=taps)) if is_read else None)
     line = {"shape": "hv", "color": INK}
-    figure.add_trace(go.Scatter(x=ladder.eps.tolist(), y=steps, name="depth", line=line), 3, 1)
+    figure.add_trace(go.Scatter(x=edges, y=heights, name="depth", line=line), 3, 1)
     ticks = list(range(0, taps - 1, max(1, taps // _DEPTH_TICKS)))
     labels = [*map(str, ticks), "never locks"]
     figure.update_yaxes(title="depth", tickvals=[*ticks, taps], ticktext=labels, row=3)

@@ -15,6 +15,11 @@ function button(text, onclick, properties = {}) {
   return element("button", { type: "button", onclick, ...properties }, text);
 }
 
+// Of a layer, a direction or an attack, which could pass for a word or a number.
+function asName(name) {
+  return element("code", {}, name);
+}
+
 // An element with nothing to say takes no room.
 function showNotice(id, parts) {
   byId(id).replaceChildren(...parts);

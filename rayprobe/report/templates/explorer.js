@@ -43,7 +43,7 @@ function showPoint() {
   byId("eps").ariaValueText = short(strengthAt(ray, eps));
   byId("class").textContent = presentStretch().name;
   byId("class").classList.toggle("flipped", !presentStretch().original);
-  if (TAPS) byId("depth").textContent = aboutDepth(ray, eps);
+  if (TAPS) byId("depth").replaceChildren(...aboutDepth(ray, eps));
   if (IS_TABLE) {
     showFeatures(featureChanges(input.values, view.point), showsAllFeatures);
   } else {

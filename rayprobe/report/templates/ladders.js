@@ -23,6 +23,7 @@ function rungTraces(ray, ladder, yaxis) {
     return {
       x: ray.eps.map((eps) => strengthAt(ray, eps)),
       y: leads,
+      connectgaps: true, // Only the model's own lead is known at a crossing.
       yaxis,
       mode: "lines",
       name: isUnreadable ? `${name} (unreadable)` : name,
@@ -39,14 +40,16 @@ function rungTraces(ray, ladder, yaxis) {
 
 // Where the probes never lock, it is drawn one step past the deepest.
 function depthTrace(ray) {
+  const edges = [...ray.depths.map((step) => step.from), ray.eps_max];
+  const heights = ray.depths.map((step) => (step.read_at === null ? null : (step.depth ?? TAPS)));
   return {
-    x: ray.eps.map((eps) => strengthAt(ray, eps)),
-    y: ray.depth.map((depth) => depth ?? TAPS),
+    x: edges.flatMap((eps) => Array(2).fill(strengthAt(ray, eps))).slice(1, -1),
+    y: heights.flatMap((height) => [height, height]),
     yaxis: "y3",
     mode: "lines",
     name: "depth",
     showlegend: false,
-    line: { shape: "hv", color: INK, width: 2 },
+    line: { color: INK, width: 2 },
   };
 }
 
@@ -67,10 +70,19 @@ function depthAxis() {
   });
 }
 
+// The line to the first point past the `end` is in view as far as that end.
+function leadsInView(ray, rung, end) {
+  const points = ray.eps.map((eps, place) => ({ eps, lead: rung[place] }));
+  const known = points.filter(({ lead }) => lead !== null);
+  const leads = known.filter(({ eps }) => eps <= end).map(({ lead }) => lead);
+  const [last, next] = [known[leads.length - 1], known[leads.length]];
+  if (!last || !next) return leads;
+  const share = (end - last.eps) / (next.eps - last.eps);
+  return [...leads, last.lead + share * (next.lead - last.lead)];
+}
+
 function leadRange(ray, ladder, end) {
-  // The line to the first point past the end is partly in view too.
-  const visible = ray.eps.findLastIndex((eps) => eps < end) + 2;
-  const leads = ladder.flatMap((rung) => rung.slice(0, visible)).filter((lead) => lead !== null);
+  const leads = ladder.flatMap((rung) => leadsInView(ray, rung, end));
   const low = Math.min(0, ...leads);
   const high = Math.max(0, ...leads);
   const padding = RANGE_PADDING * (high - low);

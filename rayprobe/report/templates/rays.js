@@ -21,10 +21,14 @@ function embeddedRay(key) {
   return EXPLORER.rays.find((ray) => keyOfRay(ray) === key);
 }
 
-// A curve's stretch begins at the point where its class was seen.
-function stretchAt(ray, eps) {
+// Each of the `parts` lasts `from` some ε. A curve's stretch begins where its class was seen.
+function partAt(ray, parts, eps) {
   const hasBegun = ({ from }) => from < eps || (ray.curve && from === eps);
-  return ray.stretches.findLastIndex((stretch, place) => place === 0 || hasBegun(stretch));
+  return parts.findLastIndex((part, place) => place === 0 || hasBegun(part));
+}
+
+function stretchAt(ray, eps) {
+  return partAt(ray, ray.stretches, eps);
 }
 
 function stretchEnd(ray, place) {
@@ -48,14 +52,6 @@ function usualEnd(ray) {
   let end = PAST_THE_MARGIN * (ray.margin || Infinity);
   if (ray.why.includes("comes back")) end = Math.max(end, PAST_THE_RETURN * stretchEnd(ray, 1));
   return Math.min(end, ray.eps_max);
-}
-
-// The place of the nearest ε at which the layers were read, within the same stretch.
-function nearestReading(ray, eps) {
-  const stretch = stretchAt(ray, eps);
-  const gapTo = (at) => (stretchAt(ray, at) === stretch ? Math.abs(at - eps) : Infinity);
-  const gaps = ray.eps.map(gapTo);
-  return gaps.indexOf(Math.min(...gaps));
 }
 
 function pointAlong(input, direction, eps) {
@@ -104,14 +100,16 @@ function aboutRay(ray) {
   return sentences.join(" ");
 }
 
+// Text and elements.
 function aboutDepth(ray, eps) {
-  const reading = nearestReading(ray, eps);
-  const depth = ray.depth[reading];
-  const where = `(read at ${placeInWords(ray, ray.eps[reading], 5)})`;
-  if (depth === null) return `Never locks: at this ε the last probe disagrees ${where}.`;
-  let text = `Depth ${depth}: the probes agree from ${EXPLORER.rungs[depth]} on`;
-  if (depth > 0 && ray.unreadable[depth - 1]) text += ", but the layer before is unreadable";
-  return `${text} ${where}.`;
+  const { depth, read_at: readAt } = ray.depths[partAt(ray, ray.depths, eps)];
+  if (readAt === null) return ["The layers were not read in this stretch."];
+  const where = `(read at ${placeInWords(ray, readAt, 5)})`;
+  if (depth === null) return [`Never locks: the last probe disagrees ${where}.`];
+  const isUnsure = depth > 0 && ray.unreadable[depth - 1];
+  const caveat = isUnsure ? ", but the layer before is unreadable" : "";
+  const layer = asName(EXPLORER.rungs[depth]);
+  return [`Depth ${depth}: the probes agree from the layer `, layer, ` on${caveat} ${where}.`];
 }
 
 function aboutPreview(input) {
