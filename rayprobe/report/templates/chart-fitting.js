@@ -61,6 +61,7 @@ function roomAlong(letter, layout) {
 function fitAxis(letter, axis, { data, layout }) {
   axis.fixedrange = true;
   axis.automargin = true;
+  axis.exponentformat = "e"; // Plotly would write 10µ and 1B.
   axis.ticklabelstandoff = 6; // Clear of a line on the axis, and of the other axis's label.
   if (axis.title?.text) axis.title.standoff = 8;
   if (axis.type === "category") axis.autotickangles = [0, -45, -90];

@@ -26,8 +26,17 @@ function showNotice(id, parts) {
   byId(id).hidden = parts.length === 0;
 }
 
+const LEAST_WITHOUT_EXPONENT = 1e-3;
+const MOST_WITHOUT_EXPONENT = 1e6;
+
+// A row of zeros would not fit its box, and after a large number it would pass for digits.
 function short(value, digits = 4) {
-  return String(Number(value.toPrecision(digits)));
+  const rounded = Number(value.toPrecision(digits));
+  const size = Math.abs(rounded);
+  const isTiny = size > 0 && size < LEAST_WITHOUT_EXPONENT;
+  const isPadded = size >= Math.max(MOST_WITHOUT_EXPONENT, 10 ** digits);
+  if (isTiny || isPadded) return rounded.toExponential().replace("e+", "e");
+  return String(rounded);
 }
 
 function clamp(value, least, most) {

@@ -3,7 +3,6 @@
 const FEATURES_AT_FIRST = 12;
 const USUAL_DIGITS = 4;
 const MOST_DIGITS = 12;
-const LEAST_WITH_EXPONENT = 1e6;
 // By the kind of scale: the heading of a column, and the same unit in a sentence.
 const SCALE_UNITS = {
   std: { heading: "in std", words: "in standard deviations" },
@@ -16,14 +15,8 @@ function scaleUnit() {
   return SCALE_UNITS[EXPLORER.scale] ?? GIVEN_SCALE;
 }
 
-// A large number is not padded with zeros, which would pass for its digits.
-function compact(value, digits) {
-  const isPadded = Math.abs(value) >= Math.max(LEAST_WITH_EXPONENT, 10 ** digits);
-  return isPadded ? value.toExponential(digits - 1).replace("e+", "e") : short(value, digits);
-}
-
 function signed(value) {
-  return value > 0 ? `+${compact(value, 2)}` : compact(value, 2);
+  return value > 0 ? `+${short(value, 2)}` : short(value, 2);
 }
 
 // The largest changes are first, by the measure that ε has. Features that did not move are last.
@@ -47,7 +40,7 @@ function digitsFor({ was, change }) {
 function featureRow(feature) {
   const { name, was, change, scaled } = feature;
   const digits = digitsFor(feature);
-  const cells = [name, compact(was, digits), compact(was + change, digits), signed(change)];
+  const cells = [name, short(was, digits), short(was + change, digits), signed(change)];
   if (scaleUnit()) cells.push(signed(scaled));
   return element("tr", {}, ...cells.map((cell) => element("td", {}, cell)));
 }

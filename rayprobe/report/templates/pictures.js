@@ -18,7 +18,8 @@ function decode({ shape, low, high, data, values }) {
   const size = shape.reduce((product, side) => product * side);
   const levels = bytes.length === size ? bytes : new Uint16Array(bytes.buffer);
   const top = 2 ** (8 * levels.BYTES_PER_ELEMENT) - 1;
-  const decoded = Float32Array.from(levels, (level) => low + (level / top) * (high - low));
+  // In float32, a tiny change would be lost when it is added.
+  const decoded = Float64Array.from(levels, (level) => low + (level / top) * (high - low));
   return { shape, low, high, values: decoded };
 }
 
