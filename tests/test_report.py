@@ -362,20 +362,21 @@ def test_a_row_that_does_not_open_looks_different_and_answers_on_screen(opened, 
     row = page.locator("#rows tbody tr:not(.opens)").first
     row.evaluate("row => row.scrollIntoView({block: 'end'})")
     row.click()
-    expect(page.locator("#command code")).to_be_in_viewport(ratio=0.9)
+    expect(page.locator("#command .command")).to_be_in_viewport(ratio=0.9)
 
 
 def test_a_link_to_a_missing_ray_gives_the_command_and_earlier_rays_stay(
     opened, table_run, table_report, rayprobe_command, tmp_path
 ):
-    absent = table_run.rays.drop(index=list(telling_rays(table_run._results)))
-    first, second = absent.query("direction == 'mfgm'")["sample"][:2]
+    embedded = opened(table_report).evaluate("EXPLORER.rays.map(keyOfRay)")
+    samples = table_run.table("inputs")["sample"]
+    first, second, *_ = (sample for sample in samples if f"{sample}:mfgm:0" not in embedded)
     folder = shutil.copytree(table_run.folder, tmp_path / "run")
     page = opened(table_report, f"ray={first}:mfgm:0&eps=0.25")
     expect(page.locator("#explorer-notice")).to_be_in_viewport()
     assert page.is_hidden("#eps") and not page.locator("#ray option:checked").count()
 
-    program, *arguments = shlex.split(page.inner_text("#explorer-notice code"))
+    program, *arguments = shlex.split(page.inner_text("#explorer-notice .command"))
     arguments[arguments.index("DIR")] = folder
     assert program == "rayprobe" and rayprobe_command(*arguments)[0] == 0
     page.select_option("#ray", index=0)

@@ -17,6 +17,7 @@ from rayprobe.report.frames import frames_of
 from rayprobe.report.planes import raster
 from rayprobe.report.ray_figure import rung_colours
 from rayprobe.report.ray_lines import depth_steps, leads
+from rayprobe.report.units import Units
 from rayprobe.results.arrays import RayArrays
 from rayprobe.results.reading import Results
 from rayprobe.results.showcase import telling_rays
@@ -33,15 +34,20 @@ _LEAST_CHOSEN = 2
 _AS_GOOD_AS_INFINITE = 1e300
 
 
-def explorer_data(results: Results, added: Sequence[int], room: int) -> Json:
-    """`added` are rows that the user asked for, and `room` is the bytes left for other rays."""
+def explorer_data(
+    results: Results, added: Sequence[int], fragile: Sequence[int], room: int
+) -> Json:
+    """`added` are rows that the user asked for, and `room` is the bytes left for other rays.
+
+    The `fragile` rows are those of the inputs that the page lists, and are the last to get room.
+    """
     record = results.record
     rays = []
     gallery = []
     bounds = None  # Those of a table may be the least and the greatest of its values.
     if results.shows_inputs:
         bounds = results.pixel_range if results.curves else record.model.bounds
-        rays = _rays(results, list(dict.fromkeys(added)), room)
+        rays = _rays(results, list(dict.fromkeys(added)), fragile, room)
         gallery = _gallery(results)
     return {
         "model": record.model.name,
@@ -54,6 +60,7 @@ def explorer_data(results: Results, added: Sequence[int], room: int) -> Json:
         "rungs": [*results.taps, NETWORK_RUNG],
         "colours": rung_colours(len(results.taps)),
         "dark_colours": rung_colours(len(results.taps), dark=True),
+        "has_budgets": any(results.settings.at) and not results.curves,
         "bounds": _finite(bounds),
         "clip": _finite(results.settings.common_box),
         "rays": rays,
@@ -67,7 +74,7 @@ def _finite(bounds: tuple[float, float] | None) -> list[float] | None:
     return np.clip(bounds, -_AS_GOOD_AS_INFINITE, _AS_GOOD_AS_INFINITE).tolist()
 
 
-def _rays(results: Results, added: list[int], room: int) -> list[Json]:
+def _rays(results: Results, added: list[int], fragile: Sequence[int], room: int) -> list[Json]:
     """The added rays, then as many chosen ones as there is room for."""
     if len(added) > MOST_ADDED:
         raise RayprobeError(
@@ -75,6 +82,8 @@ def _rays(results: Results, added: list[int], room: int) -> list[Json]:
             "added before count too, and --reset-rays removes them."
         )
     chosen = telling_rays(results)
+    for row in fragile:
+        chosen.setdefault(row, ["fragile"])
     frames = results.store.read_frames(results.record)
     rays = [_ray(results, row, frames, [*chosen.get(row, []), "added"]) for row in added]
     for place, row in enumerate(row for row in chosen if row not in added):
@@ -114,6 +123,7 @@ def _ray(results: Results, row: int, frames: Arrays, why: list[str]) -> Json:
         "crossings_proved": bool(ray.crossings_proved),
         "why": why,
         "margin": or_none(ray.margin),
+        "budget": _budget(results, ray.margin, ray.realised),
         "is_path": results.plans[ray.direction].path,
         "nearest": or_none(ray.isotropic_margin),
         "unreadable": [bool(ray[f"reads_{tap}"] < READABLE) for tap in results.taps],
@@ -125,6 +135,18 @@ def _ray(results: Results, row: int, frames: Arrays, why: list[str]) -> Json:
         "plane": None if plane is None else _plane(results, plane),
         **points,
     }
+
+
+def _budget(results: Results, margin: float, distance: float) -> Json | None:
+    """The least that holds a flip, and an ε up to which the ray stays within it.
+
+    A clipped ray has moved a `distance` that is less than its `margin`.
+    """
+    holding = [eps for eps in results.settings.at if distance <= eps]
+    if not holding or results.curves:
+        return None
+    budget = min(holding)
+    return {"name": Units(results).budget(budget), "until": margin + budget - distance}
 
 
 def _depths(ladder: Ladder) -> list[Json]:

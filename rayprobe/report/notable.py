@@ -9,6 +9,7 @@ import pandas as pd
 from rayprobe.report.encoding import Json, in_levels
 from rayprobe.report.numbers import number
 from rayprobe.report.subject import Reported
+from rayprobe.results.showcase import shortest_rays
 
 _LISTED = 8
 _FEATURES_SHOWN = 30
@@ -16,10 +17,15 @@ _FEATURES_SHOWN = 30
 
 @dataclass(frozen=True)
 class Listing:
-    """Some inputs. Pictures get `tiles` for the page's script, and the rest a `table`."""
+    """Some inputs. Pictures get `tiles` for the page's script, and the rest a `table`.
+
+    Attributes:
+        rays: By sample, the row of the shortest ray of each that has one.
+    """
 
     tiles: list[Json]
     table: pd.DataFrame
+    rays: dict[int, int]
 
 
 def most_fragile(run: Reported) -> Listing | None:
@@ -37,19 +43,30 @@ def _listing(run: Reported, inputs: pd.DataFrame) -> Listing | None:
         return None
     tiles = []
     rows = []
-    for one in inputs.nsmallest(_LISTED, "signed_margin").to_dict("records"):
+    listed = inputs.nsmallest(_LISTED, "signed_margin")
+    for one in listed.to_dict("records"):
         facts = _facts(run, one)
         preview = run.results.arrays.preview(one["sample"])
         if preview is not None and run.units.is_picture:
             caption = "\n".join(f"{name}: {value}" for name, value in facts)
-            tiles.append(
-                {"caption": caption, "file": one["path"], "x": in_levels(preview, np.uint8)}
-            )
+            x = in_levels(preview, np.uint8)
+            tiles.append({"sample": one["sample"], "caption": caption, "file": one["path"], "x": x})
         else:
             rows.append(facts + _features(run, preview))
     table = pd.DataFrame([[value for _, value in row] for row in rows]).fillna("")
     table.columns = pd.Index([name for name, _ in max(rows, key=len, default=[])])
-    return Listing(tiles, table)
+    shortest = shortest_rays(run.results)
+    rays = {sample: shortest[sample] for sample in listed["sample"].tolist() if sample in shortest}
+    return Listing(tiles, table, rays)
+
+
+def for_the_script(run: Reported, fragile: Listing | None, suspect: Listing | None) -> Json:
+    rays = fragile.rays if fragile else {}
+    return {
+        "fragile": fragile.tiles if fragile else [],
+        "suspect": suspect.tiles if suspect else [],
+        "rays": {sample: ":".join(map(str, run.results.key(row))) for sample, row in rays.items()},
+    }
 
 
 def _facts(run: Reported, one: dict[Any, Any]) -> list[tuple[str, str]]:

@@ -47,6 +47,9 @@ def _with_code(text: str) -> Markup:
 def run_page(run: Reported, sections: Sequence[Section], added: Sequence[int]) -> bytes:
     """`added` are the rows of more rays for the explorer."""
     results = run.results
+    fragile = notable.most_fragile(run)
+    suspect = notable.most_suspect(run)
+    fragile_rays = list(fragile.rays.values()) if fragile else []
     return render(
         "run.html.jinja",
         figures(run),
@@ -60,11 +63,12 @@ def run_page(run: Reported, sections: Sequence[Section], added: Sequence[int]) -
         meanings=meanings_of(results.directions),
         faults=run.faults.head(_MOST_FAULTS),
         more_faults=max(0, len(run.faults) - _MOST_FAULTS),
-        fragile=notable.most_fragile(run),
-        suspect=notable.most_suspect(run),
+        fragile=fragile,
+        suspect=suspect,
+        notable=notable.for_the_script(run, fragile, suspect),
         sections=sections,
         least_in_a_class=LEAST_IN_A_CLASS,
         most_classes=MOST_CLASSES,
-        explorer=explorer_data(results, added, _MOST_BYTES - len(get_plotlyjs())),
+        explorer=explorer_data(results, added, fragile_rays, _MOST_BYTES - len(get_plotlyjs())),
         inputs=input_table(results),
     )

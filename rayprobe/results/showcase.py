@@ -37,17 +37,38 @@ def _telling(rays: pd.DataFrame) -> Iterator[tuple[int, str]]:
         yield censored.index[0], "never flips"
 
 
+def _adversarial(results: Results, rays: pd.DataFrame) -> Iterator[tuple[int, str]]:
+    """Of the inputs that flip within a budget that was asked for, the middle one."""
+    if results.curves or not results.settings.at:
+        return
+    crossed = rays[rays.status == Status.CROSSED]
+    within = crossed[crossed.realised <= max(results.settings.at)]
+    shortest = within.sort_values("realised").drop_duplicates("sample")
+    if len(shortest):
+        yield shortest.index[len(shortest) // 2], "adversarial example"
+
+
 def telling_rays(results: Results) -> dict[int, list[str]]:
-    """Why each row is shown. Directions take turns, so that all appear within the bound."""
+    """Why each row is shown. The page opens on the first.
+
+    Directions take turns, so that all appear within the bound.
+    """
     rays = _with_ladders(results)
     if results.curves:  # Of a curve's two ways, only the nearer has the breaking point.
         rays = rays[rays.index.isin(nearer_ways(results).index)]
     by_direction = [_telling(rays[rays.direction == name]) for name in results.directions]
-    picks = [pick for turn in zip_longest(*by_direction) for pick in turn if pick is not None]
+    picks = list(_adversarial(results, rays))
+    picks += [pick for turn in zip_longest(*by_direction) for pick in turn if pick is not None]
     chosen: dict[int, list[str]] = {}
     for row, why in picks[:MOST_CHOSEN]:
         chosen.setdefault(int(row), []).append(why)
     return chosen
+
+
+def shortest_rays(results: Results) -> dict[int, int]:
+    """By sample, the row of the ray that flips soonest."""
+    shortest = _with_ladders(results).sort_values("realised").drop_duplicates("sample")
+    return dict(zip(shortest["sample"].tolist(), shortest.index.tolist(), strict=True))
 
 
 def most_fragile(results: Results, inputs: int, of_class: int | str | None) -> list[int]:

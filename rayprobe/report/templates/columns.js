@@ -70,14 +70,16 @@ function withDraw(key) {
 function aboutAbsentRow(row) {
   const { sample, direction, draw } = rayOfRow(row);
   if (!hasRay(row)) {
-    return [`Sample ${sample} has no ray along ${direction}: ${COLUMNS.status.text(row)}.`];
+    const status = COLUMNS.status.text(row);
+    return [`Sample ${sample} has no ray along `, asName(direction), `: ${status}.`];
   }
   let command = `${INPUTS.command} ${sample}:${INPUTS.quoted[direction]}`;
   if (draw) command += `:${draw}`;
   return [
-    `The ray of sample ${sample} along ${direction} is not in this page. `,
-    "With DIR as the run's folder, this adds it: ",
-    element("code", {}, command),
+    `The ray of sample ${sample} along `,
+    asName(direction),
+    " is not in this page. With DIR as the run's folder, this adds it: ",
+    element("code", { className: "command" }, command),
   ];
 }
 

@@ -137,6 +137,13 @@ function chooseRay(ray) {
   advanceAddress("explorer", addressOfView());
 }
 
+// The history gets its entry first, so that Back returns to where the reader was.
+function openInExplorer(ray) {
+  chooseRay(ray);
+  byId("explorer").scrollIntoView();
+  byId("ray").focus({ preventScroll: true });
+}
+
 // No other ray is shown in its place, as a reader would take it for the one that was meant.
 function showMissingRay(key) {
   showRayView(false);

@@ -66,14 +66,6 @@ function answerUnder(line, row) {
   rowAnswer.scrollIntoView({ block: "nearest" });
 }
 
-// The history gets its entry first, so that Back returns to the table.
-function openInExplorer(ray) {
-  closeAnswer();
-  chooseRay(ray);
-  byId("explorer").scrollIntoView();
-  byId("ray").focus({ preventScroll: true });
-}
-
 function tableRow(row) {
   const cells = Object.values(COLUMNS).map((column) => element("td", {}, column.text(row)));
   const line = element("tr", {}, ...cells);
@@ -83,7 +75,10 @@ function tableRow(row) {
   if (ray) {
     ariaLabel = `Open sample ${sample}`;
     line.className = "opens";
-    line.onclick = () => openInExplorer(ray);
+    line.onclick = () => {
+      closeAnswer();
+      openInExplorer(ray);
+    };
   } else {
     line.onclick = () => answerUnder(line, row);
   }

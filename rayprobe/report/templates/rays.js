@@ -37,8 +37,9 @@ function stretchEnd(ray, place) {
 
 function justInside(ray, place) {
   const { from } = ray.stretches[place];
-  const halfway = (stretchEnd(ray, place) - from) / 2;
-  return from + Math.min(halfway, STEP_INTO_A_STRETCH * from);
+  let end = stretchEnd(ray, place);
+  if (ray.budget?.until > from) end = Math.min(end, ray.budget.until);
+  return from + Math.min((end - from) / 2, STEP_INTO_A_STRETCH * from);
 }
 
 function justPastTheFlip(ray) {
@@ -90,6 +91,11 @@ function aboutFlip(ray) {
 
 function aboutRay(ray) {
   const sentences = [aboutFlip(ray)];
+  if (ray.budget) {
+    sentences.push(`That is an adversarial example within the budget ε = ${ray.budget.name}.`);
+  } else if (EXPLORER.has_budgets && ray.margin !== null) {
+    sentences.push("That lies beyond every budget.");
+  }
   if (ray.nearest !== null) {
     sentences.push(`The nearest boundary is at most ${short(ray.nearest, 3)} away.`);
   }
