@@ -41,7 +41,7 @@ def test_an_answer_that_forms_at_one_layer_is_reported_there(probe):
     )
     table = run.table("formation").set_index("tap")
     assert table.share["fold"] > 0.9 and table.unreadable.tolist() == [1, 0, 0, 0]
-    assert "first read at fold" in words(run) and "unreadable" in words(run)
+    assert "first read at `fold`" in words(run) and "unreadable" in words(run)
     assert run.table("tap_crossings").set_index("tap").rays["turn"] == 0
     first = run.table("first_loss").iloc[0]
     assert first.ratio_low <= first.ratio <= first.ratio_high and first.ratio == pytest.approx(
@@ -52,7 +52,7 @@ def test_an_answer_that_forms_at_one_layer_is_reported_there(probe):
 def test_an_answer_at_the_first_tap_may_have_formed_earlier():
     module, x = folded(), torch.randn(400, 2)
     run = analyze(module, x[:60], x[60:], taps=["mix", "head"], directions=["mfgm"])
-    assert "first read at mix" in words(run) and "so it may form earlier" in words(run)
+    assert "first read at `mix`" in words(run) and "so it may form earlier" in words(run)
     assert "half of the 60 inputs" in words(run)  # With no labels, none is known to be correct.
 
 

@@ -31,7 +31,7 @@ def test_a_planted_amplifier_is_found_with_its_factor_from_ten_inputs_without_la
     assert table.moved["1"] / table.moved["0"] == pytest.approx(12, rel=0.01)
     assert table.noise["0"] == pytest.approx(table.moved["0"], rel=1e-3)
     assert table.index[table.amplifies].tolist() == ["1"]
-    assert "ends at 1 amplifies the change 12.0 times" in " ".join(run.summary().split())
+    assert "ends at `1` amplifies the change 12.0 times" in " ".join(run.summary().split())
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,8 @@ def test_a_planted_amplifier_is_found_with_its_factor_from_ten_inputs_without_la
 def test_a_network_with_no_amplifier_is_said_to_have_none(network):
     run = analyze(*network(), attack=None)
     assert not run.table("growth").amplifies.any()
-    assert "no one stage stands out" in run.summary() and "amplifies" not in run.summary()
+    summary = " ".join(run.summary().split())
+    assert "times as far as" in summary and "amplifie" not in summary
 
 
 def test_moved_is_a_share_of_the_median_distance_between_clean_inputs():
@@ -106,9 +107,9 @@ def stretched_by(*factors):
 
 def test_one_amplifier_does_not_hide_the_smaller_gains_after_it():
     summary = " ".join(analyze(*stretched_by(3, 1.5, 1.5), attack=None).summary().split())
-    assert "ends at 0 amplifies the change 3.00 times" in summary
+    assert "ends at `0` amplifies the change 3.00 times" in summary
     # The three factors make 6.75, and noise is stretched a little too.
-    assert "It goes on growing, and moves 2 6." in summary
+    assert "It goes on growing, and moves the layer `2` 6." in summary
 
 
 def test_small_gains_in_every_stage_are_said_to_build_up():
@@ -155,4 +156,4 @@ def test_standardising_a_table_is_not_taken_for_an_amplifier():
 def test_a_lead_that_supports_no_claim_is_still_given():
     run = analyze(*stretched_by(1.5, 1.5), attack=None, taps=["0", "1"])
     summary = " ".join(run.summary().split())
-    assert "no one stage stands out" in summary and "Together they move 1 2.2" in summary
+    assert "in 2 of 2 stages. In all, it moves the layer `1` 2.2" in summary

@@ -131,7 +131,7 @@ def test_the_explorer_follows_a_ray_across_its_flip(opened, run, ray, report):
         "Where is it weakest?",
         "How far can this be trusted?",
     ]
-    assert drawn(page) == set(run.figures()) and len(drawn(page)) == 10
+    assert drawn(page) == set(run.figures()) and len(drawn(page)) == 11
     assert shows_added(page, ray["sample"])
     assert page.evaluate("document.getElementById('ladders').data.length") == 2 * 11 + 1
 
@@ -254,7 +254,7 @@ def test_a_users_text_stays_text_in_the_page_and_the_table(opened, tmp_path):
 
 def test_growth_is_drawn_beside_its_control(opened, run, report):
     page = opened(report)
-    page.locator("#growth").scroll_into_view_if_needed()
+    page.click("#moved summary")
     expect(page.locator("#growth .legend").last).to_contain_text("noise as long as mfgm")
     drawn_shares = page.evaluate("byId('plot-growth').data[0].y")
     assert drawn_shares == pytest.approx(run.table("growth").query("direction == 'mfgm'").moved)

@@ -54,6 +54,7 @@ def figures(run: Reported) -> dict[str, go.Figure]:
         }
     drawn |= {
         "probe_accuracy": layer_figures.probe_accuracy(run),
+        "advantage": layer_figures.advantage(run),
         "growth": layer_figures.growth(run),
         "depth": layer_figures.depth(run),
         "tap_crossings": layer_figures.tap_crossings(run),

@@ -1,11 +1,17 @@
 """The figures of a run's layers. Each is `None` if the run has nothing for it."""
 
+from typing import Any
+
+import pandas as pd
 import plotly.graph_objects as go
 
 from rayprobe.report import style
+from rayprobe.report.findings import growth as growth_findings
 from rayprobe.report.style import DASHED, MUTED, colour, log_axis, styled, text, whiskers
 from rayprobe.report.subject import Reported
 
+MOST_DIRECTIONS = 6  # With more, their lines cannot be told apart.
+_GAP_BETWEEN_LAYERS = 0.55  # As a share of the room for one layer.
 _SCORES = {"accuracy": "accuracy on labels", "agreement": "agreement with the model"}
 
 
@@ -39,30 +45,55 @@ def probe_accuracy(run: Reported) -> go.Figure | None:
     return styled(figure, 320, xaxis={"type": "category"}, yaxis=shares)
 
 
+def advantage(run: Reported) -> go.Figure | None:
+    table = run.growth.dropna(subset="total_advantage")
+    if not len(table):
+        return None
+    figure = go.Figure()
+    shown = growth_findings.in_order(run)[:MOST_DIRECTIONS]
+    for name, taps in table[table.direction.isin(shown)].groupby("direction", sort=False):
+        title = f"{text(name)} (n = {taps.rays.iloc[0]:,})"
+        line = {"color": colour(str(name), run.results.directions)}
+        _add_medians(figure, taps, "total_advantage", title, line)
+    figure.add_hline(1, line=DASHED)
+    return _by_layer(figure, "moved / moved by noise")
+
+
 def growth(run: Reported) -> go.Figure | None:
     if not len(run.growth):
         return None
     figure = go.Figure()
-    for name, taps in run.growth.groupby("direction", sort=False):
-        shade = colour(str(name), run.results.directions)
-        titles = {
-            "moved": f"{text(name)} (n = {taps.rays.iloc[0]:,})",
-            "noise": f"noise as long as {text(name)}",
-        }
-        for column, title in titles.items():
-            if taps[column].isna().all():
-                continue
-            medians = whiskers(taps, column)
-            figure.add_scatter(
-                x=[text(tap) for tap in taps.tap],
-                y=medians.values,
-                error_y=medians.bars,
-                name=title,
-                mode="lines+markers",
-                line={"color": shade, "dash": "dot" if column == "noise" else "solid"},
-                hovertemplate="%{y:.3g}",
-            )
-    return styled(figure, xaxis={"type": "category"}, yaxis=log_axis("moved / usual distance"))
+    for name in growth_findings.told(run):
+        taps = run.growth[run.growth.direction == name]
+        line = {"color": colour(name, run.results.directions)}
+        _add_medians(figure, taps, "moved", f"{text(name)} (n = {taps.rays.iloc[0]:,})", line)
+        if taps.noise.notna().any():
+            title = f"noise as long as {text(name)}"
+            _add_medians(figure, taps, "noise", title, line | {"dash": "dot"})
+    return _by_layer(figure, "moved / usual distance")
+
+
+def _add_medians(
+    figure: go.Figure, taps: pd.DataFrame, column: str, title: str, line: dict[str, str]
+) -> None:
+    medians = whiskers(taps, column)
+    figure.add_scatter(
+        x=[text(tap) for tap in taps.tap],
+        y=medians.values,
+        error_y=medians.bars | {"width": 0},
+        offsetgroup=title,
+        name=title,
+        mode="lines+markers",
+        line=line,
+        customdata=taps.rays.tolist(),
+        hovertemplate="%{y:.3g} (n = %{customdata})",
+    )
+
+
+def _by_layer(figure: go.Figure, title: str) -> go.Figure:
+    """At each layer the series stand side by side, so that no interval hides another."""
+    side_by_side: dict[str, Any] = {"scattermode": "group", "scattergap": _GAP_BETWEEN_LAYERS}
+    return styled(figure, xaxis={"type": "category"}, yaxis=log_axis(title), **side_by_side)
 
 
 def _has_crossed_rays(run: Reported) -> bool:
@@ -113,16 +144,7 @@ def tap_crossings(run: Reported) -> go.Figure | None:
         return None
     figure = go.Figure()
     for name, taps in run.statistics.layers.tap_crossings.groupby("direction", sort=False):
-        ratios = whiskers(taps, "ratio")
-        figure.add_scatter(
-            x=[text(tap) for tap in taps.tap],
-            y=ratios.values,
-            error_y=ratios.bars,
-            name=text(name),
-            mode="lines+markers",
-            line={"color": colour(str(name), run.results.directions)},
-            customdata=taps.rays.tolist(),
-            hovertemplate="%{y:.3g} (n = %{customdata})",
-        )
+        line = {"color": colour(str(name), run.results.directions)}
+        _add_medians(figure, taps, "ratio", text(name), line)
     figure.add_hline(1, line=DASHED)
-    return styled(figure, xaxis={"type": "category"}, yaxis=log_axis("probe's flip / margin"))
+    return _by_layer(figure, "probe's flip / margin")

@@ -17,6 +17,7 @@ from rayprobe.report.explorer import explorer_data
 from rayprobe.report.figures import figures
 from rayprobe.report.findings.robustness import LEAST_IN_A_CLASS
 from rayprobe.report.inputs import input_table
+from rayprobe.report.layer_figures import MOST_DIRECTIONS
 from rayprobe.report.style import MOST_CLASSES
 from rayprobe.report.subject import Reported
 from rayprobe.report.units import meanings_of
@@ -69,6 +70,7 @@ def run_page(run: Reported, sections: Sequence[Section], added: Sequence[int]) -
         sections=sections,
         least_in_a_class=LEAST_IN_A_CLASS,
         most_classes=MOST_CLASSES,
+        most_directions=MOST_DIRECTIONS,
         explorer=explorer_data(results, added, fragile_rays, _MOST_BYTES - len(get_plotlyjs())),
         inputs=input_table(results),
     )

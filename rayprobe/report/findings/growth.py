@@ -3,66 +3,115 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from rayprobe.common.wording import count, listed
+import pandas as pd
+
+from rayprobe.common.wording import count
+from rayprobe.report.findings.names import marked
 from rayprobe.report.numbers import Row, interval, number
 from rayprobe.report.subject import Reported
 from rayprobe.results.intervals import LEAST_INPUTS
 
 _DIRECTIONS_TOLD = 2
+_LEAST_GAIN = 1.01  # A stage that only reshapes has an advantage of 1, give or take rounding.
+
+
+def in_order(run: Reported) -> list[str]:
+    """The directions whose growth was measured, the best aimed first."""
+    measured = set(run.growth.direction)
+    return [row["direction"] for row in run.ranked if row["direction"] in measured]
+
+
+def told(run: Reported) -> list[str]:
+    """A random direction is much like its own control, so it is told only if it aims best."""
+    aimed = in_order(run)
+    others = [name for name in aimed[1:] if not run.results.plans[name].random]
+    return [*aimed[:1], *others][:_DIRECTIONS_TOLD]
 
 
 def by_layer(run: Reported) -> Iterator[str]:
     table = run.growth.dropna(subset="noise")
-    aimed = [row["direction"] for row in run.ranked if row["direction"] in set(table.direction)]
-    others = [name for name in aimed[1:] if not run.results.plans[name].random]
-    for direction in [*aimed[:1], *others][:_DIRECTIONS_TOLD]:
+    for direction in told(run):
         taps = table[table.direction == direction].to_dict("records")
-        if taps[0]["rays"] >= LEAST_INPUTS:
-            yield f"Along {direction}, {_amplifier(taps)}"
-            yield f"At the flip along {direction}, {_from_end_to_end(taps)}"
+        if taps and taps[0]["rays"] >= LEAST_INPUTS:
+            yield f"Along `{direction}`, {_amplifier(taps)}"
+            yield from _why_no_stage_is_named(taps)
+            yield f"At the flip along `{direction}`, {_from_end_to_end(taps)}"
 
 
 def first_finding(run: Reported) -> Iterator[str]:
     return islice(by_layer(run), 1)
 
 
+def against_noise(run: Reported) -> pd.DataFrame:
+    """The figures that decide whether a stage is named, as text."""
+    return pd.DataFrame(
+        {
+            "direction": row["direction"],
+            "layer": row["tap"],
+            "gain in this stage": _with_interval(row, "advantage"),
+            "its bar": number(row["least_advantage"]),
+            "gain so far": _with_interval(row, "total_advantage"),
+            "the bar so far": number(row["least_total_advantage"]),
+        }
+        for row in run.growth.to_dict("records")
+    )
+
+
+def _with_interval(tap: Row, name: str) -> str:
+    if tap["rays"] < LEAST_INPUTS:
+        return number(tap[name])
+    return f"{number(tap[name])} [{interval(tap, name)}]"
+
+
+def _times(tap: Row, name: str) -> str:
+    return f"{number(tap[name])} times (95% interval {interval(tap, name)})"
+
+
+def _in_total(tap: Row, noise: str) -> str:
+    return (
+        f"moves the layer `{tap['tap']}` {number(tap['total_advantage'])} times as far as {noise} "
+        f"does (95% interval {interval(tap, 'total_advantage')}; {count(tap['rays'], 'ray')})."
+    )
+
+
 def _amplifier(taps: list[Row]) -> str:
-    rays = count(taps[0]["rays"], "ray")
     if amplifying := [tap for tap in taps if tap["amplifies"]]:
-        return _in_one_stage(amplifying, rays) + _afterwards(taps)
+        return _in_one_stage(amplifying) + _afterwards(taps)
     if any(tap["builds_up"] for tap in taps):
-        return _in_several_stages(taps, rays)
+        return _in_several_stages(taps)
     if taps[0]["set_by_units"]:
         return _in_unequal_units(taps[0])
-    return _in_no_stage(taps[-1], rays)
+    return _as_measured(taps)
 
 
-def _in_no_stage(last: Row, rays: str) -> str:
-    text = f"no one stage stands out for making the change grow more than noise does ({rays})."
-    if last["total_advantage_low"] > 1:
-        text += (
-            f" Together they move {last['tap']} {number(last['total_advantage'])} times as far as "
-            "noise does."
+def _as_measured(taps: list[Row]) -> str:
+    """Random weights might give as much, so it does not say that anything is amplified."""
+    last = taps[-1]
+    gaining = sum(tap["advantage_low"] > _LEAST_GAIN for tap in taps)
+    if gaining and last["total_advantage_low"] > 1:
+        return (
+            f"the change gains on noise of the same length in {gaining} of "
+            f"{count(len(taps), 'stage')}. In all, it {_in_total(last, 'that noise')}"
         )
-    return text
+    return f"the change {_in_total(last, 'noise of the same length')}"
 
 
 def _in_unequal_units(first: Row) -> str:
     return (
-        "growth mostly measures the features' unequal units: even noise grows "
-        f"{number(first['noise_growth'])} times by {first['tap']}. `--scale std` evens them out."
+        f"growth mostly measures the features' unequal units: by the layer `{first['tap']}`, even "
+        f"noise grows {_times(first, 'noise_growth')}. `--scale std` evens them out."
     )
 
 
-def _in_one_stage(amplifying: list[Row], rays: str) -> str:
+def _in_one_stage(amplifying: list[Row]) -> str:
     top = max(amplifying, key=lambda tap: tap["growth"])
     text = (
-        f"the stage that ends at {top['tap']} amplifies the change {number(top['growth'])} times "
-        f"(95% interval {interval(top, 'growth')}; {rays}), and noise of the same length "
-        f"{number(top['noise_growth'])} times."
+        f"the stage that ends at `{top['tap']}` amplifies the change {number(top['growth'])} times "
+        f"(95% interval {interval(top, 'growth')}; {count(top['rays'], 'ray')}), and noise of the "
+        f"same length {number(top['noise_growth'])} times."
     )
     if others := [tap["tap"] for tap in amplifying if tap is not top]:
-        text += f" It is amplified less at {listed(others)}."
+        text += f" It is amplified less at {marked(others)}."
     return text
 
 
@@ -72,26 +121,43 @@ def _afterwards(taps: list[Row]) -> str:
     last = growing[-1]
     if last["amplifies"]:
         return ""
-    return (
-        f" It goes on growing, and moves {last['tap']} {number(last['total_advantage'])} times as "
-        "far as that noise does."
-    )
+    return f" It goes on growing, and {_in_total(last, 'that noise')}"
 
 
-def _in_several_stages(taps: list[Row], rays: str) -> str:
-    end = max(place for place, tap in enumerate(taps) if tap["builds_up"])
-    last = taps[end]
-    steepest = max(taps[: end + 1], key=lambda tap: tap["advantage"])
-    return (
-        f"the change is amplified over several stages. It moves {last['tap']} "
-        f"{number(last['total_advantage'])} times as far as noise of the same length does (95% "
-        f"interval {interval(last, 'total_advantage')}; {rays}). The largest step in this sample "
-        f"is at {steepest['tap']}, {number(steepest['advantage'])} times."
+def _in_several_stages(taps: list[Row]) -> str:
+    last = [tap for tap in taps if tap["builds_up"]][-1]
+    total = _in_total(last, "noise of the same length")
+    return f"the change is amplified over several stages. It {total}"
+
+
+def _why_no_stage_is_named(taps: list[Row]) -> Iterator[str]:
+    known = [tap for tap in taps if pd.notna(tap["advantage"])]
+    if not known or any(tap["amplifies"] or tap["set_by_units"] for tap in taps):
+        return
+    top = max(known, key=lambda tap: tap["advantage"])
+    text = (
+        f"Its largest gain on noise is in the stage that ends at `{top['tap']}`: "
+        f"{_times(top, 'advantage')}. "
     )
+    if top["advantage_low"] >= top["least_advantage"]:
+        text += (
+            "That stage is not named as an amplifier, because the change itself is not shown to "
+            f"grow there: its growth is {_times(top, 'growth')}."
+        )
+    else:
+        text += (
+            "To rule out what random weights give, and name that stage as an amplifier, the whole "
+            f"interval would have to lie above {number(top['least_advantage'])}."
+        )
+    yield text
 
 
 def _from_end_to_end(taps: list[Row]) -> str:
-    ends = [taps[0], taps[-1]] if len(taps) > 1 else taps
-    moved = " and ".join(f"{tap['tap']} has moved {number(tap['moved'])}" for tap in ends)
-    noise = " and ".join(number(tap["noise"]) for tap in ends)
-    return f"{moved} of the usual distance. Noise of the same length gives {noise}."
+    first = taps[0]
+    last = taps[-1]
+    text = f"the layer `{first['tap']}` has moved {number(first['moved'])} of its usual distance"
+    noise = number(first["noise"])
+    if last is not first:
+        text += f", and the layer `{last['tap']}` has moved {number(last['moved'])}"
+        noise += f" and {number(last['noise'])}"
+    return f"{text}. Noise of the same length gives {noise}."

@@ -6,12 +6,14 @@ from itertools import islice
 
 from rayprobe.common.wording import count, listed
 from rayprobe.graph.network import INPUT_TAP
-from rayprobe.report.numbers import interval, number, percent, percent_range
+from rayprobe.report.findings.names import marked
+from rayprobe.report.numbers import Row, interval, number, percent, percent_range
 from rayprobe.report.subject import Reported
 from rayprobe.results.intervals import LEAST_INPUTS
 
 _WEAK_AGREEMENT = 0.6
 _DIRECTIONS_TOLD = 2
+_LAYERS_NAMED = 3
 _MOST_WITHOUT_A_SAY = 0.5  # If the probes are silent on more of the rays, they support no finding.
 
 
@@ -40,33 +42,65 @@ def _formation(run: Reported, direction: str) -> Iterator[str]:
         return
     if taps.unreadable[~taps.tap.isin(run.results.exact_taps)].min() > _MOST_WITHOUT_A_SAY:
         yield (
-            f"Along {direction}, the probes cannot read most rays' classes, so they support no "
+            f"Along `{direction}`, the probes cannot read most rays' classes, so they support no "
             "finding about layers."
         )
         return
 
-    top, *others = taps.sort_values("share", ascending=False).to_dict("records")
-    rays = count(top["rays"], "ray")
-    if not top["share"] or (others and others[0]["share_high"] >= top["share_low"]):
+    top, *others = taps.sort_values("share", ascending=False, kind="stable").to_dict("records")
+    if not top["share"]:
         yield (
-            f"Along {direction}, no one layer stands out as where the wrong answer is first read "
-            f"({rays})."
+            f"Along `{direction}`, the last readable probe gives the wrong answer on none of "
+            f"{count(top['rays'], 'ray')}, just past their flips."
         )
-        return
+    elif all(other["share_high"] < top["share_low"] for other in others):
+        yield f"Along `{direction}`, {_at_one_layer(run, top)}"
+    else:
+        yield f"Along `{direction}`, {_at_several_layers(run, top, others)}"
 
-    ends = percent_range(top["share_low"], top["share_high"], 0)
+
+def _at_one_layer(run: Reported, top: Row) -> str:
     sentence = (
-        f"Along {direction}, the wrong answer is most often first read at {top['tap']}: on "
-        f"{percent(top['share'], 0)} of {rays} (95% interval {ends})."
+        f"the wrong answer is most often first read at `{top['tap']}`: {_share_of_rays(top)}."
     )
-    if top["tap"] == run.results.taps[0] and top["tap"] != INPUT_TAP:
+    if _is_the_first_read(run, top):
         sentence += " That is the first layer read, so it may form earlier."
     elif top["no_earlier"] < 1:
         sentence += (
             f" The layer before is unreadable on {percent(1 - top['no_earlier'], 0)} of those, so "
             "it may form earlier."
         )
-    yield sentence
+    return sentence
+
+
+def _at_several_layers(run: Reported, top: Row, others: list[Row]) -> str:
+    """The sample cannot rank them, so each has its share and none is called the commonest."""
+    close = [tap for tap in others if tap["share"] and tap["share_high"] >= top["share_low"]]
+    named = [top, *close][:_LAYERS_NAMED]
+    places = [f"at `{top['tap']}` {_share_of_rays(top)}"]
+    for tap in named[1:]:
+        places.append(f"at `{tap['tap']}` on {percent(tap['share'], 0)} ({_ends(tap)})")
+    sentence = f"the wrong answer is first read {listed(places)}."
+    if rest := [tap["share"] for tap in others if tap["share"] and tap not in named]:
+        sentence += f" Another {percent(sum(rest), 0)} lie at {count(len(rest), 'other layer')}."
+    unsure = [tap["tap"] for tap in named if _is_the_first_read(run, tap) or tap["no_earlier"] < 1]
+    if unsure:
+        sentence += f" It may form earlier than {marked(unsure)}, where no probe could read it."
+    return sentence
+
+
+def _share_of_rays(tap: Row) -> str:
+    return (
+        f"on {percent(tap['share'], 0)} of {count(tap['rays'], 'ray')} (95% interval {_ends(tap)})"
+    )
+
+
+def _ends(tap: Row) -> str:
+    return percent_range(tap["share_low"], tap["share_high"], 0)
+
+
+def _is_the_first_read(run: Reported, tap: Row) -> bool:
+    return bool(tap["tap"] == run.results.taps[0] and tap["tap"] != INPUT_TAP)
 
 
 def _first_loss(run: Reported, direction: str) -> Iterator[str]:
@@ -78,7 +112,7 @@ def _first_loss(run: Reported, direction: str) -> Iterator[str]:
         return
 
     sentence = (
-        f"Along {direction}, the first readable probe loses the right answer at "
+        f"Along `{direction}`, the first readable probe loses the right answer at "
         f"{number(row['ratio'])} times the margin (median of {count(row['rays'], 'ray')}; 95% "
         f"interval {interval(row, 'ratio')}), and before the flip on {percent(row['early'], 0)} of "
         "them."
@@ -104,16 +138,16 @@ def probes(run: Reported) -> Iterator[str]:
         if about.made:
             inputs += f" and {about.made:,} crops, flips and mixtures of them"
         ends = {tap.tap: percent(tap.agreement) for tap in (fitted[0], fitted[-1])}
-        agreement = listed([f"{share} at {tap}" for tap, share in ends.items()])
+        agreement = listed([f"{share} at `{tap}`" for tap, share in ends.items()])
         yield (
-            f"The probes ({run.settings.probe}) were fitted on {inputs}. Their held-out agreement "
-            f"with the model is {agreement} (n = {fitted[0].agreement_n:,})."
+            f"The probes (`{run.settings.probe}`) were fitted on {inputs}. Their held-out "
+            f"agreement with the model is {agreement} (n = {fitted[0].agreement_n:,})."
         )
     weak = [tap.tap for tap in fitted if (tap.agreement or 0) < _WEAK_AGREEMENT]
     if weak:
         yield (
-            f"Those of {listed(weak)} seldom agree with it. These layers may not hold the class "
+            f"Those of {marked(weak)} seldom agree with it. These layers may not hold the class "
             "yet, or there may be too little data to find it."
         )
     if exact := [tap.tap for tap in about.taps if tap.is_exact]:
-        yield f"The model's own head reads {listed(exact)} exactly, so nothing is fitted there."
+        yield f"The model's own head reads {marked(exact)} exactly, so nothing is fitted there."
