@@ -58,7 +58,8 @@ def test_an_attack_that_finds_nothing_is_not_credited_with_the_flips_of_others()
     (row,) = run.table("robust_accuracy").itertuples()
     assert (row.robust, row.attack) == (0, "nothing + deepfool + rays along gaussian")
     summary, page, _, latex = everywhere(run)
-    for text in (summary, page, latex):
+    assert "Near 30 inputs, the others found a flip that <code>nothing</code> missed" in page
+    for text in (summary, latex):
         assert "Near 30 inputs, the others found a flip that nothing missed" in text
     assert not any("masked" in text for text in (summary, latex))
 

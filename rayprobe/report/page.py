@@ -15,6 +15,7 @@ from rayprobe.plugging.interfaces import Section
 from rayprobe.report import corruptions, findings, notable, notes, tables
 from rayprobe.report.explorer import explorer_data
 from rayprobe.report.figures import figures
+from rayprobe.report.findings.names import with_searches_marked
 from rayprobe.report.findings.robustness import LEAST_IN_A_CLASS
 from rayprobe.report.inputs import input_table
 from rayprobe.report.layer_figures import MOST_DIRECTIONS
@@ -34,6 +35,7 @@ def render(template: str, drawn: Mapping[str, go.Figure], **content: Any) -> byt
     )
     environment.globals["asset"] = lambda name: loader.get_source(environment, name)[0]
     environment.filters["words"] = _with_code
+    environment.filters["searches_marked"] = with_searches_marked
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     plots = {name: json.loads(figure.to_json()) for name, figure in drawn.items()}
     page = environment.get_template(template).render(plotly=get_plotlyjs(), plots=plots, **content)

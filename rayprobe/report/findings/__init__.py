@@ -20,6 +20,7 @@ THREAT: list[Finding] = [cautions.outside_the_range]
 
 HEADLINE: list[Finding] = [robustness.nearest]
 ACCURACY: list[Finding] = [robustness.clean_accuracy, robustness.at_budgets]
+TWO_INTERVALS: list[Finding] = [robustness.two_intervals]
 WEAKEST: list[Finding] = [robustness.weakest_class]
 UPPER_BOUND: list[Finding] = [trust.certificates, trust.upper_bound]
 GUARANTEES: list[Finding] = [trust.guarantees]
@@ -41,7 +42,7 @@ BREAKING_POINTS: list[Finding] = [corruptions.easiest_features, corruptions.brea
 CURVE_GUARANTEES: list[Finding] = [corruptions.guarantees]
 
 BRIEF_STRESS: list[Finding] = [*STRESS_HEADLINE, *BREAKING_POINTS, *CURVE_GUARANTEES]
-BRIEF_EVALUATION: list[Finding] = [*HEADLINE, *WEAKEST, *UPPER_BOUND]
+BRIEF_EVALUATION: list[Finding] = [*TWO_INTERVALS, *HEADLINE, *WEAKEST, *UPPER_BOUND]
 BRIEF_ANALYSIS: list[Finding] = [
     robustness.clean_accuracy,
     *HEADLINE,

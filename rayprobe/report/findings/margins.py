@@ -27,7 +27,7 @@ _WHY_LEFT_OUT = {
 def by_direction(run: Reported) -> Iterator[str]:
     for row in run.ranked_with_rays[:_MOST_DIRECTIONS]:
         found = _of_a_path(row) if row["path"] else _of_a_ray(row)
-        yield f"Along {row['direction']}, {found}"
+        yield f"Along `{row['direction']}`, {found}"
 
 
 def _of_a_path(row: Row) -> str:
@@ -65,7 +65,7 @@ def pairs(run: Reported) -> Iterator[str]:
         if not math.isnan(row["ratio"]) and row["inputs"] >= LEAST_INPUTS:
             yield (
                 f"On the same {row['inputs']:,} inputs, the median distance along "
-                f"{row['direction']} is {ratio(row)} times that along {row['against']} (95% "
+                f"`{row['direction']}` is {ratio(row)} times that along `{row['against']}` (95% "
                 f"interval {interval(row, 'ratio')})."
             )
 

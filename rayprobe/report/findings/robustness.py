@@ -31,7 +31,7 @@ def nearest(run: Reported) -> Iterator[str]:
         best_aimed = run.ranked_with_rays[0]
         inputs = best_aimed["inputs"]
         distance = best_aimed["median"]
-        along = f" along {best_aimed['direction']}"
+        along = f" along `{best_aimed['direction']}`"
 
     if not inputs:
         if run.results.complete:
@@ -101,6 +101,25 @@ def at_budgets(run: Reported) -> Iterator[str]:
         yield (
             f"At ε = {run.units.budget(row['eps'])}, {share} stay correct ({inputs} of "
             f"{row['n']:,}; 95% interval from sampling {interval})."
+        )
+
+
+def two_intervals(run: Reported) -> Iterator[str]:
+    """With certificates, an accuracy is itself a range, beside its interval from sampling."""
+    rows = [row for row in map(run.robust_row, run.budgets) if has_both_bounds(row)]
+    rows = [row for row in rows if not math.isnan(row["accuracy"])]
+    if not rows:
+        return
+    if all(map(is_exact, rows)):
+        yield (
+            "Every input is either certified or flipped, so the two ends of the accuracy meet. The "
+            "95% interval is the doubt from having only a sample."
+        )
+    else:
+        yield (
+            "The accuracy is a range: its lower end is certified, and its upper end is what "
+            "withstood the attack. The 95% interval widens that range by the doubt from having "
+            "only a sample."
         )
 
 

@@ -103,6 +103,7 @@ def _price_of_proofs(run: Reported, rays: pd.DataFrame) -> Iterator[str]:
     passes = rays.proof_passes.dropna().groupby(rays.direction, sort=False).sum().to_dict()
     if not passes or work_of_a_pass is None or not run.record.verdict.piecewise_linear:
         return
+    passes = {f"`{name}`": n for name, n in passes.items()}
     if len(passes) > _DIRECTIONS_PRICED:
         passes = {f"{len(passes)} directions": sum(passes.values())}
     prices = [f"{duration(n * work_of_a_pass)} for {name}" for name, n in passes.items()]
