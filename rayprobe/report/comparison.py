@@ -109,6 +109,8 @@ def comparison_page(
     drawn = figures_of(board, differences)
     common = {"board": board, "runs": board.runs, "leaderboard": leaderboard, "caveats": caveats}
     common["definition"] = _definition(board)
+    verdicts = [findings.more_robust(differences), *leaderboard.about_the_best(board)]
+    common["verdicts"] = list(filter(None, verdicts))
     if differences is None:
         return page.render("leaderboard.html.jinja", drawn, **common)
     worse = worse_table(differences)
@@ -132,6 +134,7 @@ def comparison_text(board: Leaderboard, differences: Differences | None, caveats
     notes = [caveat for caveat in caveats if caveat in board.differences]
     blocks = [
         terminal.paragraphs([one for one in caveats if one not in notes], terminal.WARNING),
+        terminal.paragraphs([findings.more_robust(differences)]),
         terminal.paragraphs([_definition(board)]),
         terminal.text_table(leaderboard.table(board), leaderboard.note(board)),
     ]

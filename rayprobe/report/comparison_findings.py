@@ -7,19 +7,42 @@ from rayprobe.common.wording import count
 from rayprobe.report import comparison_rows
 from rayprobe.report.findings.robustness import LEAST_IN_A_CLASS
 from rayprobe.report.leaderboard import some_of
-from rayprobe.report.numbers import Row, percent, ratio
+from rayprobe.report.numbers import Row, interval, percent, ratio
 from rayprobe.report.style import MOST_CLASSES
 from rayprobe.results.differences import WORSE_BELOW, Differences
 from rayprobe.results.reading import NEAREST
 from rayprobe.results.training_order import about_assumed
 
 _SAME_RATIO = 0.001  # An interval that comes this near to 1 establishes no difference.
+_TURNED = {"estimate": "estimate", "at least": "at most", "at most": "at least"}
 
 
 def about_steps(differences: Differences) -> str:
     if not differences.is_series:
         return ""
     return about_assumed(differences.steps) or ""
+
+
+def more_robust(differences: Differences | None) -> str:
+    """Which of two runs is, by the main measure. It is empty if that has no ratio."""
+    if differences is None or len(differences.runs) != 2:
+        return ""
+    table = differences.by_direction
+    is_main = (table.direction == differences.measure) & (table.run != differences.baseline)
+    (row,) = table[is_main].to_dict("records")
+    if not _has_a_ratio(row):
+        return ""
+
+    longer, shorter, row = _ranked(row, differences.baseline)
+    along = "" if row["direction"] == NEAREST else f" along `{row['direction']}`"
+    both = "both get right" if _have_labels(differences) else "both put in the same class"
+    where = f"{along}, on the {count(row['inputs'], 'input')} that {both}"
+    if not _is_established(row):
+        return f"Neither `{longer}` nor `{shorter}` is shown to be more robust{where}."
+    return (
+        f"`{longer}` is more robust than `{shorter}`{where}: the median change that was found to "
+        f"flip it is {_times(row, 'as large')}."
+    )
 
 
 def about_margins(differences: Differences) -> list[str]:
@@ -33,10 +56,10 @@ def about_margins(differences: Differences) -> list[str]:
     runs_by_verdict: dict[str, list[str]] = {}
     for row in rows:
         if row["direction"] == differences.measure:
-            runs_by_verdict.setdefault(_verdict(row), []).append(row["run"])
+            runs_by_verdict.setdefault(_verdict(row), []).append(f"`{row['run']}`")
     verdicts = [f"{verdict} in {some_of(runs)}" for verdict, runs in runs_by_verdict.items()]
     return [
-        f"{_where(differences.measure)}, against {differences.baseline}, the median margin "
+        f"{_where(differences.measure)}, against `{differences.baseline}`, the median margin "
         f"{'; '.join(verdicts)}."
     ]
 
@@ -44,7 +67,7 @@ def about_margins(differences: Differences) -> list[str]:
 def _where(direction: str) -> str:
     if direction == NEAREST:
         return "To the nearest boundary found"
-    return f"Along {direction}"
+    return f"Along `{direction}`"
 
 
 def _has_a_ratio(row: Row) -> bool:
@@ -64,21 +87,45 @@ def _verdict(row: Row) -> str:
     return "is longer" if row["ratio"] > 1 else "is shorter"
 
 
+def _ranked(row: Row, baseline: str) -> tuple[str, str, Row]:
+    """The run with the longer median, the other, and the ratio of the first to the second."""
+    if row["ratio"] >= 1:
+        return row["run"], baseline, row
+    turned = {
+        "ratio": _inverse(row["ratio"]),
+        "ratio_is": _TURNED[row["ratio_is"]],
+        "ratio_low": _inverse(row["ratio_high"]),
+        "ratio_high": _inverse(row["ratio_low"]),
+        "further": 1 - row["further"],
+    }
+    return baseline, row["run"], {**row, **turned}
+
+
+def _inverse(value: float) -> float:
+    return 1 / value if value else math.inf
+
+
+def _times(row: Row, what: str) -> str:
+    text = f"{ratio(row)} times {what}"
+    if not math.isnan(row["ratio_low"]):
+        text += f" (95% interval {interval(row, 'ratio')})"
+    return text
+
+
 def _about_a_ratio(row: Row, baseline: str) -> str:
     where = _where(row["direction"])
     if not _has_a_ratio(row):
-        return f"{where}, {row['run']} and {baseline} have too few flips for a ratio."
+        return f"{where}, `{row['run']}` and `{baseline}` have too few flips for a ratio."
 
-    sentence = (
-        f"{where}, the median margin of {row['run']} is {ratio(row)} times that of {baseline}"
-    )
+    longer, shorter, row = _ranked(row, baseline)
+    sentence = f"{where}, the median margin of `{longer}` is {_times(row, f'that of `{shorter}`')}"
     if not _is_established(row):
         sentence += ", which does not establish a difference"
     sentence += "."
-    if row["differing"]:
+    if differing := row["differing"]:
         sentence += (
-            f" It is the longer in {percent(row['further'], 0)} of the {row['differing']:,} pairs "
-            "that differ."
+            f" Input by input, it is longer in {round(row['further'] * differing):,} of the "
+            f"{count(differing, 'pair')} whose margins differ."
         )
     return sentence
 
@@ -90,7 +137,7 @@ def about_classes(differences: Differences) -> Iterator[str]:
         if len(classes) > 1:
             least, *_, most = classes
             yield (
-                f"By class, the ratio for {name} runs from {ratio(least)} (“{least['name']}”) to "
+                f"By class, the ratio for `{name}` runs from {ratio(least)} (“{least['name']}”) to "
                 f"{ratio(most)} (“{most['name']}”)."
             )
 
@@ -107,9 +154,9 @@ def about_classes_left_out(differences: Differences) -> str:
 def meaning_of_worse(differences: Differences) -> str:
     where = "at the nearest boundary"
     if differences.measure != NEAREST:
-        where = f"along {differences.measure}"
+        where = f"along `{differences.measure}`"
     return (
-        f"An input is worse than in {differences.baseline} if it is misclassified and was not "
+        f"An input is worse than in `{differences.baseline}` if it is misclassified and was not "
         f"there, or if it flips {where} more than {percent(1 - WORSE_BELOW, 0)} sooner."
     )
 
@@ -120,18 +167,21 @@ def about_worse(differences: Differences) -> Iterator[str]:
         if len(worse):
             wrong = int((worse.after == 0).sum())
             yield (
-                f"In {name}, {count(len(worse), 'input')} got worse: {wrong:,} misclassified, and "
+                f"In `{name}`, {count(len(worse), 'input')} got worse: {wrong:,} misclassified, and "
                 f"{len(worse) - wrong:,} with a margin more than {percent(1 - WORSE_BELOW, 0)} "
                 "shorter."
             )
 
 
+def _have_labels(differences: Differences) -> bool:
+    return all(run.inputs.label.notna().all() for run in differences.runs.values())
+
+
 def method(differences: Differences) -> str:
-    have_labels = all(run.inputs.label.notna().all() for run in differences.runs.values())
-    both = "gets right" if have_labels else "gives the same class"
+    both = "gets right" if _have_labels(differences) else "gives the same class"
     text = (
-        f"Each run is paired with {differences.baseline} on the inputs that each of the two "
-        f"{both}, and rays end where the shorter one does. A ratio is the run's median over the "
+        f"Each run is paired with `{differences.baseline}` on the inputs that each of the two "
+        f"{both}, and rays end where the shorter one does. A table's ratio is the run's median over the "
         "baseline's on those same pairs."
     )
     if differences.attack is not None:
