@@ -1,13 +1,29 @@
 """Opens pages in a real browser, and reads what they show."""
 
 import re
+import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 import torch
 
 LAYOUT_FAULTS = Path(__file__).with_name("layout_faults.js").read_text(encoding="utf-8")
 LAPTOP = 1366
 PHONE = 390
+
+_OFFLINE = "gpu quic background-networking component-update sync"
+_BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+
+
+@contextmanager
+def chromium():
+    path = next(filter(None, map(shutil.which, _BROWSERS)), None)
+    if not path:
+        pytest.skip("Chromium is not on the PATH")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        flags = ["--no-first-run", *(f"--disable-{name}" for name in _OFFLINE.split())]
+        yield playwright.chromium.launch(executable_path=path, args=flags)
 
 
 class Tabs:
@@ -19,6 +35,13 @@ class Tabs:
         self._pages = {}
         self._visits = 0
         self.problems = []
+
+    @contextmanager
+    def watched(self):
+        """Fails on any script error, or request for another file."""
+        self.problems.clear()
+        yield
+        assert not self.problems
 
     def _note_request(self, request):
         url = request.url.partition("#")[0]
@@ -59,6 +82,31 @@ class Tabs:
 def settle(page):
     """Waits until the page has handled its events, and drawn itself."""
     page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+
+
+def faults_of(page):
+    """Of its layout on a laptop and on a phone, and signs of text that was not made for readers."""
+    faults = []
+    for width in (LAPTOP, PHONE):
+        page.set_viewport_size({"width": width, "height": 768})
+        settle(page)
+        faults += page.evaluate(LAYOUT_FAULTS)
+    return faults + re.findall(r"`|≤ 0%|\b(?:nan|NaN|undefined|null)\b", page.inner_text("main"))
+
+
+def drag_by_touch(page, selector, start, end):
+    """From one share of its width to another, and a little downwards, as a finger goes."""
+    page.locator(selector).scroll_into_view_if_needed()
+    box = page.locator(selector).bounding_box()
+    session = page.context.new_cdp_session(page)
+    session.send("Emulation.setTouchEmulationEnabled", {"enabled": True})
+    for step, share in enumerate(torch.linspace(start, end, 4).tolist()):
+        point = {"x": box["x"] + share * box["width"], "y": box["y"] + box["height"] / 2 + 3 * step}
+        kind = "touchMove" if step else "touchStart"
+        session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
+    session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    session.detach()
+    settle(page)
 
 
 def pixels(page, canvas="perturbed"):

@@ -22,7 +22,7 @@
   const root = document.documentElement;
   if (root.scrollWidth > root.clientWidth) faults.push("the page scrolls sideways");
   const blocks = `h1, h2, p, li, dl, summary, figcaption, label, select, input, button, canvas,
-    .scroll, table, .svg-container`;
+    .scroll, table, .svg-container, .key + div`;
   const parts = boxes(document, blocks).filter(({ one }) => !one.matches(".scroll *"));
   check(parts, (one) => one.closest("section, main"), 1);
   for (const chart of document.querySelectorAll(".svg-container")) {

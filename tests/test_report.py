@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -14,13 +15,14 @@ from torch import nn
 
 import rayprobe
 from browsing import (
-    LAPTOP,
     LAYOUT_FAULTS,
     PHONE,
     Tabs,
     chosen_ray,
+    chromium,
     column,
     drawn,
+    faults_of,
     heading,
     least_contrast,
     listed,
@@ -34,29 +36,19 @@ from rayprobe.report import inputs
 from rayprobe.results.showcase import telling_rays
 from studies import analyze, tabular
 
-sync_api = pytest.importorskip("playwright.sync_api")
-expect = sync_api.expect
-
-_OFFLINE = "gpu quic background-networking component-update sync"
-_BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+expect = pytest.importorskip("playwright.sync_api").expect
 
 
 @pytest.fixture(scope="module")
 def tabs():
-    path = next(filter(None, map(shutil.which, _BROWSERS)), None)
-    if not path:
-        pytest.skip("Chromium is not on the PATH")
-    with sync_api.sync_playwright() as playwright:
-        flags = ["--no-first-run", *(f"--disable-{name}" for name in _OFFLINE.split())]
-        yield Tabs(playwright.chromium.launch(executable_path=path, args=flags))
+    with chromium() as browser:
+        yield Tabs(browser)
 
 
 @pytest.fixture
 def opened(tabs):
-    """Opens a report, and fails the test on any script error or request for another file."""
-    tabs.problems.clear()
-    yield tabs.open
-    assert not tabs.problems
+    with tabs.watched():
+        yield tabs.open
 
 
 @pytest.fixture(scope="module")
@@ -189,6 +181,7 @@ def test_a_curves_slider_is_in_degrees_and_shows_the_turned_picture(opened):
     page.mouse.up()
     assert page.input_value("#eps-value") == "0"
     assert page.inner_text("#class") == str(point.prediction) and pixels(page) != turned
+    assert faults_of(page) == []
 
 
 def test_a_signal_is_drawn_as_lines(opened):
@@ -242,8 +235,7 @@ def test_a_users_text_stays_text_in_the_page_and_the_table(opened, tmp_path):
     assert "<b>cut.png" in page.inner_text("main")
     page = opened(run.folder / "report.html", "ray=<img src=x>&class=<i>x</i>")
     assert "<img src=x>" in page.inner_text("#explorer-notice")
-    assert page.locator("main img, main i, main script, main svg a").count() == 0
-    assert set(page.locator("main b").all_text_contents()) <= set(run.rays.direction)
+    assert page.locator("main img, main i, main b, main script, main svg a").count() == 0
     assert set(column(page, "class")) <= {"", *names} and "=SUM(A1).png" in column(page, "file")
     with (run.folder / "rays.csv").open(encoding="utf-8", newline="") as file:
         cells = {cell for row in csv.reader(file) for cell in row}
@@ -258,6 +250,34 @@ def test_growth_is_drawn_beside_its_control(opened, run, report):
     expect(page.locator("#growth .legend").last).to_contain_text("noise as long as mfgm")
     drawn_shares = page.evaluate("byId('plot-growth').data[0].y")
     assert drawn_shares == pytest.approx(run.table("growth").query("direction == 'mfgm'").moved)
+    for chart in ("advantage", "growth", "tap_crossings"):
+        bars = page.locator(f"#plot-{chart} .yerror")
+        places = bars.evaluate_all("all => all.map(bar => bar.getAttribute('d').split(',')[0])")
+        assert len(set(places)) == len(places) > 10, "one interval hides another"
+
+
+def test_the_sentence_and_the_chart_give_one_depth(opened, report):
+    rays = opened(report).evaluate(
+        """EXPLORER.rays.map((ray) => {
+          const between = ray.eps.slice(1).map((eps, place) => 0.8 * eps + 0.2 * ray.eps[place]);
+          return [depthTrace(ray), between.map((eps) => [eps, aboutDepth(ray, eps)[0]])];
+        })"""
+    )
+    depths = set()
+    for trace, sentences in rays:
+        for eps, sentence in sentences:
+            depth = trace["y"][np.searchsorted(trace["x"], eps) - 1]
+            assert sentence.startswith("Never" if depth == 10 else f"Depth {depth}:")
+            depths.add(depth)
+    assert len(depths) > 2
+
+
+def test_names_of_attacks_and_layers_are_set_as_code(opened, report):
+    page = opened(report)
+    assert "sought by the attack best and rays along" in page.inner_text("#robust")
+    names = {"#robust": "best", "#ranking": "gaussian", "#growth": "conv1", "#layers": "linear2"}
+    for part, name in names.items():
+        assert {name, "mfgm"} <= set(page.locator(f"{part} :is(p, li) code").all_text_contents())
 
 
 def test_the_band_of_certificates_is_drawn(opened, table_report):
@@ -272,6 +292,14 @@ def test_fragile_inputs_are_listed_with_their_features(opened, table_run, table_
     fragile = table_run.table("inputs").nsmallest(8, "signed_margin")["sample"]
     assert listing.locator("tbody tr > :first-child").all_text_contents() == [*map(str, fragile)]
     assert "concentration" in listing.inner_text() and "Kendall" in page.inner_text("#notable")
+
+    listing.locator("tbody tr").last.click()
+    assert f"sample {fragile.iloc[-1]}," in chosen_ray(page)
+    page.evaluate("window.embedded = EXPLORER.rays.splice(0)")  # As if there had been no room.
+    listing.locator("button").first.press("Enter")
+    page.evaluate("EXPLORER.rays.push(...embedded)")
+    command = page.inner_text("#fragile-notice .command")
+    assert command.startswith(f"rayprobe report DIR --ray {fragile.iloc[0]}:")
 
 
 def test_suspect_labels_are_listed_with_their_pictures(opened, tmp_path):
@@ -530,11 +558,9 @@ def test_what_is_saved_carries_its_key_and_needs_no_network(opened, run, report)
     assert page.is_hidden("#large")
 
 
-@pytest.mark.parametrize("width", [LAPTOP, PHONE])
-def test_nothing_overlaps_or_is_cut_off(opened, report, table_report, series_page, width):
+def test_nothing_overlaps_or_is_cut_off(opened, report, table_report, series_page):
     paths = report, table_report, series_page
-    faults = [opened(path, width=width).evaluate(LAYOUT_FAULTS) for path in paths]
-    assert faults == [[], [], []]
+    assert [faults_of(opened(path)) for path in paths] == [[], [], []]
 
 
 def test_on_a_phone_the_slider_shares_a_screen_with_all_that_it_moves(opened, run, report):

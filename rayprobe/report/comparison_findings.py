@@ -137,8 +137,8 @@ def about_classes(differences: Differences) -> Iterator[str]:
         if len(classes) > 1:
             least, *_, most = classes
             yield (
-                f"By class, the ratio for `{name}` runs from {ratio(least)} (“{least['name']}”) to "
-                f"{ratio(most)} (“{most['name']}”)."
+                f"By class, the ratio of `{name}` to `{differences.baseline}` runs from "
+                f"{ratio(least)} (“{least['name']}”) to {ratio(most)} (“{most['name']}”)."
             )
 
 
@@ -167,9 +167,9 @@ def about_worse(differences: Differences) -> Iterator[str]:
         if len(worse):
             wrong = int((worse.after == 0).sum())
             yield (
-                f"In `{name}`, {count(len(worse), 'input')} got worse: {wrong:,} misclassified, and "
-                f"{len(worse) - wrong:,} with a margin more than {percent(1 - WORSE_BELOW, 0)} "
-                "shorter."
+                f"In `{name}`, {count(len(worse), 'input')} got worse: {wrong:,} misclassified, "
+                f"and {len(worse) - wrong:,} with a margin more than "
+                f"{percent(1 - WORSE_BELOW, 0)} shorter."
             )
 
 
@@ -181,8 +181,8 @@ def method(differences: Differences) -> str:
     both = "gets right" if _have_labels(differences) else "gives the same class"
     text = (
         f"Each run is paired with `{differences.baseline}` on the inputs that each of the two "
-        f"{both}, and rays end where the shorter one does. A table's ratio is the run's median over the "
-        "baseline's on those same pairs."
+        f"{both}, and rays end where the shorter one does. A table's ratio is the run's median "
+        "over the baseline's on those same pairs."
     )
     if differences.attack is not None:
         text += (

@@ -84,10 +84,14 @@ def _amplifier(taps: list[Row]) -> str:
     return _as_measured(taps)
 
 
+def _gaining_stages(taps: list[Row]) -> int:
+    return sum(tap["advantage_low"] > _LEAST_GAIN for tap in taps)
+
+
 def _as_measured(taps: list[Row]) -> str:
     """Random weights might give as much, so it does not say that anything is amplified."""
     last = taps[-1]
-    gaining = sum(tap["advantage_low"] > _LEAST_GAIN for tap in taps)
+    gaining = _gaining_stages(taps)
     if gaining and last["total_advantage_low"] > 1:
         return (
             f"the change gains on noise of the same length in {gaining} of "
@@ -131,12 +135,12 @@ def _in_several_stages(taps: list[Row]) -> str:
 
 
 def _why_no_stage_is_named(taps: list[Row]) -> Iterator[str]:
-    known = [tap for tap in taps if pd.notna(tap["advantage"])]
-    if not known or any(tap["amplifies"] or tap["set_by_units"] for tap in taps):
+    if any(tap["amplifies"] or tap["set_by_units"] for tap in taps) or not _gaining_stages(taps):
         return
+    known = [tap for tap in taps if pd.notna(tap["advantage"])]
     top = max(known, key=lambda tap: tap["advantage"])
     text = (
-        f"Its largest gain on noise is in the stage that ends at `{top['tap']}`: "
+        f"In this sample, its largest gain on noise is in the stage that ends at `{top['tap']}`: "
         f"{_times(top, 'advantage')}. "
     )
     if top["advantage_low"] >= top["least_advantage"]:

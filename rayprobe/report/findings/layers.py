@@ -85,7 +85,7 @@ def _at_several_layers(run: Reported, top: Row, others: list[Row]) -> str:
         sentence += f" Another {percent(sum(rest), 0)} lie at {count(len(rest), 'other layer')}."
     unsure = [tap["tap"] for tap in named if _is_the_first_read(run, tap) or tap["no_earlier"] < 1]
     if unsure:
-        sentence += f" It may form earlier than {marked(unsure)}, where no probe could read it."
+        sentence += f" It may form earlier than {marked(unsure)}, in a layer that is not read."
     return sentence
 
 

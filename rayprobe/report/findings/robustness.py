@@ -112,8 +112,8 @@ def two_intervals(run: Reported) -> Iterator[str]:
         return
     if all(map(is_exact, rows)):
         yield (
-            "Every input is either certified or flipped, so the two ends of the accuracy meet. The "
-            "95% interval is the doubt from having only a sample."
+            "Every correct input is either certified or flipped, so the two ends of the accuracy "
+            "meet. The 95% interval is the doubt from having only a sample."
         )
     else:
         yield (
