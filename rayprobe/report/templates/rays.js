@@ -37,6 +37,7 @@ function stretchEnd(ray, place) {
 
 function justInside(ray, place) {
   const { from } = ray.stretches[place];
+  if (ray.curve) return from;
   let end = stretchEnd(ray, place);
   if (ray.budget?.until > from) end = Math.min(end, ray.budget.until);
   return from + Math.min((end - from) / 2, STEP_INTO_A_STRETCH * from);
