@@ -29,7 +29,7 @@ def more_robust(differences: Differences | None) -> str:
         return ""
     table = differences.by_direction
     is_main = (table.direction == differences.measure) & (table.run != differences.baseline)
-    (row,) = table[is_main].to_dict("records")
+    row: Row = table[is_main].to_dict("records")[0]
     if not _has_a_ratio(row):
         return ""
 

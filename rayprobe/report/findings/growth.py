@@ -1,6 +1,6 @@
 """Findings about how a change grows from layer to layer, beside noise of the same length."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import pandas as pd
@@ -74,7 +74,7 @@ def _in_total(tap: Row, noise: str) -> str:
     )
 
 
-def _amplifier(taps: list[Row]) -> str:
+def _amplifier(taps: Sequence[Row]) -> str:
     if amplifying := [tap for tap in taps if tap["amplifies"]]:
         return _in_one_stage(amplifying) + _afterwards(taps)
     if any(tap["builds_up"] for tap in taps):
@@ -84,11 +84,11 @@ def _amplifier(taps: list[Row]) -> str:
     return _as_measured(taps)
 
 
-def _gaining_stages(taps: list[Row]) -> int:
+def _gaining_stages(taps: Sequence[Row]) -> int:
     return sum(tap["advantage_low"] > _LEAST_GAIN for tap in taps)
 
 
-def _as_measured(taps: list[Row]) -> str:
+def _as_measured(taps: Sequence[Row]) -> str:
     """Random weights might give as much, so it does not say that anything is amplified."""
     last = taps[-1]
     gaining = _gaining_stages(taps)
@@ -107,7 +107,7 @@ def _in_unequal_units(first: Row) -> str:
     )
 
 
-def _in_one_stage(amplifying: list[Row]) -> str:
+def _in_one_stage(amplifying: Sequence[Row]) -> str:
     top = max(amplifying, key=lambda tap: tap["growth"])
     text = (
         f"the stage that ends at `{top['tap']}` amplifies the change {number(top['growth'])} times "
@@ -119,7 +119,7 @@ def _in_one_stage(amplifying: list[Row]) -> str:
     return text
 
 
-def _afterwards(taps: list[Row]) -> str:
+def _afterwards(taps: Sequence[Row]) -> str:
     """Later stages may add more between them than the one that stands out."""
     growing = [tap for tap in taps if tap["amplifies"] or tap["builds_up"]]
     last = growing[-1]
@@ -128,13 +128,13 @@ def _afterwards(taps: list[Row]) -> str:
     return f" It goes on growing, and {_in_total(last, 'that noise')}"
 
 
-def _in_several_stages(taps: list[Row]) -> str:
+def _in_several_stages(taps: Sequence[Row]) -> str:
     last = [tap for tap in taps if tap["builds_up"]][-1]
     total = _in_total(last, "noise of the same length")
     return f"the change is amplified over several stages. It {total}"
 
 
-def _why_no_stage_is_named(taps: list[Row]) -> Iterator[str]:
+def _why_no_stage_is_named(taps: Sequence[Row]) -> Iterator[str]:
     if any(tap["amplifies"] or tap["set_by_units"] for tap in taps) or not _gaining_stages(taps):
         return
     known = [tap for tap in taps if pd.notna(tap["advantage"])]
@@ -156,7 +156,7 @@ def _why_no_stage_is_named(taps: list[Row]) -> Iterator[str]:
     yield text
 
 
-def _from_end_to_end(taps: list[Row]) -> str:
+def _from_end_to_end(taps: Sequence[Row]) -> str:
     first = taps[0]
     last = taps[-1]
     text = f"the layer `{first['tap']}` has moved {number(first['moved'])} of its usual distance"

@@ -1,7 +1,7 @@
 """Findings about the layer at which the answer changes. Each sentence carries its own caveat."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from rayprobe.common.wording import count, listed
@@ -73,7 +73,7 @@ def _at_one_layer(run: Reported, top: Row) -> str:
     return sentence
 
 
-def _at_several_layers(run: Reported, top: Row, others: list[Row]) -> str:
+def _at_several_layers(run: Reported, top: Row, others: Sequence[Row]) -> str:
     """The sample cannot rank them, so each has its share and none is called the commonest."""
     close = [tap for tap in others if tap["share"] and tap["share_high"] >= top["share_low"]]
     named = [top, *close][:_LAYERS_NAMED]
