@@ -94,7 +94,7 @@ def test_it_gives_the_true_figures_and_says_when_they_collapse(tmp_path):
     assert comparison.table("leaderboard")["robust_accuracy@0.32"].tolist() == pytest.approx(
         monitor.history["robust_accuracy@0.32"].tolist()
     )
-    assert list(comparison.figures()["history"].data[0].x) == [100, 200, 300]
+    assert list(comparison.figures()["accuracy_by_step"].data[0].x) == [100, 200, 300]
 
 
 def test_a_new_monitor_carries_the_history_on_and_loses_no_run(tmp_path):

@@ -44,6 +44,8 @@ def pages(tmp_path_factory):
     }
     folder = tmp_path_factory.mktemp("pages")
     pages = {kind: run.report(folder / f"{kind}.html") for kind, run in runs.items()}
+    pages["cell"] = folder / "notebook.html"
+    pages["cell"].write_text(runs["certify"].explorer()._repr_html_(), "utf-8-sig")
     plain = rayprobe.evaluate(*study, at=[BUDGET, 1], **attacked)
     return pages | {"no inputs": plain.report(folder / "plain.html", inputs=False)}
 
@@ -125,6 +127,15 @@ def test_a_fragile_tile_opens_its_ray(opened):
     page.locator("#fragile canvas").last.click()
     assert "sample 5," in chosen_ray(page)
     expect(page.locator("#ray")).to_be_in_viewport()
+
+
+def test_the_explorer_works_alone_in_a_notebooks_frame(opened):
+    cell = opened("cell").frame_locator("iframe")
+    expect(cell.locator("#class")).to_have_class("flipped")
+    expect(cell.locator("section:visible")).to_have_count(1)
+    cell.locator("#ray").select_option(index=1)
+    cell.locator("#eps-value").fill("0")
+    expect(cell.locator("#class")).not_to_have_class("flipped")
 
 
 def test_firefox_shows_the_explorer_without_an_error(pages, tmp_path):

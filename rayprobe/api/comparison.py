@@ -17,7 +17,7 @@ from rayprobe.results import comparability
 from rayprobe.results.differences import Differences
 from rayprobe.results.leaderboard import Leaderboard
 from rayprobe.results.reading import Results
-from rayprobe.results.series_folder import runs_in, step_of
+from rayprobe.results.series_folder import is_series, runs_in, step_of
 from rayprobe.results.spreadsheets import as_csv
 from rayprobe.results.tables import provenance
 from rayprobe.store.folder import INFO, Store, write_report
@@ -131,8 +131,7 @@ def _differences_of(runs: Mapping[str, Results]) -> Differences | None:
     """Only several runs that all have rays can be paired ray by ray."""
     if len(runs) < 2 or not all(run.directions and not run.curves for run in runs.values()):
         return None
-    is_series = all(step_of(run.record) for run in runs.values())
-    return Differences(runs, baseline=list(runs)[-1 if is_series else 0])
+    return Differences(runs, baseline=list(runs)[-1 if is_series(runs) else 0])
 
 
 def _caveats_of(board: Leaderboard, differences: Differences | None) -> list[str]:

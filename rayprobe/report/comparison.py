@@ -4,7 +4,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from rayprobe.report import comparison_findings as findings
-from rayprobe.report import comparison_rows, leaderboard, page, terminal
+from rayprobe.report import comparison_rows, leaderboard, page, series_figures, terminal
 from rayprobe.report.comparison_figures import figures
 from rayprobe.report.numbers import (
     Row,
@@ -93,6 +93,7 @@ def worse_table(differences: Differences) -> pd.DataFrame:
 
 def figures_of(board: Leaderboard, differences: Differences | None) -> dict[str, go.Figure]:
     drawn = {} if differences is None else figures(differences)
+    drawn |= series_figures.figures(board, differences)
     if chart := leaderboard.against_clean_accuracy(board):
         drawn["leaderboard"] = chart
     return drawn
@@ -109,6 +110,7 @@ def comparison_page(
     drawn = figures_of(board, differences)
     common = {"board": board, "runs": board.runs, "leaderboard": leaderboard, "caveats": caveats}
     common["definition"] = _definition(board)
+    common["findings"] = findings
     verdicts = [findings.more_robust(differences), *leaderboard.about_the_best(board)]
     common["verdicts"] = list(filter(None, verdicts))
     if differences is None:
@@ -120,7 +122,6 @@ def comparison_page(
         **common,
         differences=differences,
         baseline=differences.baseline,
-        findings=findings,
         meanings=meanings_of(comparison_rows.directions(differences)),
         table=_without_empty_columns(margin_table(differences)),
         classes=class_table(differences),
@@ -147,7 +148,7 @@ def comparison_text(board: Leaderboard, differences: Differences | None, caveats
         else:
             sentences += findings.about_classes(differences)
             sentences += findings.about_worse(differences)
-        sentences += [findings.about_steps(differences), findings.method(differences)]
+        sentences += [findings.about_steps(board.runs), findings.method(differences)]
         blocks.append(terminal.text_table(_without_empty_columns(margins)))
     return terminal.blocks(
         [*blocks, terminal.bullets(sentences), terminal.paragraphs(notes, terminal.NOTE)]

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
@@ -10,7 +9,6 @@ from rayprobe.report import comparison_rows, style
 from rayprobe.report.numbers import number, ratio
 from rayprobe.report.style import (
     DASHED,
-    MUTED,
     colour,
     label,
     log_axis,
@@ -30,8 +28,6 @@ _SHARES = {"tickformat": ".0%", "range": [0, 1.02]}
 
 
 def figures(differences: Differences) -> dict[str, go.Figure]:
-    margin_axis = log_axis(f"median margin ε ({differences.base.norm.symbol})")
-    depth_axis = {"title": "mean depth of clean inputs", "rangemode": "tozero"}
     drawn = {
         "ratios": _ratios(differences),
         "accuracy": _accuracy(differences),
@@ -39,9 +35,6 @@ def figures(differences: Differences) -> dict[str, go.Figure]:
         "reentry": _reentry(differences),
         "depth": _depth(differences),
         "classes": _classes(differences),
-        "accuracy_by_step": _by_step(differences, "accuracy", {"title": "accuracy", **_SHARES}),
-        "margin_by_step": _by_step(differences, "margin", margin_axis),
-        "depth_by_step": _by_step(differences, "depth", depth_axis),
     }
     return {name: figure for name, figure in drawn.items() if figure is not None}
 
@@ -95,52 +88,6 @@ def _dots(
         figure.add_scatter(x=[1, 1], y=[-1, len(keys)], mode="lines", line=DASHED, name=baseline)
     height = 130 + len(keys) * min(70, 18 + 10 * len(runs))
     return styled(figure, height, xaxis=log_axis(title), yaxis=rows_axis(list(map(label, keys))))
-
-
-def _by_step(differences: Differences, kind: str, axis: dict[str, Any]) -> go.Figure | None:
-    """The measures of a series whose names start with `kind`."""
-    if len(differences.runs) <= 2 and not differences.is_series:
-        return None
-    series = differences.series
-    table = series[series.measure.str.removeprefix("robust ").str.startswith(kind)]
-    if not len(table):
-        return None
-    has_steps = not table.step_is_assumed.all()
-    figure = go.Figure()
-    measures = list(dict.fromkeys(table.measure))
-    for name in measures:
-        rows = table[(table.measure == name) & np.isfinite(table.value)]
-        dots = whiskers(rows, "value")
-        is_hollow = rows.step_is_assumed & has_steps
-        figure.add_scatter(
-            x=rows.step.tolist(),
-            y=dots.values,
-            error_y=dots.bars,
-            name=text(name),
-            mode="lines+markers",
-            line={"color": colour(name, measures)},
-            marker={"size": 8, "symbol": np.where(is_hollow, "circle-open", "circle").tolist()},
-            text=[text(run) for run in rows.run],
-        )
-    title = "run, in the order given"
-    if has_steps:
-        title = "step"
-        _add_key_to_assumed_steps(figure, table)
-    elif differences.is_series:
-        title = "checkpoint, in an assumed order"
-    return styled(figure, 340, xaxis={"title": title}, yaxis=axis)
-
-
-def _add_key_to_assumed_steps(figure: go.Figure, table: pd.DataFrame) -> None:
-    names = table.run[table.step_is_assumed].unique()
-    if len(names):
-        figure.add_scatter(
-            x=[None],
-            y=[None],
-            mode="markers",
-            marker={"size": 8, "symbol": "circle-open", "color": MUTED},
-            name=text(f"at an assumed step: {', '.join(names)}"),
-        )
 
 
 def _line(differences: Differences, run: Any, direction: Any) -> dict[str, str]:

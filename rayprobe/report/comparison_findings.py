@@ -1,7 +1,7 @@
 """What a comparison of runs found, in sentences."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from rayprobe.common.wording import count
 from rayprobe.report import comparison_rows
@@ -10,17 +10,18 @@ from rayprobe.report.leaderboard import some_of
 from rayprobe.report.numbers import Row, interval, percent, ratio
 from rayprobe.report.style import MOST_CLASSES
 from rayprobe.results.differences import WORSE_BELOW, Differences
-from rayprobe.results.reading import NEAREST
+from rayprobe.results.reading import NEAREST, Results
+from rayprobe.results.series_folder import is_series, steps_of
 from rayprobe.results.training_order import about_assumed
 
 _SAME_RATIO = 0.001  # An interval that comes this near to 1 establishes no difference.
 _TURNED = {"estimate": "estimate", "at least": "at most", "at most": "at least"}
 
 
-def about_steps(differences: Differences) -> str:
-    if not differences.is_series:
+def about_steps(runs: Mapping[str, Results]) -> str:
+    if not is_series(runs):
         return ""
-    return about_assumed(differences.steps) or ""
+    return about_assumed(steps_of(runs)) or ""
 
 
 def more_robust(differences: Differences | None) -> str:

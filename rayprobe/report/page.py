@@ -47,14 +47,19 @@ def _with_code(text: str) -> Markup:
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
 
 
-def run_page(run: Reported, sections: Sequence[Section], added: Sequence[int]) -> bytes:
+def run_page(
+    run: Reported,
+    sections: Sequence[Section],
+    added: Sequence[int],
+    template: str = "run.html.jinja",
+) -> bytes:
     """`added` are the rows of more rays for the explorer."""
     results = run.results
     fragile = notable.most_fragile(run)
     suspect = notable.most_suspect(run)
     fragile_rays = list(fragile.rays.values()) if fragile else []
     return render(
-        "run.html.jinja",
+        template,
         figures(run),
         run=run,
         say=partial(findings.sentences, run),
@@ -76,3 +81,7 @@ def run_page(run: Reported, sections: Sequence[Section], added: Sequence[int]) -
         explorer=explorer_data(results, added, fragile_rays, _MOST_BYTES - len(get_plotlyjs())),
         inputs=input_table(results),
     )
+
+
+def explorer_page(run: Reported, added: Sequence[int]) -> bytes:
+    return run_page(run, sections=[], added=added, template="explorer.html.jinja")

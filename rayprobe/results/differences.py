@@ -19,8 +19,7 @@ from rayprobe.results.intervals import (
 )
 from rayprobe.results.pairing import Pairing
 from rayprobe.results.reading import NEAREST
-from rayprobe.results.series_folder import step_of
-from rayprobe.results.training_order import TrainingStep
+from rayprobe.results.series_folder import steps_of
 from rayprobe.schema.settings import NEAREST_RAY
 
 WORSE_BELOW = 0.99
@@ -172,22 +171,10 @@ class Differences(Pairing):
         return pd.DataFrame(rows)
 
     @cached_property
-    def is_series(self) -> bool:
-        return all(step_of(run.record) for run in self.runs.values())
-
-    @cached_property
-    def steps(self) -> dict[str, TrainingStep]:
-        """Runs that have no training steps of their own are numbered in their order."""
-        steps = {name: step for name, run in self.runs.items() if (step := step_of(run.record))}
-        if len({step.number for step in steps.values()}) == len(self.runs):
-            return steps
-        return {name: TrainingStep(place, True) for place, name in enumerate(self.runs, 1)}
-
-    @cached_property
     def series(self) -> pd.DataFrame:
         """Each run by itself, against its training step, or else its place in the order."""
         rows = []
-        for name, step in self.steps.items():
+        for name, step in steps_of(self.runs).items():
             for measure, (estimate, inputs) in self._measures_of(name).items():
                 about = {"run": name, "step": step.number, "measure": measure}
                 about["step_is_assumed"] = step.is_assumed

@@ -15,7 +15,7 @@ from rayprobe.results.differences import WORSE_BELOW
 from rayprobe.results.figures_of_merit import Merit, merits_of
 from rayprobe.results.intervals import TAIL, Floats
 from rayprobe.results.reading import Results
-from rayprobe.results.series_folder import step_of
+from rayprobe.results.series_folder import is_series
 
 _LEAST_FOR_A_TREND = 3
 
@@ -71,7 +71,7 @@ class Leaderboard:
 
     @property
     def is_series(self) -> bool:
-        return all(step_of(run.record) for run in self.runs.values())
+        return is_series(self.runs)
 
     @cached_property
     def clean(self) -> Merit:

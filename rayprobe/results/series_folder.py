@@ -1,8 +1,10 @@
 """The folder of a series, which holds a run folder for each checkpoint."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rayprobe.results.reading import Results
 from rayprobe.results.training_order import TrainingStep
 from rayprobe.schema.run import RunRecord
 from rayprobe.store.folder import INFO, Store
@@ -14,6 +16,18 @@ def step_of(record: RunRecord) -> TrainingStep | None:
     if not isinstance(facts.get("step"), int):
         return None
     return TrainingStep(facts["step"], bool(facts.get("step_is_assumed")))
+
+
+def is_series(runs: Mapping[str, Results]) -> bool:
+    return all(step_of(run.record) for run in runs.values())
+
+
+def steps_of(runs: Mapping[str, Results]) -> dict[str, TrainingStep]:
+    """Runs that have no training steps of their own are numbered in their order."""
+    steps = {name: step for name, run in runs.items() if (step := step_of(run.record))}
+    if len({step.number for step in steps.values()}) == len(runs):
+        return steps
+    return {name: TrainingStep(place, True) for place, name in enumerate(runs, 1)}
 
 
 def as_facts(step: TrainingStep) -> dict[str, Any]:

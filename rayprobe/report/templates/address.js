@@ -14,10 +14,11 @@ function addressValues() {
   return new URLSearchParams(location.hash.slice(1));
 }
 
+// In full, since in a notebook's frame a bare fragment would mean the notebook's address.
 function addressWith(changes) {
   const values = { ...Object.fromEntries(addressValues()), ...changes };
   const kept = Object.entries(values).filter(([, value]) => value !== "" && value !== null);
-  return `#${new URLSearchParams(kept)}`;
+  return `${location.href.split("#")[0]}#${new URLSearchParams(kept)}`;
 }
 
 function writeAddress() {
@@ -41,7 +42,7 @@ function amendAddress(part, changes) {
 function advanceAddress(part, changes) {
   writeAddress();
   const next = addressWith({ ...changes, at: part });
-  if (next !== location.hash) history.pushState(SEEN, "", next);
+  if (next !== location.href) history.pushState(SEEN, "", next);
 }
 
 // The section that was last used, or else the first that the address says something about.
