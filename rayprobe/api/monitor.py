@@ -38,6 +38,7 @@ _HISTORY = "history.csv"
 _CORRUPTIONS = "corruptions"
 _CLEAN = "clean_accuracy"
 _STEP = values.whole_number(0, 2**62)
+_QUICK: dict[str, Any] = {"samples": "all", "curve": False, "witnesses": False, "progress": False}
 _SHARED_WITH_STRESS = ("class_map", "bounds", "seed", "batch_size", "device", "mean", "std")
 
 
@@ -72,13 +73,12 @@ class Monitor:
         self._names = _names_of_budgets(at)
         if not self._names and not corruptions:
             raise RayprobeError("A monitor needs a budget above 0 in `at`, or `corruptions`.")
-        quick = {"samples": "all", "curve": False, "witnesses": False, "progress": False}
         self._attack = WarmStart()
         self._evaluation = Evaluation(
-            at=list(self._names), attack=self._attack, audit=False, **quick, **options
+            at=list(self._names), attack=self._attack, audit=False, **_QUICK, **options
         )
         shared = {name: options[name] for name in _SHARED_WITH_STRESS if name in options}
-        self._stress = Stress(corruptions=corruptions, **quick, **shared) if corruptions else None
+        self._stress = Stress(corruptions=corruptions, **_QUICK, **shared) if corruptions else None
         self._source = data
         self._samples = values.SAMPLES.checked("samples", samples)
         self._data: Data | None = None
@@ -127,14 +127,17 @@ class Monitor:
     @property
     def best_step(self) -> int | None:
         """Of steps that tie, the first. It was chosen on these inputs, so test it on others."""
-        return int(self._scores.idxmax()) if self._scores.notna().any() else None
+        scores = self._scores.dropna()
+        if scores.empty:
+            return None
+        return int(scores.index[scores.argmax()])
 
     @property
     def has_collapsed(self) -> bool:
         """Whether the last step lies over 20 points below the best."""
-        return len(self.history) > 0 and bool(
-            self._scores.max() - self._scores.iloc[-1] > _COLLAPSE
-        )
+        if self.history.empty:
+            return False
+        return bool(self._scores.max() - self._scores.iloc[-1] > _COLLAPSE)
 
     def _figures(self, model: Model) -> dict[str, float]:
         if self._data is None:
@@ -158,8 +161,8 @@ class Monitor:
                 run = self._run(model, self._stress.as_settings(), folder)
                 figures.setdefault(_CLEAN, float(run._reported.counted.correct.mean()))
                 table = run.table("corruption_accuracy")
-                for name, own in table.groupby("corruption", sort=False):
-                    figures[f"accuracy@{name}"] = float(own.accuracy.mean())
+                for corruption, own in table.groupby("corruption", sort=False):
+                    figures[f"accuracy@{corruption}"] = float(own.accuracy.mean())
                 doubts += run.doubts
         self.doubts = list(dict.fromkeys(doubts))
         return figures

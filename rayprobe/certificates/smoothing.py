@@ -169,7 +169,7 @@ class SmoothedClassifier:
             radii[rows] = np.maximum(radii[rows], in_l2 / stretches[rows])
             is_open = [
                 self._is_open(questions[row], radii[row], votes[row], look, stretches[row])
-                for row in rows
+                for row in rows.tolist()
             ]
             rows = rows[np.array(is_open)]
         # A flip is believed with the same α. If the two disagree, the certificate gives way.

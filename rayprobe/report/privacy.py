@@ -37,10 +37,9 @@ def without_inputs(results: Results) -> Results:
     private.domain = domain_of(private.settings)
     private.raised = list(map(_doubt, results.raised))
     private.rays = results.rays.assign(path=None, reason=None)
-    by_attack = [
-        {names[label]: outcome for label, outcome in own.items()}
-        for own in results.inputs.by_attack
-    ]
+    by_attack = results.inputs.by_attack.map(
+        lambda own: {names[label]: outcome for label, outcome in own.items()}
+    )
     private.inputs = results.inputs.assign(path=None, reason=None, by_attack=by_attack)
     return private
 
@@ -69,7 +68,9 @@ def _settings(settings: Identity, names: dict[str, str]) -> Identity:
     for name in ("scale", "mask", "target"):
         if isinstance(declared[name], str):
             declared[name] = _NAME_AND_HASH.sub(r"\1given\2", declared[name])
-    return Identity(**declared | {"attack": " + ".join(names.values()) or None, "plugin_code": {}})
+    declared["attack"] = " + ".join(names.values()) or None
+    declared["plugin_code"] = {}
+    return Identity(**declared)
 
 
 def _doubt(doubt: Doubt) -> Doubt:

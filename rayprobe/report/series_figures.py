@@ -18,7 +18,7 @@ def figures(board: Leaderboard, differences: Differences | None) -> dict[str, go
     is_a_row_of_runs = differences is not None and len(board.runs) > 2
     if not board.is_series and not is_a_row_of_runs:
         return {}
-    shares = {"title": "accuracy", "tickformat": ".0%", "range": [0, 1.02]}
+    shares: dict[str, Any] = {"title": "accuracy", "tickformat": ".0%", "range": [0, 1.02]}
     measured = {"accuracy_by_step": (_accuracies(board), shares)}
     if differences is not None:
         series = differences.series
