@@ -166,6 +166,7 @@ def test_a_finished_run_takes_more_and_does_only_the_new_work(tmp_path, curve):
     evaluate(two_logits, data, at=0.02, attack=[Counted(), "pgd"], out=tmp_path, **common)
     grown = evaluate(two_logits, data, at=[0.01, 0.1], attack=Counted(), out=tmp_path, **common)
     assert budgets_seen == [0.02, 0.01, 0.1]
+    assert not list(tmp_path.glob("pending/*/*"))
 
     fresh = evaluate(two_logits, data, at=[0.01, 0.02, 0.1], attack=[Counted(), "pgd"], **common)
     for name in ("robust_accuracy", "by_attack"):

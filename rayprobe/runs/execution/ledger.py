@@ -96,6 +96,6 @@ class Ledger:
         assert self._done[number] == self._steps.index(step)
         self._files.write(step, number, part)
         self._done[number] += 1
-        if self._done[number] == self._steps_with_pending:
-            for earlier in self._steps:
+        if self._done[number] >= self._steps_with_pending:
+            for earlier in self._steps[: self._done[number]]:
                 self._files.delete_pending(earlier, number)
