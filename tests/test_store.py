@@ -92,6 +92,25 @@ def test_a_run_in_format_3_opens_whole(tmp_path):
     assert len(run.table("by_attack")) == 2 and len(run.adversarial(20)[0]) == 4
 
 
+@pytest.mark.parametrize(
+    ("name", "tables"),
+    [
+        ("stress", ["breaking_points", "corruption_accuracy", "growth"]),
+        ("two-rounds", ["inputs", "robust_accuracy"]),
+        ("smoothing", ["inputs", "robust_accuracy"]),
+    ],
+)
+def test_a_run_in_format_4_opens_whole(name, tables, tmp_path):
+    folder = shutil.copytree(FIXTURES / "format-4" / name, tmp_path / "run")
+    run = rayprobe.load(folder)
+    for table in tables:
+        stored = pd.read_csv(folder / f"{table}.csv")
+        read = pd.read_csv(io.StringIO(run.table(table).to_csv(index=False)))
+        figures = stored.select_dtypes("number").columns
+        pd.testing.assert_frame_equal(read[figures], stored[figures], rtol=1e-12)
+    assert run.complete and run.report().exists()
+
+
 def test_a_run_in_format_2_keeps_its_points_planes_and_counts():
     folder = FIXTURES / "format-2" / "evaluation"
     evaluation = rayprobe.load(folder)
