@@ -130,7 +130,7 @@ class Monitor:
         scores = self._scores.dropna()
         if scores.empty:
             return None
-        return int(scores.index[scores.argmax()])
+        return scores.index.tolist()[scores.argmax()]
 
     @property
     def has_collapsed(self) -> bool:

@@ -40,7 +40,8 @@ def command_cost(name, *arguments, cache, **environment):
             env=environment,
             cwd=scratch,
         )
-        seconds, report = time.perf_counter() - start, Path(out, "report.html").stat().st_size
+        seconds = time.perf_counter() - start
+        report = sum(page.stat().st_size for page in Path(out).glob("*.html"))
         # Linux counts the peak in kibibytes, and macOS in bytes.
         peak = int(printed) * (1 if sys.platform == "darwin" else 1024)
         return Cost(seconds, peak / 1e9, report / 1e6)

@@ -52,8 +52,8 @@ def margins():
             f"Grid and bisection: {theirs:.1f} s, {missed} wrong",
             f"{ours:.2f} s, {'all' if all_proved else 'not all'} proved",
             f"{theirs / ours:.1f}×",
-            "7×",
-            theirs / ours >= 7 and all_proved,
+            "8×",
+            theirs / ours >= 8 and all_proved,
         )
 
 
