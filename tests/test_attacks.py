@@ -125,8 +125,8 @@ def test_pgd_stops_an_input_whose_iterates_repeat():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"attack": "pgd"}, "Give --at"),
-        ({"curve": False}, "Give one with --at"),
+        ({"attack": "pgd"}, "Give at="),
+        ({"curve": False}, "Give one with at="),
         ({"attack": ["none", "pgd"], "at": 1}, "not both"),
         ({"attack": [lambda x, c: x, lambda x, c: -x]}, "Two attacks are called"),
     ],

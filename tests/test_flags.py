@@ -16,6 +16,8 @@ from rayprobe.common.flags import for_the_caller
         ("Say so with `--accept no-labels`.", 'Say so with accept="no-labels".'),
         ("Give --probe-data PATH, or --no-clip.", "Give probe_data=…, or clip=False."),
         ("Give --at and --tap.", "Give at=… and taps=…."),
+        ("Use --plugin onnx --model net.onnx.", 'Use plugin="onnx" name="net.onnx".'),
+        ("Try --model resnet18, or --at 0.5.", 'Try name="resnet18", or at=0.5.'),
         ("See `rayprobe report DIR --no-inputs`.", "See `rayprobe report DIR --no-inputs`."),
         ("There is no file my--data.csv.", "There is no file my--data.csv."),
     ],

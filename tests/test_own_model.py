@@ -152,7 +152,7 @@ def test_bounds_that_fit_no_input_are_refused(bounds):
 
 
 @pytest.mark.parametrize(
-    ("name", "advice"), [("net.onnx", "--plugin onnx"), ("net.pt2", "can run code")]
+    ("name", "advice"), [("net.onnx", 'plugin="onnx"'), ("net.pt2", "can run code")]
 )
 def test_a_models_file_is_not_taken_for_a_factory(name, advice):
     with pytest.raises(RayprobeError, match=advice):

@@ -120,9 +120,9 @@ def test_predictions_equal_plain_timms(test_data):
 @pytest.mark.parametrize(
     ("load", "name", "message"),
     [
-        (from_timm, None, "--model resnet18"),
+        (from_timm, None, 'name="resnet18"'),
         (from_timm, "resnet18.a1_in1", "nearest names are: resnet18.a1_in1k"),
-        (from_torchvision, None, "--model resnet18"),
+        (from_torchvision, None, 'name="resnet18"'),
         (from_torchvision, "mobilenetv2", "nearest names are: mobilenet_v2"),
         (from_torchvision, "resnet18.V9", "IMAGENET1K_V1"),
     ],

@@ -8,7 +8,9 @@ from contextvars import ContextVar
 _is_a_command = ContextVar("is_a_command", default=False)
 
 _KEYWORDS = {"direction": "directions", "corruption": "corruptions", "tap": "taps", "model": "name"}
-_VALUES = "none|strong|always|cpu|pool|logit|std|all|huggingface"
+_WORDS = "none|strong|always|cpu|pool|logit|std|all|data|mfgm|huggingface|onnx|timm|torch"
+# Besides those words, a value is what no word of a sentence looks like: `net.py:Net`, `resnet18`.
+_VALUES = rf"\w+(?:[./:=_-]\w+)+|\w*\d\w*|{_WORDS}"
 _COMMAND_OR_FLAG = re.compile(
     r"`rayprobe [^`]*`"
     r"|`--(?P<quoted>[a-z][a-z-]*) (?P<its_value>[^` ]+)`"
@@ -42,4 +44,6 @@ def _as_a_keyword(found: re.Match[str]) -> str:
     value = found["its_value"] or found["value"]
     if value is None:
         return f"{keyword}=…"
+    if value.replace(".", "").isdecimal():
+        return f"{keyword}={value}"
     return f'{keyword}="{value}"'
