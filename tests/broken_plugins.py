@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from rayprobe import Aim, Data, Model, Split
+from rayprobe import Aim, Corruption, Data, Model, Split
 from rayprobe_standard.probes import NearestNeighbours
 
 
@@ -223,11 +223,31 @@ RULES = [
     ("signature", rule("aten::hardshrink", lambda x: x)),
 ]
 
+
+def per_input(strength):
+    return strength.view(-1, 1, 1, 1)
+
+
+def darken(x, strength):
+    return x * (1 - per_input(strength))
+
+
+CORRUPTIONS = [
+    ("loads", FailsToConstruct),
+    ("shape", lambda x, strength: x),
+    ("finite", lambda x, strength: darken(x, strength).where(x > 0.1, torch.nan)),
+    ("same_seed", lambda x, strength: darken(x, strength * torch.rand(()))),
+    ("batch_independent", lambda x, strength: darken(x, strength.mean())),
+    ("starts_unchanged", lambda x, strength: darken(x, strength) / 2),
+    ("straight_between_corners", Corruption(lambda x, strength: darken(x, strength**2), corners=1)),
+]
+
 SECTIONS = [("loads", FailsToConstruct), ("signature", lambda: None)]
 
 BROKEN = {
     "direction": DIRECTIONS,
     "attack": [("flips", lambda x, context: 1e-6 * torch.ones_like(x))],
+    "corruption": CORRUPTIONS,
     "tap": TAPS,
     "probe": PROBES,
     "model": MODELS,

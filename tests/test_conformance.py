@@ -96,7 +96,7 @@ def test_a_model_plugin_without_the_name_that_it_needs_is_skipped_not_passed():
     outcomes = run_checks("torch")
     assert list(having("passed", outcomes)) == ["torch loads", "torch signature"]
     assert having("failed", outcomes) == {}
-    assert all("--model" in reason for reason in having("skipped", outcomes).values())
+    assert all("name=" in reason for reason in having("skipped", outcomes).values())
 
 
 def test_a_model_name_that_does_not_build_fails():

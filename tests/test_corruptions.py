@@ -9,7 +9,6 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
-import rayprobe
 from rayprobe import RayprobeError, corrupt
 from rayprobe.testing import run_checks
 
@@ -125,12 +124,3 @@ def test_other_ranges_and_pictures_without_channels_get_the_same_change(x):
 def test_what_makes_no_sense_is_refused(data, name, options, message):
     with pytest.raises(RayprobeError, match=message):
         corrupt(data, name, **options)
-
-
-def test_the_checks_catch_a_corruption_that_mixes_its_batch_or_only_claims_to_be_straight():
-    def failed(target):
-        return {one.check for one in run_checks(target, "corruption") if one.status == "failed"}
-
-    assert failed(lambda x, strength: x + strength.mean()) == {"batch_independent"}
-    bent = rayprobe.Corruption(lambda x, s: x + s.view(-1, 1, 1, 1) ** 2, corners=1)
-    assert failed(bent) == {"straight_between_corners"}

@@ -9,7 +9,7 @@ from torch import nn
 
 import rayprobe
 from networks import Apply, linear, mlp
-from rayprobe import ProbeData, RayprobeWarning
+from rayprobe import ProbeData
 from rayprobe.probes.augmentation import varied
 from rayprobe_standard.probes import Logistic, Logit, NearestNeighbours
 from studies import analyze, tabular
@@ -64,9 +64,8 @@ class Noise:
         return (1e4 * features.sum(1, keepdim=True) * torch.arange(1, 1 + state["classes"])).sin()
 
 
-def test_a_probe_of_pure_noise_yields_no_finding_and_the_warning_stays(tmp_path):
-    with pytest.warns(RayprobeWarning, match="seldom agree"):
-        analyze(*tabular(100), probe=Noise(), out=tmp_path)
+def test_a_probe_of_pure_noise_yields_no_finding_and_the_summary_says_why(tmp_path):
+    analyze(*tabular(100), probe=Noise(), out=tmp_path)
     run = rayprobe.load(tmp_path)
     assert run.rays.forms_at.isna().all() and not run.table("first_loss").rays.any()
     assert (

@@ -38,7 +38,7 @@ def test_each_result_shows_a_short_table():
     assert cells(rayprobe.nearest(module, x[:2]))[2] == ["2", "1"]
     assert cells(rayprobe.certify(module, x[:2]))[0][:2] == ["prediction", "radius"]
     assert cells(rayprobe.verify(module, x))[1] == ["True", "True", "False"]
-    assert cells(rayprobe.pieces(module, x[:1], u[:1], 3))[-1] == ["3", "1"]
+    assert cells(rayprobe.pieces(module, x[:1], u[:1], 3)[0])[-1] == ["3", "1"]
     assert cells(rayprobe.plane(module, x[0], torch.ones(2), rays=8))[0][0] == "angle"
 
 

@@ -131,10 +131,10 @@ def test_many_classes_or_no_labels_get_the_logit_probe():
     module, (x, _), (more, _) = tabular()
     assert analyze(module, x[:2], more).info["settings"]["probe"] == "logit"
     module, data, (more, labels) = tabular(4, classes=50)
-    with pytest.warns(RayprobeWarning, match="too little data"):
-        run = analyze(module, data, (more[:20], labels[:20]))
+    run = analyze(module, data, (more[:20], labels[:20]))
     assert run.info["settings"]["probe"] == "logit"
-    assert "seldom agree with the model" in run.summary()
+    summary = " ".join(run.summary().split())
+    assert "seldom agree with the model" in summary and "too little data" in summary
 
 
 def test_restricting_keeps_the_models_class_numbers():

@@ -44,6 +44,9 @@ def steps():
     return list(zip(table.run, table.step, table.step_is_assumed, strict=True))
 
 
+OF_THE_SERIES = ("comparison-series.html", "leaderboard.csv", "leaderboard.tex")
+
+
 def in_the_folder():
     return {path.name for path in Path("series").iterdir()} - {".lock"}
 
@@ -87,7 +90,7 @@ def test_a_series_starts_with_one_file_and_grows(evaluate):
     status, _, errors = evaluate()
     assert status == 0 and "last has changed" in errors and "also holds step10" in errors
     assert steps() == [("step10", 10, False), ("step20", 20, False), ("last", 30, True)]
-    assert in_the_folder() == {"step10", "step20", "last", "replaced", "comparison-series.html"}
+    assert in_the_folder() == {"step10", "step20", "last", "replaced", *OF_THE_SERIES}
     (earlier,) = Path("series/replaced").iterdir()
     for folder, robust in ((earlier, 10), ("series/last", 21)):
         assert rayprobe.load(folder).table("robust_accuracy").robust.tolist() == [robust]
@@ -103,7 +106,7 @@ def test_a_single_run_becomes_a_series_and_assumed_steps_move_on(evaluate):
     write_checkpoint("model_best", -1)
     latex = evaluate("--format", "latex")[1]
     assert latex.count(r"\begin{table}") == 1 and "best" in latex
-    assert in_the_folder() == {"model_1", "model_best", "replaced"}
+    assert in_the_folder() == {"model_1", "model_best", "replaced", *OF_THE_SERIES}
 
     write_checkpoint("model_2", -2)
     assert evaluate(weights=["model_2.safetensors"])[0] == 0

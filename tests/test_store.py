@@ -160,7 +160,7 @@ def test_a_changed_function_or_model_under_the_same_name_is_refused(tmp_path):
         return lambda x, context: torch.eye(6)[axis].expand_as(x)
 
     analyze(module, data, directions=[along(0)], out=tmp_path)
-    with pytest.raises(RayprobeError, match="its code or version has changed"):
+    with pytest.raises(RayprobeError, match="its code, version or options have changed"):
         analyze(module, data, directions=[along(1)], out=tmp_path)
     module[1] = torch.nn.LeakyReLU(0.5)
     with pytest.raises(RayprobeError, match="operations"):
@@ -266,5 +266,5 @@ def test_changed_features_under_the_same_name_are_refused(tmp_path):
 
     analyze(*tabular(), features=first(9), out=tmp_path)
     analyze(*tabular(), features=first(9), out=tmp_path)
-    with pytest.raises(RayprobeError, match="its code or version has changed"):
+    with pytest.raises(RayprobeError, match="its code, version or options have changed"):
         analyze(*tabular(), features=first(1), out=tmp_path)
