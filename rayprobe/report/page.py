@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jinja2
@@ -28,7 +28,8 @@ _MOST_BYTES = 7_300_000  # For the script and the chosen rays, so that a report 
 _MOST_FAULTS = 100
 
 
-def render(template: str, drawn: Mapping[str, go.Figure], **content: Any) -> bytes:
+@cache
+def _environment() -> jinja2.Environment:
     loader = jinja2.PackageLoader("rayprobe.report")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
@@ -37,8 +38,14 @@ def render(template: str, drawn: Mapping[str, go.Figure], **content: Any) -> byt
     environment.filters["words"] = _with_code
     environment.filters["searches_marked"] = with_searches_marked
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment
+
+
+def render(template: str, drawn: Mapping[str, go.Figure], **content: Any) -> bytes:
     plots = {name: json.loads(figure.to_json()) for name, figure in drawn.items()}
-    page = environment.get_template(template).render(plotly=get_plotlyjs(), plots=plots, **content)
+    page = (
+        _environment().get_template(template).render(plotly=get_plotlyjs(), plots=plots, **content)
+    )
     return page.encode(errors="backslashreplace")
 
 
