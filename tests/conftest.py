@@ -61,6 +61,12 @@ def brief_checks(monkeypatch):
 
 
 @pytest.fixture
+def without_pages(monkeypatch):
+    """Drawing each run's report would take most of a small run's time."""
+    monkeypatch.setattr("rayprobe.report.page.run_page", lambda *_: b"")
+
+
+@pytest.fixture
 def without_torchs_unpickler(monkeypatch):
     """No file may reach `torch.load`. The tests that compare with it use `torch_load`."""
     monkeypatch.setattr(torch, "load", lambda *_, **__: pytest.fail("torch.load was called"))

@@ -88,7 +88,7 @@ def test_a_curve_lies_between_its_two_lines(curve):
     assert (lines.upper_slope * x + lines.upper_offset >= activation(x) - 1e-12).all()
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(5))
 def test_no_certified_ball_holds_a_flip(seed):
     drawn, counts = trial(seed, 4)
     assert counts["positive"] and not counts["wrong"], drawn

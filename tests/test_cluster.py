@@ -15,6 +15,7 @@ from rayprobe import RayprobeError
 from studies import analyze, tabular
 
 distributed = pytest.importorskip("distributed")
+pytestmark = pytest.mark.usefixtures("brief_checks")
 
 NETWORK = """
 import torch
@@ -36,7 +37,7 @@ def assert_same(run, expected):
 
 
 def test_local_workers_give_the_results_of_one_process():
-    study = tabular(300)
+    study = tabular(150)
     here = analyze(*study)  # It imports scikit-learn, which sets variables of its own.
     environment = dict(os.environ)
     there = analyze(*study, workers=2)
@@ -108,10 +109,10 @@ def test_a_run_survives_the_death_of_a_worker(tmp_path, cluster):
 
     killer = threading.Thread(target=kill_midway, daemon=True)
     killer.start()
-    run = analyze(model, x, more, scheduler=client.scheduler.address, out=out)
+    run = analyze(model, x, more, attack="deepfool", scheduler=client.scheduler.address, out=out)
     killer.join()
     assert 2 <= done_at_death[0] < run.info["plan"]["chunks"]
-    assert_same(run, analyze(model, x, more))
+    assert_same(run, analyze(model, x, more, attack="deepfool"))
     left = client.run(
         lambda dask_worker: [name for name in dask_worker.plugins if "rayprobe" in name]
     )

@@ -76,7 +76,7 @@ def test_the_stand_in_refuses_what_accelerators_refuse():
             {
                 "probe": "knn",
                 "norm": "linf",
-                "attack": "strong:queries=16",
+                "attack": "strong:steps=6,queries=16",
                 "directions": ["fgsm", "toward", "blur"],
             },
         ),
@@ -102,10 +102,10 @@ def test_the_stand_in_refuses_what_accelerators_refuse():
     ],
 )
 def test_a_run_gives_the_cpus_results(device, activation, settings, brief_checks):
-    module, x = Net(activation).eval(), torch.rand(43, 3, 16, 16)
+    module, x = Net(activation).eval(), torch.rand(42, 3, 16, 16)
     with torch.no_grad():
         module.head.bias -= module(x).mean(0)
-    data, more = ((part, module(part).argmax(1)) for part in (x[:3], x[3:]))
+    data, more = ((part, module(part).argmax(1)) for part in (x[:2], x[2:]))
     settings = {"planes": 0, "taps": ["body"], "eps_max": 5} | settings
     here = analyze(module, data, more, **settings).rays
     with device() as name:

@@ -157,7 +157,7 @@ def test_an_absurd_setting_is_refused(settings):
         analyze(*tabular(), **settings)
 
 
-def test_run_json_without_any_one_key_opens_or_says_so(tmp_path):
+def test_run_json_without_any_one_key_opens_or_says_so(tmp_path, brief_checks):
     info = analyze(*tabular(4), out=tmp_path).info
     places = [(info, key) for key in info] + [
         (part, key) for part in info.values() if isinstance(part, dict) for key in part

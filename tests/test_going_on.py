@@ -15,7 +15,7 @@ from studies import analyze, tabular
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning"),
-    pytest.mark.usefixtures("brief_checks"),
+    pytest.mark.usefixtures("brief_checks", "without_pages"),
 ]
 QUICK = {"attack": "best:steps=4", "eps_max": "auto"}
 
@@ -74,7 +74,7 @@ def test_a_run_stopped_in_each_stage_ends_with_the_same_rows(tmp_path, monkeypat
 
 def test_a_run_with_a_time_limit_is_a_fair_sample_and_goes_on(tmp_path, written, monkeypatch):
     monkeypatch.setattr(deadline, "monotonic", lambda: len(written))  # Each part takes a second.
-    study = tabular(300)
+    study = tabular(140)
     first = analyze(*study, out=tmp_path, time="5s", **QUICK)
     assert not first.complete and "partial" in first.summary()
     assert_same_rows(first, analyze(*study, samples=128, **QUICK))

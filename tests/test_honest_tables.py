@@ -13,7 +13,10 @@ from rayprobe import RayprobeError, RayprobeWarning
 from rayprobe.results.doubts.of_inputs import NO_LABELS
 from studies import analyze, tabular
 
-pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning"),
+    pytest.mark.usefixtures("brief_checks"),
+]
 
 
 def evaluate(*arguments, **settings):

@@ -13,7 +13,10 @@ from rayprobe import RayprobeError
 from rayprobe.schema.benchmarks import ALEXNET_ERRORS, KINDS
 from rayprobe.zoo import Preprocessing
 
-pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning"),
+    pytest.mark.usefixtures("brief_checks"),
+]
 
 QUIET = {"progress": False, "samples": "all"}
 

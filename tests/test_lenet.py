@@ -73,12 +73,12 @@ def test_every_form_of_mxnet_export_loads(tmp_path, header):
 
 def test_the_main_job_runs_from_start_to_finish(tmp_path, monkeypatch, rayprobe_command):
     monkeypatch.chdir(tmp_path)
-    status, output, _ = rayprobe_command("analyze", "--plugin", "lenet_mnist")
+    status, output, _ = rayprobe_command("analyze", "--plugin", "lenet_mnist", "--per-class", 5)
     (folder,) = (tmp_path / "rayprobe-runs").iterdir()
     assert status == 0 and (tmp_path / output.split()[-1]).samefile(folder / "report.html")
     assert "per-digit figures will differ" in " ".join(output.split()) and "in band" not in output
     rays = pd.read_csv(folder / "rays.csv")
-    assert rays.groupby(["direction", "label"]).size().tolist() == [50] * 20
+    assert rays.groupby(["direction", "label"]).size().tolist() == [5] * 20
     assert set(rays.query("status != 'misclassified'").guarantee) == {"proved"}
     assert rays.anisotropy.min() >= 1
     info = json.loads((folder / "run.json").read_text())

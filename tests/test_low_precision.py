@@ -14,7 +14,10 @@ from rayprobe.schema import defaults
 from rayprobe.schema.run import Precision
 from studies import analyze, tabular
 
-pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning"),
+    pytest.mark.usefixtures("brief_checks"),
+]
 
 
 def evaluate(module, x, search_precision, **settings):

@@ -15,7 +15,10 @@ from rayprobe import RayprobeError
 from rayprobe.common.references import Reference
 from studies import analyze, tabular
 
-pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning"),
+    pytest.mark.usefixtures("brief_checks"),
+]
 
 OWN = '@misc{own:2020, author = "Ada Lovelace and Babbage, Charles", year = 2020, title = {Notes}}'
 

@@ -10,7 +10,10 @@ import rayprobe
 from networks import linear
 from studies import analyze, tabular
 
-pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning"),
+    pytest.mark.usefixtures("brief_checks"),
+]
 
 TUTORIAL = Path(__file__).parent.parent / "docs" / "tutorial.ipynb"
 

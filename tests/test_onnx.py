@@ -264,6 +264,7 @@ def test_a_published_file_has_the_proved_margins_of_its_checkpoint(test_data):
         ),
     ]
     settings = {"directions": ["mfgm"], "samples": 4, "probe": None, "isotropic": None}
+    settings["planes"] = 0
     first, second = (rayprobe.analyze(m, folder / "cifar10-200.npz", **settings) for m in models)
     assert set(first.rays.guarantee.dropna()) == set(second.rays.guarantee.dropna()) == {"proved"}
     np.testing.assert_allclose(first.rays.margin, second.rays.margin, rtol=1e-4)

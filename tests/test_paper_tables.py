@@ -13,7 +13,10 @@ import rayprobe
 from rayprobe import RayprobeError
 from rayprobe.schema import values
 
-pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning"),
+    pytest.mark.usefixtures("brief_checks"),
+]
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on the PATH")
 NAMES = ("Ours_1 & 50% [ε] Müller 模型", "=baseline")
 BUDGETS = {"l1": 0.3, "l2": 0.1, "linf": "8/255"}

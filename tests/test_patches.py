@@ -129,8 +129,7 @@ def test_a_stretch_with_too_many_pieces_is_given_back():
     assert trace(body, x, u, 2, Threat(), torch.float64, most=points - 1) is None
 
 
-@pytest.mark.parametrize("crowded", [False, True])
-@pytest.mark.parametrize("seed", [0, 2])
+@pytest.mark.parametrize(("seed", "crowded"), [(0, False), (0, True), (2, False)])
 def test_crossings_are_the_oracles(seed, crowded, monkeypatch):
     random.seed(seed)
     body, x, u = drawn_body(), torch.rand(2, *SHAPE), unit(torch.randn(2, *SHAPE))

@@ -16,7 +16,10 @@ from torch import nn
 import rayprobe
 from studies import analyze
 
-pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning"),
+    pytest.mark.usefixtures("brief_checks"),
+]
 
 SECRET = "zebracrossing"
 LEVELS = bytes([0, 255, 17, 201, 93, 148, 62, 230, 35, 181, 120, 9, 244, 77, 166, 51])

@@ -25,10 +25,8 @@ def write_checkpoint(name, place):
 
 
 @pytest.fixture
-def evaluate(tmp_path, monkeypatch, rayprobe_command):
+def evaluate(tmp_path, monkeypatch, rayprobe_command, without_pages):
     monkeypatch.chdir(tmp_path)
-    # Drawing each run's own report would take most of these tests' time.
-    monkeypatch.setattr("rayprobe.report.page.run_page", lambda *_: b"")
     Path("series_net.py").write_text("from torch import nn\ndef net(): return nn.Linear(2, 2)\n")
     x = torch.stack([torch.linspace(1, 2, 21), torch.zeros(21)], 1)
     np.savez("data.npz", x=x, y=np.zeros(21, int))

@@ -15,7 +15,10 @@ from rayprobe.runs.execution.ledger import Ledger
 from rayprobe.runs.planning import run_record
 from stand_in import stand_in
 
-pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning"),
+    pytest.mark.usefixtures("brief_checks"),
+]
 
 
 def stress(module, data, corruptions=None, **settings):

@@ -19,7 +19,7 @@ def test_pretrained_resnet18_on_imagenette(test_data, tmp_path, rayprobe_command
     status, _, errors = rayprobe_command(
         *("analyze", "--plugin", "timm", "--model", "resnet18.a1_in1k", "--data", folder),
         *("--direction", "mfgm", "--direction", "integrated_gradients:steps=8"),
-        *("--indices", "2,3", "--out", tmp_path / "run"),
+        *("--indices", "2,3", "--no-augment", "--planes", 0, "--out", tmp_path / "run"),
     )
     assert status == 0, errors
     run = rayprobe.load(tmp_path / "run")
