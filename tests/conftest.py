@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from dataclasses import replace
@@ -6,6 +7,10 @@ from pathlib import Path
 
 import pytest
 import torch
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each collection would otherwise search all the libraries that the tests import.
 
 
 @pytest.fixture(scope="session")

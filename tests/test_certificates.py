@@ -172,6 +172,7 @@ def test_anisotropy_and_the_curve_get_their_other_bound():
     assert pairs[0] == (1, 1) and all(low <= high for low, high in pairs)
 
 
+@pytest.mark.slow
 def test_plain_bounds_certify_as_many_as_the_dense_method_on_a_published_model(test_data):
     module, x, labels = published(test_data, "kw_mnist_small_0_3", 100)
     settings = {"at": 0.3, "clip": True, "curve": False, "attack": "fgsm", "certify_work": 0}

@@ -78,6 +78,7 @@ def test_a_mistake_exits_2_with_one_message(tmp_path, rayprobe_command, argument
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_progress_goes_to_standard_error_and_warnings_stay_with_the_summary(tmp_path):
     x, labels = (part[:40] for part in read_split("t10k"))
     np.savez("inverted.npz", x=x, y=labels)
@@ -87,6 +88,7 @@ def test_progress_goes_to_standard_error_and_warnings_stay_with_the_summary(tmp_
     assert "near chance" in done.stdout and "Finding margins" not in done.stdout
 
 
+@pytest.mark.slow
 def test_a_class_map_names_the_models_classes(tmp_path, rayprobe_command):
     x, labels = read_split("t10k")
     np.savez("named.npz", x=1 - x[labels == 7][:3], y=["seven"] * 3)

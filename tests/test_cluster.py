@@ -93,6 +93,7 @@ def cluster(tmp_path):
             yield client, workers
 
 
+@pytest.mark.slow
 def test_a_run_survives_the_death_of_a_worker(tmp_path, cluster):
     client, workers = cluster
     (tmp_path / "own_network.py").write_text(NETWORK)

@@ -101,14 +101,15 @@ def test_a_ray_that_costs_too_much_is_located_and_says_what_it_would_cost():
     assert set(always.guarantee) == {"proved"}
 
 
+@pytest.mark.slow
 def test_a_run_says_what_its_missing_proofs_would_cost():
     model, x = deep(width=1024, depth=40), torch.randn(1, 16)
-    directions = {name: torch.randn(1, 16) for name in "ab"}
+    directions = {name: torch.randn(1, 16) for name in "abc"}
     only_margins = {"attack": None, "growth": False, "planes": 0}
     run = analyze(model, x, directions=directions, eps_max=300, **only_margins)
     total = duration(run.rays.proof_passes.sum() * run.info["model"]["work"])
     assert "located" in set(run.rays.guarantee)
-    assert f"always` would take about {total} for 2 directions" in " ".join(run.summary().split())
+    assert f"always` would take about {total} for 3 directions" in " ".join(run.summary().split())
 
 
 def test_what_float32_cleared_is_dropped_once_float64_refutes_it(monkeypatch):

@@ -64,15 +64,12 @@ class Noise:
         return (1e4 * features.sum(1, keepdim=True) * torch.arange(1, 1 + state["classes"])).sin()
 
 
-def test_a_probe_of_pure_noise_yields_no_finding_and_the_summary_says_why(tmp_path):
+def test_a_probe_of_pure_noise_yields_no_finding_and_the_page_says_why(tmp_path):
     analyze(*tabular(100), probe=Noise(), out=tmp_path)
     run = rayprobe.load(tmp_path)
     assert run.rays.forms_at.isna().all() and not run.table("first_loss").rays.any()
-    assert (
-        "no finding" in words(run)
-        and "seldom agree" in words(run)
-        and "first read at" not in words(run)
-    )
+    assert "no finding" in words(run) and "first read at" not in words(run)
+    assert "seldom agree" in run.report().read_text("utf-8")
 
 
 def test_a_tap_says_nothing_of_a_class_that_it_cannot_read():

@@ -24,7 +24,10 @@ from tuned import FOLLOWING, PRECISIONS, margin_with
 pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
 
 
-@pytest.fixture(params=["stand-in", "stand-in with float64", "cuda", "mps"])
+WITH_FLOAT64 = pytest.param("stand-in with float64", marks=pytest.mark.slow)
+
+
+@pytest.fixture(params=["stand-in", WITH_FLOAT64, "cuda", "mps"])
 def device(request, monkeypatch):
     """Gives a context in which the device exists."""
     devices.has_float64.cache_clear()

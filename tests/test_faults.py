@@ -157,6 +157,7 @@ def test_an_absurd_setting_is_refused(settings):
         analyze(*tabular(), **settings)
 
 
+@pytest.mark.slow
 def test_run_json_without_any_one_key_opens_or_says_so(tmp_path, brief_checks):
     info = analyze(*tabular(4), out=tmp_path).info
     places = [(info, key) for key in info] + [
@@ -206,6 +207,7 @@ assert list(answers()) == before
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.slow
 def test_ctrl_c_under_workers_is_one_line(tmp_path):
     pytest.importorskip("distributed")
     arguments = (

@@ -13,10 +13,7 @@ from rayprobe import RayprobeError, RayprobeWarning
 from rayprobe.results.doubts.of_inputs import NO_LABELS
 from studies import analyze, tabular
 
-pytestmark = [
-    pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning"),
-    pytest.mark.usefixtures("brief_checks"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore::rayprobe.RayprobeWarning")
 
 
 def evaluate(*arguments, **settings):

@@ -254,6 +254,7 @@ def test_it_passes_the_conformance_kit(write, rayprobe_command):
 
 
 @pytest.mark.skipif(torch.__version__ < (2, 6), reason="the checkpoint is a pickle")
+@pytest.mark.slow
 def test_a_published_file_has_the_proved_margins_of_its_checkpoint(test_data):
     folder = test_data / "published"
     scaling = {"mean": (0.4914, 0.4822, 0.4465), "std": (0.2471, 0.2435, 0.2616)}

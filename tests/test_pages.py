@@ -138,6 +138,7 @@ def test_the_explorer_works_alone_in_a_notebooks_frame(opened):
     expect(cell.locator("#class")).not_to_have_class("flipped")
 
 
+@pytest.mark.slow
 def test_firefox_shows_the_explorer_without_an_error(pages, tmp_path):
     with firefox(tmp_path) as browser:
         browser.open(pages["certify"])

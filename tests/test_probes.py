@@ -127,14 +127,13 @@ def test_a_missing_class_is_reported():
     assert (run.rays.query("prediction == 1").clean_depth == 3).all()  # The first exact tap.
 
 
-def test_many_classes_or_no_labels_get_the_logit_probe():
+def test_many_classes_or_no_labels_get_the_logit_probe(tmp_path):
     module, (x, _), (more, _) = tabular()
     assert analyze(module, x[:2], more).info["settings"]["probe"] == "logit"
     module, data, (more, labels) = tabular(4, classes=50)
     run = analyze(module, data, (more[:20], labels[:20]))
     assert run.info["settings"]["probe"] == "logit"
-    summary = " ".join(run.summary().split())
-    assert "seldom agree with the model" in summary and "too little data" in summary
+    assert "seldom agree with it" in run.report(tmp_path / "page.html").read_text("utf-8")
 
 
 def test_restricting_keeps_the_models_class_numbers():

@@ -572,6 +572,7 @@ def test_on_a_phone_the_slider_shares_a_screen_with_all_that_it_moves(opened, ru
     expect(page.locator("#eps")).to_be_in_viewport()
 
 
+@pytest.mark.slow
 def test_fifty_thousand_rows_are_filtered_with_one_page_in_the_document(
     opened, table_run, tmp_path, monkeypatch
 ):

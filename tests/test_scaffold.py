@@ -17,6 +17,7 @@ from rayprobe.scaffold import PluginKind, write_plugin
 from rayprobe.testing import run_checks
 
 
+@pytest.mark.slow
 def test_a_new_direction_installs_passes_its_checks_and_is_analysed(tmp_path):
     def python(arguments):
         paths = filter(None, [str(tmp_path / "site"), os.environ.get("PYTHONPATH")])

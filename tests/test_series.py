@@ -111,6 +111,7 @@ def test_a_single_run_becomes_a_series_and_assumed_steps_move_on(evaluate):
     assert steps() == [("model_1", 1, False), ("model_2", 2, False), ("model_best", 3, True)]
 
 
+@pytest.mark.slow
 def test_a_killed_series_is_compared_as_far_as_it_got_and_goes_on(evaluate, rayprobe_command):
     for step in (1, 2, 3):
         write_checkpoint(f"step{step}", -step)
@@ -129,6 +130,7 @@ def test_a_killed_series_is_compared_as_far_as_it_got_and_goes_on(evaluate, rayp
     assert evaluate("--format", "csv")[0] == 0 and len(steps()) == 3
 
 
+@pytest.mark.slow
 def test_a_series_shares_one_cluster(evaluate, monkeypatch):
     distributed = pytest.importorskip("distributed")
     cluster = distributed.LocalCluster

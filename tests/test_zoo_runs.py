@@ -8,6 +8,7 @@ timm = pytest.importorskip("timm")
 pytestmark = pytest.mark.filterwarnings("ignore:The probes were fitted on")
 
 
+@pytest.mark.slow
 def test_pretrained_resnet18_on_imagenette(test_data, tmp_path, rayprobe_command):
     pytest.importorskip("captum")
     folder = tmp_path / "photos"
@@ -40,6 +41,7 @@ def test_pretrained_resnet18_on_imagenette(test_data, tmp_path, rayprobe_command
     assert depth.side.tolist() == ["before", "after"] and depth.rays.all()
 
 
+@pytest.mark.slow
 def test_a_model_that_fails_verification_is_analysed_to_the_end(tmp_path):
     model = rayprobe.load_model("timm", "mobilenetv3_small_050", pretrained=False, num_classes=4)
     model = rayprobe.Model(model.module, model.name, taps=model.taps)
