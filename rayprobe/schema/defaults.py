@@ -50,7 +50,8 @@ class Defaults:
         run_grid: The same for a run.
         dense_ladders: Whether a ray's layers are read on that grid, and at all multiples of its
             margin. Otherwise they are read at ten points that are placed by the margin.
-        label_steps: Of `best`, from a misclassified input to its label.
+        label_effort: The share of its usual steps that `best` takes from a misclassified input to
+            its label. With a fifth, CIFAR networks' median distances were within 2% of the least.
         later_crossings_within: The share of ε to which crossings just past the margin are narrowed.
             At 0 they get the margin's tolerance.
         solved_within: The share of the tolerance to which float64 narrows a located margin. A
@@ -80,7 +81,7 @@ class Defaults:
     margin_grid: int
     run_grid: int
     dense_ladders: bool
-    label_steps: int
+    label_effort: float
     later_crossings_within: float
     solved_within: float
     band_trials: int
@@ -110,7 +111,7 @@ SMALL = Defaults(
     margin_grid=96,
     run_grid=40,
     dense_ladders=True,
-    label_steps=10,
+    label_effort=0.2,
     later_crossings_within=0.0,
     solved_within=1e-5,
     band_trials=4,
@@ -140,7 +141,7 @@ LARGE = Defaults(
     margin_grid=24,
     run_grid=20,
     dense_ladders=False,
-    label_steps=1,
+    label_effort=0.02,
     later_crossings_within=0.1,
     solved_within=1.001,
     band_trials=1,
