@@ -38,6 +38,7 @@ T = TypeVar("T")
 
 INPUT_TAP = "input"
 _TIMED_INPUTS = 32
+_TIMINGS = 3
 _HALF_PRECISION = (torch.float16, torch.bfloat16)
 _ONE_AT_A_TIME = (
     "\nIt takes one input at a time. Let it take any batch, as with x.view(len(x), -1), or wrap it "
@@ -200,11 +201,14 @@ class Network:
         return torch.cat(batches)
 
     def seconds_per_pass(self) -> float:
-        """Of the user's module, for each input of a small batch. It has run before, and is warm."""
+        """Of the user's module, for each input of a small batch. Other work only adds to a time."""
         batch = self.example.expand(min(self.batch_size, _TIMED_INPUTS), *self.example.shape)
-        start = perf_counter()
-        self.own_logits(batch).cpu()
-        return (perf_counter() - start) / len(batch)
+        timings = []
+        for _ in range(_TIMINGS):
+            start = perf_counter()
+            self.own_logits(batch).cpu()
+            timings.append(perf_counter() - start)
+        return min(timings) / len(batch)
 
     def linearise(self, x: Tensor, gradient: bool = True) -> Linearised:
         """The logits, and the map from weights on them to a gradient: analytic if verified."""
