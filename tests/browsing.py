@@ -48,6 +48,9 @@ class Tabs:
         if url not in self._pages and not url.startswith(("data:", "blob:")):
             self.problems.append(f"a request for {url}")
 
+    def _note_error(self, error):
+        self.problems.append(error)
+
     def _note_message(self, message):
         # What the page's own policy blocks makes no request, but is an error on the console.
         if message.type == "error":
@@ -61,7 +64,7 @@ class Tabs:
         is_new = url not in self._pages
         if is_new:
             self._pages[url] = self._context.new_page()
-            self._pages[url].on("pageerror", self.problems.append)
+            self._pages[url].on("pageerror", self._note_error)
             self._pages[url].on("console", self._note_message)
         page = self._pages[url]
         page.bring_to_front()

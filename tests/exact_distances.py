@@ -32,7 +32,7 @@ class _Program:
         self.constraints.append(optimize.LinearConstraint(matrix, -np.inf, limit))
 
 
-def exact_distance(layers, x, norm, reach, room=(-math.inf, math.inf)):
+def exact_distance(layers, x, norm, reach, room=(-math.inf, math.inf), presolve=True):
     """In `l1` or `linf`, for linear layers with ReLUs between. It is `inf` past `reach`.
 
     `room` holds the least and the most by which each feature may change.
@@ -80,7 +80,7 @@ def exact_distance(layers, x, norm, reach, room=(-math.inf, math.inf)):
             integrality=program.is_integer,
             bounds=optimize.Bounds(program.low, program.high),
             constraints=[*program.constraints, flips],
-            options={"mip_rel_gap": 1e-6},
+            options={"mip_rel_gap": 1e-6, "presolve": presolve},
         )
         if result.success:
             found.append(result.fun)

@@ -50,7 +50,8 @@ def test_a_tiny_lead_holds_for_as_long_as_every_unit_is_off():
     # The unit wakes at 0.5, and the rival overtakes just after.
     module = nn.Sequential(linear([[1]], [-0.5]), nn.ReLU(), linear([[0], [1]], [3e-8, 0]))
     x = torch.zeros(1, 1)
-    assert exact_distance(module, x[0], "linf", 5) == pytest.approx(0.5, rel=1e-4)
+    # Before SciPy 1.15, the solver's presolve takes so small a lead for infeasible.
+    assert exact_distance(module, x[0], "linf", 5, presolve=False) == pytest.approx(0.5, rel=1e-4)
     assert 0.49 <= rayprobe.certify(module, x, norm="linf").radius <= 0.5
 
 

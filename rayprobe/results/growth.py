@@ -61,7 +61,7 @@ def _first_stage_evens_out_units(results: Results, noise: NDArray[np.float64]) -
         return False
     with np.errstate(divide="ignore", invalid="ignore"):
         noise_growth = noise[:, 1] / noise[:, 0]
-    return bool(pd.Series(noise_growth).median() > _MOST_NOISE_GROWTH_IN_FAIR_UNITS)
+    return bool(pd.Series(noise_growth).dropna().median() > _MOST_NOISE_GROWTH_IN_FAIR_UNITS)
 
 
 def _at_tap(

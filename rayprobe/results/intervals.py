@@ -155,10 +155,12 @@ def paired_ratio(top: Side, bottom: Side, samples: ArrayLike, tolerance: float) 
 
     # A margin's tolerance shrinks with it, so in small units the usual one would hide every gap.
     allowed = np.minimum(2 * tolerance, _WIDEST_GAP * np.minimum(top.values, bottom.values))
-    differs = ~np.isclose(top.values, bottom.values, rtol=_SAME_MARGIN, atol=allowed)
+    is_longer = top.values > (1 + _SAME_MARGIN) * bottom.values + allowed
+    is_shorter = bottom.values > (1 + _SAME_MARGIN) * top.values + allowed
+    differs = is_longer | is_shorter
     further = math.nan
     if differs.any():
-        further = float((top.values > bottom.values)[differs].mean())
+        further = float(is_longer[differs].mean())
     estimate = Estimate(value, *_ratio_interval(top, bottom, samples))
     return Ratio(estimate, kind, int(differs.sum()), further)
 
