@@ -41,7 +41,7 @@ class Tabs:
         """Fails on any script error, or request for another file."""
         self.problems.clear()
         yield
-        assert not self.problems
+        assert not self.problems, self.problems
 
     def _note_request(self, request):
         url = request.url.partition("#")[0]

@@ -407,7 +407,7 @@ def test_a_link_to_a_missing_ray_gives_the_command_and_earlier_rays_stay(
     program, *arguments = shlex.split(page.inner_text("#explorer-notice .command"))
     arguments[arguments.index("DIR")] = folder
     assert program == "rayprobe" and rayprobe_command(*arguments)[0] == 0
-    page.select_option("#ray", index=0)
+    page.select_option("#ray", index=[0])
     assert page.is_visible("#eps") and page.is_hidden("#explorer-notice")
 
     assert rayprobe_command("report", folder, "--ray", f"{second}:mfgm")[0] == 0

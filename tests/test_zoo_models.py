@@ -209,9 +209,10 @@ def test_label_names_may_be_a_dictionary(timm_folder):
 
 
 def test_a_border_has_timms_colour(timm_folder):
-    name, _ = timm_folder(preprocessing={"crop_mode": "border", "crop_pct": 1.0})
-    model, plain = from_timm(name, None), timm.create_model(name, pretrained=True).eval()
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(plain))
+    name, plain = timm_folder(preprocessing={"crop_mode": "border", "crop_pct": 1.0})
+    model = from_timm(name, None)
+    config = timm.data.resolve_model_data_config(timm.create_model(name))
+    transform = timm.data.create_transform(**config)
     picture = noise(64, 20)
     assert (255 * model.prepare_image(picture)[:, 0, 0]).round().tolist() == [128, 102, 76]
     logits = model.module(model.prepare_image(picture)[None])
