@@ -38,6 +38,7 @@ def resnet_passes():
     module = rayprobe.load_model("timm", _RESNET).module.eval()
     with tempfile.TemporaryDirectory() as folder:
         out = Path(os.environ.get("RAYPROBE_KEEP", f"{folder}/run"))
+        out.mkdir()  # A folder that is there would be resumed, and not timed.
         before = _seconds_per_pass(module)
         start = time.time()
         cost = analyze_cost(*_on_imagenette(_RESNET), "--out", out, cache=f"{folder}/cache")
