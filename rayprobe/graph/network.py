@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import chain
-from time import perf_counter
 from typing import TypeVar
 
 import torch
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 
 from rayprobe.common.errors import RayprobeError, describe
 from rayprobe.common.faults import stop_if_of_the_machine
+from rayprobe.common.timing import least_seconds
 from rayprobe.graph.batch_sizes import (
     batch_that_fits,
     checked_at_other_sizes,
@@ -38,7 +38,6 @@ T = TypeVar("T")
 
 INPUT_TAP = "input"
 _TIMED_INPUTS = 32
-_TIMINGS = 3
 _HALF_PRECISION = (torch.float16, torch.bfloat16)
 _ONE_AT_A_TIME = (
     "\nIt takes one input at a time. Let it take any batch, as with x.view(len(x), -1), or wrap it "
@@ -201,14 +200,9 @@ class Network:
         return torch.cat(batches)
 
     def seconds_per_pass(self) -> float:
-        """Of the user's module, for each input of a small batch. Other work only adds to a time."""
+        """Of the user's module, for each input of a small batch."""
         batch = self.example.expand(min(self.batch_size, _TIMED_INPUTS), *self.example.shape)
-        timings = []
-        for _ in range(_TIMINGS):
-            start = perf_counter()
-            self.own_logits(batch).cpu()
-            timings.append(perf_counter() - start)
-        return min(timings) / len(batch)
+        return least_seconds(lambda: self.own_logits(batch).cpu()) / len(batch)
 
     def linearise(self, x: Tensor, gradient: bool = True) -> Linearised:
         """The logits, and the map from weights on them to a gradient: analytic if verified."""

@@ -1,7 +1,6 @@
 """A short trial, which decides whether a run aims in low precision."""
 
 import platform
-import time
 from contextlib import suppress
 
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from rayprobe.common.faults import stop_if_of_the_machine
+from rayprobe.common.timing import least_seconds
 from rayprobe.graph.low_precision import has_bfloat16
 from rayprobe.graph.network import Network
 from rayprobe.graph.randomness import global_seed
@@ -27,7 +27,6 @@ _INPUTS_TRIED = 4
 _LEAST_COSINE = 0.9
 _MOST_LOGIT_ERROR = 0.1  # As a share of how far the logits lie from their mean.
 _LEAST_SPEED_UP = 1.15  # Less would not pay for the passes that check it.
-_TIMINGS = 3
 
 
 def chosen_precision(plan: Plan, identity: Identity, pilot: Pilot) -> Precision:
@@ -82,9 +81,4 @@ def _speed_up(network: Network, identity: Identity, x: Tensor, weights: Tensor) 
 
 
 def _seconds(network: Network, x: Tensor, weights: Tensor) -> float:
-    timings = []
-    for _ in range(_TIMINGS):
-        start = time.perf_counter()
-        _logits_and_gradient(network, x, weights)
-        timings.append(time.perf_counter() - start)
-    return min(timings)
+    return least_seconds(lambda: _logits_and_gradient(network, x, weights))
